@@ -1,0 +1,1 @@
+//! GPU-resident embedding tables and graph sampling.
