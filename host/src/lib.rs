@@ -1,1 +1,12 @@
-//! GPU-resident embedding tables and graph sampling.
+//! GPU-resident embedding tables and graph sampling for sparse learning, all in Rust.
+
+mod device;
+mod error;
+mod primitives;
+
+pub use device::{Buffer, Device, Input, Output, Stream};
+pub use error::{Error, Fault, FaultKind, Result};
+pub use half::{bf16, f16};
+
+/// The most keys, ids or bags that one call takes.
+pub const MAX_BATCH: usize = (1 << 30) - 1;

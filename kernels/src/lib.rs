@@ -1,1 +1,37 @@
-//! Device code.
+//! The device code of warpstore. This crate is an implementation detail of `warpstore`.
+//!
+//! A kernel is a struct of arguments that implements [`Kernel`] (written against a [`Warp`] of any
+//! width) or [`BlockKernel`] (written against a whole [`Block`]), and is named by [`entry!`]. The
+//! same source is compiled to PTX for the GPU and natively for the CPU.
+//!
+//! # Safety
+//!
+//! Every `unsafe fn` here has one contract unless it says more: each [`Ptr`] that it is given, or
+//! that `self` holds, addresses live memory of the running device with the length that its
+//! documentation states, and no other launch writes that memory meanwhile. The host's wrapper for
+//! the kernel upholds this. Kernels never panic, since a trap destroys the CUDA context: no slice
+//! indexing that the compiler cannot prove, and no division by a value that it cannot see is
+//! non-zero.
+
+#![no_std]
+#![cfg_attr(target_arch = "nvptx64", feature(abi_ptx, asm_experimental_arch, stdarch_nvptx))]
+#![expect(clippy::missing_safety_doc, reason = "the crate states one contract for all kernels")]
+
+#[cfg(not(target_arch = "nvptx64"))]
+extern crate std;
+
+pub mod arch;
+pub mod fault;
+pub mod first;
+pub mod hash;
+mod kernel;
+mod lanes;
+pub mod memory;
+mod ptr;
+pub mod scan;
+pub mod slots;
+pub mod sort;
+
+pub use kernel::{BlockKernel, Entry, Kernel};
+pub use lanes::{Block, Steps, Team, Warp};
+pub use ptr::{Local, Offset, Ptr};

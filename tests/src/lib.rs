@@ -1,1 +1,8 @@
-//! Integration tests.
+//! The integration tests: one binary, with a module for each subject.
+
+#![cfg(test)]
+
+#[macro_use]
+mod support;
+
+mod device;

@@ -1,0 +1,163 @@
+//! Typed device memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use warpstore_kernels::Ptr;
+
+use super::memory::{Access, Memory};
+use super::{Device, Input, Output, Stream};
+use crate::error::{ensure_at_most, ensure_len};
+use crate::{Error, Result};
+
+/// An array in a device's memory: the device's `Box<[T]>`.
+///
+/// It may be dropped while work that uses it is still queued.
+pub struct Buffer<T> {
+    pub(super) memory: Arc<Memory>,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// `len` elements of zero bytes.
+    pub fn zeroed(stream: &Stream, len: usize) -> Result<Self> {
+        Self::filled(stream, len, 0)
+    }
+
+    /// A copy of `values`.
+    pub fn from_slice(stream: &Stream, values: &[T]) -> Result<Self> {
+        let mut buffer = Self::uninit(stream, values.len())?;
+        buffer.copy_from(stream, values)?;
+        Ok(buffer)
+    }
+
+    /// Borrows another library's memory, which is ready in the order of `stream`.
+    ///
+    /// # Safety
+    /// `address` must point to `len` aligned, initialised elements on the stream's device, which
+    /// stay allocated until the work queued on them is done and any captured step that uses them
+    /// is dropped. While the buffer lives, others may use them only in the order of the streams
+    /// that the buffer is used on.
+    pub unsafe fn from_raw(stream: &Stream, address: usize, len: usize) -> Result<Self> {
+        let memory = Memory::borrowed(&stream.immediate(), address);
+        Ok(Self { memory, len, element: PhantomData })
+    }
+
+    /// Orders `stream` after every use of the buffer so far, and returns its address, for other
+    /// kernels on that stream to read and write.
+    pub fn as_raw(&mut self, stream: &Stream) -> Result<usize> {
+        Ok(self.write(stream)?.address())
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The buffer's device.
+    pub fn device(&self) -> &Device {
+        self.memory.device()
+    }
+
+    /// A part of the buffer, as an input.
+    pub fn slice(&self, range: Range<usize>) -> Result<Input<'_, T>> {
+        self.check(&range)?;
+        Ok(Input::device(self, range))
+    }
+
+    /// A part of the buffer, as an output.
+    pub fn slice_mut(&mut self, range: Range<usize>) -> Result<Output<'_, T>> {
+        self.check(&range)?;
+        Ok(Output::device(self, range))
+    }
+
+    /// Overwrites the buffer with as many elements from the host or the device.
+    pub fn copy_from<'a>(
+        &mut self,
+        stream: &Stream,
+        values: impl Into<Input<'a, T>>,
+    ) -> Result<()> {
+        let values = values.into();
+        ensure_len("the source of a copy", values.len(), self.len)?;
+        // SAFETY: the lengths are equal, and `&mut self` rules out an overlap.
+        unsafe { values.copy_to(stream, self.write(stream)?) }
+    }
+
+    /// Waits for the contents and copies them to the host.
+    pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
+        Input::from(self).to_vec(stream)
+    }
+
+    /// Memory with arbitrary contents, which must be written before anything reads it.
+    pub(crate) fn uninit(stream: &Stream, len: usize) -> Result<Self> {
+        let bytes =
+            len.checked_mul(size_of::<T>()).ok_or(Error::OutOfMemory { bytes: usize::MAX })?;
+        Ok(Self {
+            memory: Memory::allocate(&stream.immediate(), bytes)?,
+            len,
+            element: PhantomData,
+        })
+    }
+
+    /// Memory with every byte set. During a capture it is set once, now, and not by each replay.
+    pub(crate) fn filled(stream: &Stream, len: usize, byte: u8) -> Result<Self> {
+        let stream = stream.immediate();
+        let mut buffer = Self::uninit(&stream, len)?;
+        // SAFETY: the buffer has `len` elements.
+        unsafe { stream.fill(buffer.write(&stream)?, len, byte)? };
+        Ok(buffer)
+    }
+
+    /// The address, for kernels on `stream` that read the buffer or update it only atomically.
+    pub(crate) fn read(&self, stream: &Stream) -> Result<Ptr<T>> {
+        self.memory.acquire(stream, Access::Read)?;
+        Ok(Ptr::new(self.memory.address))
+    }
+
+    /// The address, for kernels on `stream` that write the buffer.
+    pub(crate) fn write(&mut self, stream: &Stream) -> Result<Ptr<T>> {
+        self.memory.acquire(stream, Access::Write)?;
+        Ok(Ptr::new(self.memory.address))
+    }
+
+    /// Shortens the buffer to at most `len` elements. It keeps its memory.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// Waits until no queued work uses the buffer.
+    pub(crate) fn wait_until_unused(&self) -> Result<()> {
+        self.memory.wait_until_unused()
+    }
+
+    /// The stream that last wrote the buffer.
+    pub(crate) fn writer(&self) -> Stream {
+        self.memory.writer()
+    }
+
+    fn check(&self, range: &Range<usize>) -> Result<()> {
+        ensure_at_most("the end of a slice", range.end, self.len)?;
+        ensure_at_most("the start of a slice", range.start, range.end)
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Buffer<{}>({} on {})",
+            std::any::type_name::<T>(),
+            self.len,
+            self.memory.device()
+        )
+    }
+}

@@ -1,0 +1,93 @@
+//! The CPU back end: host memory, and kernels as rayon tasks of one lane each.
+
+use std::alloc::{self, Layout};
+
+use rayon::prelude::*;
+use warpstore_kernels::arch::Cpu;
+use warpstore_kernels::{Kernel, Local, Ptr};
+
+use crate::{Error, Result};
+
+/// GPU threads whose work is worth one rayon task.
+const GRAIN: usize = 2048;
+
+/// Runs a kernel that would take `threads` threads on a GPU.
+///
+/// # Safety
+/// The kernel's contract must hold.
+pub unsafe fn run<K: Kernel>(kernel: &K, threads: usize) {
+    let count = (threads / GRAIN).clamp(1, 16 * rayon::current_num_threads()) as u32;
+    let task = |index| {
+        let mut scratch = vec![0_u128; kernel.scratch_words(1).div_ceil(4) as usize];
+        let scratch = Local::new(scratch.as_mut_ptr().expose_provenance());
+        // SAFETY: the caller's contract; the scratch outlives the call.
+        unsafe { kernel.run(Cpu { index, count, scratch }) }
+    };
+    if count == 1 { task(0) } else { (0..count).into_par_iter().for_each(task) }
+}
+
+/// Uninitialised host memory, aligned to 16 bytes.
+pub struct HostBlock {
+    address: usize,
+    bytes: usize,
+}
+
+impl HostBlock {
+    pub const EMPTY: Self = Self { address: 0, bytes: 0 };
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// Grows to `bytes`, keeping the contents. The system allocator moves a large block by
+    /// remapping its pages, so there are never two copies.
+    pub fn grow(&mut self, bytes: usize) -> Result<()> {
+        if bytes <= self.bytes {
+            return Ok(());
+        }
+        let layout =
+            Layout::from_size_align(bytes, 16).map_err(|_| Error::OutOfMemory { bytes })?;
+        // SAFETY: the size is positive and valid, and an old block has the layout `self.layout()`.
+        let grown = unsafe {
+            match self.bytes {
+                0 => alloc::alloc(layout),
+                _ => alloc::realloc(Ptr::new(self.address).raw(), self.layout(), bytes),
+            }
+        };
+        if grown.is_null() {
+            return Err(Error::OutOfMemory { bytes: bytes - self.bytes });
+        }
+        (self.address, self.bytes) = (grown.expose_provenance(), bytes);
+        self.prefer_huge_pages();
+        Ok(())
+    }
+
+    /// Random accesses to a large table otherwise spend most of their time on page walks.
+    fn prefer_huge_pages(&self) {
+        #[cfg(target_os = "linux")]
+        if self.bytes >= 4 << 20 {
+            let start = self.address & !4095;
+            // SAFETY: advice on mapped pages does not change their contents. A refusal is harmless.
+            unsafe {
+                libc::madvise(
+                    Ptr::new(start).raw(),
+                    self.address + self.bytes - start,
+                    libc::MADV_HUGEPAGE,
+                )
+            };
+        }
+    }
+
+    fn layout(&self) -> Layout {
+        Layout::from_size_align(self.bytes, 16).expect("checked when the block was allocated")
+    }
+}
+
+impl Drop for HostBlock {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            // SAFETY: allocated in `grow` with this layout.
+            unsafe { alloc::dealloc(Ptr::new(self.address).raw(), self.layout()) }
+        }
+    }
+}

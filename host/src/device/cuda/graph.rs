@@ -1,0 +1,76 @@
+//! CUDA graphs.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cust::sys;
+
+use super::{Gpu, Queue, driver, warn_on_drop};
+use crate::Result;
+
+/// A stream capture in progress. Dropping it abandons the capture.
+pub struct Capture<'a>(&'a Queue);
+
+/// An executable graph.
+pub struct Graph {
+    gpu: Arc<Gpu>,
+    raw: sys::CUgraphExec,
+}
+
+// SAFETY: a graph may be launched from any thread on which its context is current.
+unsafe impl Send for Graph {}
+
+impl<'a> Capture<'a> {
+    pub fn begin(queue: &'a Queue) -> Result<Self> {
+        queue.gpu.enter()?;
+        // Relaxed mode lets scratch be allocated on another stream meanwhile.
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream is live.
+        unsafe { driver!(cuStreamBeginCapture_v2(queue.raw(), mode))? };
+        Ok(Self(queue))
+    }
+
+    pub fn end(self) -> Result<Graph> {
+        let capture = std::mem::ManuallyDrop::new(self);
+        let mut raw = null_mut();
+        // SAFETY: `finish` passes a live graph.
+        capture
+            .finish(|graph| unsafe { driver!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)) })?;
+        Ok(Graph { gpu: capture.0.gpu.clone(), raw })
+    }
+
+    fn finish(&self, with_graph: impl FnOnce(sys::CUgraph) -> Result<()>) -> Result<()> {
+        self.0.gpu.enter()?;
+        let mut graph = null_mut();
+        // SAFETY: the stream is capturing, and an executable graph does not need its source.
+        unsafe {
+            driver!(cuStreamEndCapture(self.0.raw(), &mut graph))?;
+            with_graph(graph).and(driver!(cuGraphDestroy(graph)))
+        }
+    }
+}
+
+impl Drop for Capture<'_> {
+    fn drop(&mut self) {
+        warn_on_drop(self.finish(|_| Ok(())));
+    }
+}
+
+impl Graph {
+    /// # Safety
+    /// The contracts of the recorded kernels must hold again.
+    pub unsafe fn launch(&self, queue: &Queue) -> Result<()> {
+        self.gpu.enter()?;
+        // SAFETY: the caller's contract.
+        unsafe { driver!(cuGraphLaunch(self.raw, queue.raw())) }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours. The driver lets a launch in flight finish.
+        warn_on_drop(
+            self.gpu.enter().and_then(|()| unsafe { driver!(cuGraphExecDestroy(self.raw)) }),
+        );
+    }
+}

@@ -1,0 +1,128 @@
+//! The library's errors.
+
+use std::fmt;
+
+pub use warpstore_kernels::fault::FaultKind;
+
+/// The result of a warpstore call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Except for [`Error::Faults`], a call that fails changes nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A GPU was asked of a build without the `cuda` feature.
+    #[error(
+        "this build has no GPU support: rebuild with `--features cuda`, which needs the NVIDIA driver"
+    )]
+    CudaNotBuilt,
+
+    /// The NVIDIA driver refused a call. The cause may be an earlier launch.
+    #[error("CUDA failed in {operation}: {name} ({code})")]
+    Cuda {
+        /// The driver call or kernel.
+        operation: &'static str,
+        /// The driver's name for the error.
+        name: String,
+        /// The driver's code.
+        code: u32,
+    },
+
+    /// The device has no memory left.
+    #[error("the device is out of memory: {bytes} more bytes were needed")]
+    OutOfMemory {
+        /// The size of the request.
+        bytes: usize,
+    },
+
+    /// Room was asked for beyond the configured memory limit.
+    #[error("{needed} bytes are needed, but the memory limit is {limit}")]
+    MemoryLimit {
+        /// The bytes that the request would bring the total to.
+        needed: usize,
+        /// The limit.
+        limit: usize,
+    },
+
+    /// A buffer or stream belongs to another device.
+    #[error("a buffer or stream of {found} was used on {expected}")]
+    WrongDevice {
+        /// The device of the call.
+        expected: String,
+        /// The device of the argument.
+        found: String,
+    },
+
+    /// An argument has the wrong number of elements.
+    #[error("{what} has length {found}, but {expected} is required")]
+    Length {
+        /// The argument.
+        what: &'static str,
+        /// The length that the other arguments imply.
+        expected: usize,
+        /// Its length.
+        found: usize,
+    },
+
+    /// A size is past a documented limit.
+    #[error("{what} is {found}, but the limit is {limit}")]
+    TooLarge {
+        /// The size.
+        what: &'static str,
+        /// The largest allowed value.
+        limit: usize,
+        /// Its value.
+        found: usize,
+    },
+
+    /// A setting or argument has a value that makes no sense.
+    #[error("invalid {what}: {reason}")]
+    Invalid {
+        /// The setting or argument.
+        what: &'static str,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// The operation cannot be part of a captured step.
+    #[error("{operation} cannot be captured")]
+    NotCapturable {
+        /// The operation.
+        operation: &'static str,
+    },
+
+    /// The device skipped elements of this call or of earlier ones, and did the rest of their work.
+    #[error("{}", .0.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "))]
+    Faults(Vec<Fault>),
+}
+
+/// The elements that the device skipped for one reason since the last report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// The reason.
+    pub kind: FaultKind,
+    /// How many were skipped.
+    pub count: u64,
+    /// The lowest position that one of them had in its call.
+    pub position: u64,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({} skipped, the first at position {})", self.kind, self.count, self.position)
+    }
+}
+
+impl Error {
+    pub(crate) fn invalid(what: &'static str, reason: impl Into<String>) -> Self {
+        Self::Invalid { what, reason: reason.into() }
+    }
+}
+
+pub(crate) fn ensure_len(what: &'static str, found: usize, expected: usize) -> Result<()> {
+    if found == expected { Ok(()) } else { Err(Error::Length { what, expected, found }) }
+}
+
+pub(crate) fn ensure_at_most(what: &'static str, found: usize, limit: usize) -> Result<()> {
+    if found <= limit { Ok(()) } else { Err(Error::TooLarge { what, limit, found }) }
+}

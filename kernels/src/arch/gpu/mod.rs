@@ -1,0 +1,73 @@
+//! NVIDIA GPUs, through rustc's NVPTX back end. The modules are split as `cuda_std`'s are.
+
+pub mod atomic;
+pub mod math;
+pub(crate) mod memory;
+pub(crate) mod shared;
+mod thread;
+mod warp;
+
+use crate::{Block, Local, Warp};
+
+/// A GPU thread, in a one-dimensional launch of whole warps.
+#[derive(Clone, Copy)]
+pub struct Gpu;
+
+impl Warp for Gpu {
+    const LANES: u32 = 32;
+
+    #[inline(always)]
+    fn lane(self) -> u32 {
+        thread::index() % 32
+    }
+    #[inline(always)]
+    fn index(self) -> u32 {
+        thread::block() * (thread::block_size() / 32) + thread::index() / 32
+    }
+    #[inline(always)]
+    fn count(self) -> u32 {
+        thread::blocks() * (thread::block_size() / 32)
+    }
+    #[inline(always)]
+    fn ballot(self, vote: bool) -> u32 {
+        warp::ballot(vote)
+    }
+    #[inline(always)]
+    fn shuffle(self, value: u32, from: u32) -> u32 {
+        warp::shuffle(value, from)
+    }
+    #[inline(always)]
+    fn sync(self) {
+        warp::sync();
+    }
+    #[inline(always)]
+    fn scratch(self, words: u32) -> Local<u32> {
+        shared::base().at(thread::index() / 32 * ((words + 3) & !3))
+    }
+}
+
+impl Block for Gpu {
+    #[inline(always)]
+    fn thread(self) -> u32 {
+        thread::index()
+    }
+    #[inline(always)]
+    fn block(self) -> u32 {
+        thread::block()
+    }
+    #[inline(always)]
+    fn barrier(self) {
+        thread::barrier();
+    }
+    #[inline(always)]
+    fn shared(self) -> Local<u32> {
+        shared::base()
+    }
+}
+
+/// Required of a `no_std` crate. `cargo xtask check-ptx` fails if any kernel can reach it.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: a trap has no precondition.
+    unsafe { core::arch::nvptx::trap() }
+}

@@ -1,0 +1,28 @@
+//! The block's dynamic shared memory, whose addresses have 32 bits.
+
+use core::arch::{asm, global_asm};
+
+use super::memory::accesses;
+use crate::Local;
+
+global_asm!(".extern .shared .align 16 .b8 dynamic_shared[];");
+
+#[inline(always)]
+pub fn base() -> Local<u32> {
+    let address: u32;
+    // SAFETY: only computes an address.
+    unsafe {
+        asm!("mov.u32 {}, dynamic_shared;", out(reg32) address, options(pure, nomem, nostack))
+    };
+    Local::new(address as usize)
+}
+
+accesses!("shared", u32, reg32);
+
+#[inline(always)]
+pub unsafe fn increment(address: usize) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        asm!("red.relaxed.cta.shared.add.u32 [{}], 1;", in(reg32) address as u32, options(nostack))
+    }
+}

@@ -1,0 +1,63 @@
+//! Faults that only the device can see. A kernel skips the element and records the fault here.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Ptr, field};
+
+macro_rules! kinds {
+    ($($kind:ident => $text:literal,)+) => {
+        /// Why the device skipped an element.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum FaultKind {
+            $(#[doc = concat!("The cause: ", $text, ".")] $kind,)+
+        }
+
+        impl FaultKind {
+            /// Every kind, in the order of its records.
+            #[doc(hidden)]
+            pub const ALL: &[Self] = &[$(Self::$kind),+];
+        }
+
+        impl core::fmt::Display for FaultKind {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.write_str(match self { $(Self::$kind => $text,)+ })
+            }
+        }
+    };
+}
+
+kinds! {
+    NoRoom => "a new key was refused at the memory limit",
+    BadOffset => "offsets decrease or leave their range",
+    NonFinite => "a gradient is not finite",
+    DuplicateKey => "a key is repeated where keys must be distinct",
+}
+
+/// The tally of one kind. All zeros means no fault.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Record {
+    /// Elements skipped.
+    pub count: u64,
+    /// The bitwise complement of their lowest position.
+    pub inverted_position: u64,
+}
+
+/// One [`Record`] for each of [`FaultKind::ALL`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Faults(pub Ptr<Record>);
+
+impl Faults {
+    /// Records that the element at `position` was skipped.
+    #[inline(always)]
+    pub unsafe fn record(self, kind: FaultKind, position: impl Into<u64>) {
+        let record = self.0.at(kind as u32);
+        // SAFETY: there is a record for every kind.
+        unsafe {
+            field!(record, count).fetch_add(1);
+            field!(record, inverted_position).fetch_max(!position.into());
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What a kernel is, and the macros that kernels are written with.
+
+use crate::{Block, Warp};
+
+/// The arguments of a kernel, tied by [`entry!`](crate::entry) to the name of its PTX entry point.
+pub trait Entry: Copy + Send + Sync + 'static {
+    /// The name of the entry point.
+    const NAME: &'static str;
+}
+
+/// A kernel whose warps work independently, so that it runs at any warp width.
+pub trait Kernel: Entry {
+    /// How many times over a launch may fill the GPU. A kernel that usually has nothing to do
+    /// sets 1, which makes the idle launch cheapest.
+    const WAVES: u32 = 8;
+
+    /// The 32-bit words of [`Warp::scratch`] that one warp of `lanes` lanes needs.
+    fn scratch_words(&self, _lanes: u32) -> u32 {
+        0
+    }
+
+    /// Does one warp's share of the work.
+    unsafe fn run<W: Warp>(&self, warp: W);
+}
+
+/// A kernel whose warps cooperate through shared memory. The CPU back end has its own form of it.
+pub trait BlockKernel: Entry {
+    /// Threads in a block, a multiple of 32.
+    const THREADS: u32;
+    /// The 32-bit words of [`Block::shared`].
+    const SHARED_WORDS: u32;
+
+    /// Does one block's share of the work.
+    unsafe fn run<B: Block>(&self, block: B);
+}
+
+/// Declares PTX entry points: `entry!(name => Arguments, ...)`.
+///
+/// The arguments must be `#[repr(C)]`, since the host and the device compile them separately.
+/// `name [registers: 64] => ...` caps a thread's registers, so that more blocks are resident.
+#[macro_export]
+macro_rules! entry {
+    ($($name:ident $([registers: $registers:literal])? => $kernel:ty),+ $(,)?) => {$(
+        impl $crate::Entry for $kernel {
+            const NAME: &'static str = stringify!($name);
+        }
+
+        #[cfg(target_arch = "nvptx64")]
+        #[unsafe(no_mangle)]
+        unsafe extern "ptx-kernel" fn $name(kernel: $kernel) {
+            $($crate::limit_registers!($registers);)?
+            // SAFETY: the host's launch upholds the kernel's contract.
+            unsafe { kernel.run($crate::arch::Gpu) }
+        }
+    )+};
+}
+
+/// Repeats a block with `$i` bound to each of the first 2, 4, 5, 8 or 16 `usize` values.
+///
+/// An array stays in registers only if all its indices are constants, and the compiler does not
+/// unroll a long loop body by itself.
+#[macro_export]
+macro_rules! unroll {
+    ($i:ident < 2 => $body:block) => { $crate::unroll!(@ $i $body 0 1) };
+    ($i:ident < 4 => $body:block) => { $crate::unroll!(@ $i $body 0 1 2 3) };
+    ($i:ident < 5 => $body:block) => { $crate::unroll!(@ $i $body 0 1 2 3 4) };
+    ($i:ident < 8 => $body:block) => { $crate::unroll!(@ $i $body 0 1 2 3 4 5 6 7) };
+    ($i:ident < 16 => $body:block) => {
+        $crate::unroll!(@ $i $body 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    (@ $i:ident $body:block $($n:literal)+) => {{ $({ let $i: usize = $n; $body })+ }};
+}

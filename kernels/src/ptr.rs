@@ -1,0 +1,232 @@
+//! Device pointers.
+
+use bytemuck::{Pod, Zeroable};
+use core::marker::PhantomData;
+
+use crate::arch::{atomic, memory, shared};
+
+/// An unsigned element index.
+pub trait Offset: Copy {
+    /// The index, widened.
+    fn widen(self) -> usize;
+}
+
+macro_rules! offsets {
+    ($($t:ty),+) => {$(
+        impl Offset for $t {
+            #[inline(always)]
+            fn widen(self) -> usize {
+                self as usize
+            }
+        }
+    )+};
+}
+offsets!(u32, u64, usize);
+
+macro_rules! accessors {
+    ($space:ident) => {
+        /// The address of element `index`.
+        #[inline(always)]
+        pub fn at(self, index: impl Offset) -> Self {
+            Self::new(self.0.wrapping_add(index.widen().wrapping_mul(size_of::<T>())))
+        }
+
+        /// Reads the first element.
+        #[inline(always)]
+        pub unsafe fn get(self) -> T {
+            // SAFETY: the caller's contract.
+            unsafe { $space::read(self.0) }
+        }
+
+        /// Writes the first element. `T` must have no padding.
+        #[inline(always)]
+        pub unsafe fn set(self, value: T) {
+            // SAFETY: the caller's contract.
+            unsafe { $space::write(self.0, value) }
+        }
+
+        /// Reads element `index`.
+        #[inline(always)]
+        pub unsafe fn read(self, index: impl Offset) -> T {
+            // SAFETY: the caller's contract.
+            unsafe { self.at(index).get() }
+        }
+
+        /// Writes element `index`.
+        #[inline(always)]
+        pub unsafe fn write(self, index: impl Offset, value: T) {
+            // SAFETY: the caller's contract.
+            unsafe { self.at(index).set(value) }
+        }
+
+        /// Reads 16 aligned bytes in one access.
+        #[inline(always)]
+        pub unsafe fn load16<V: Pod>(self) -> V {
+            // SAFETY: the caller's contract.
+            bytemuck::must_cast(unsafe { $space::load16(self.0) })
+        }
+
+        /// Writes 16 aligned bytes in one access.
+        #[inline(always)]
+        pub unsafe fn store16<V: Pod>(self, value: V) {
+            // SAFETY: the caller's contract.
+            unsafe { $space::store16(self.0, bytemuck::must_cast(value)) }
+        }
+    };
+}
+
+/// The address of `T`s in a block's shared memory or a warp's scratch.
+#[derive(Clone, Copy)]
+pub struct Local<T>(usize, PhantomData<fn() -> T>);
+
+impl<T: Copy> Local<T> {
+    /// Wraps a shared-memory address, which on the CPU is a host address.
+    #[inline(always)]
+    pub const fn new(address: usize) -> Self {
+        Self(address, PhantomData)
+    }
+
+    /// The same address as another type.
+    #[inline(always)]
+    pub fn cast<U: Copy>(self) -> Local<U> {
+        Local::new(self.0)
+    }
+
+    accessors!(shared);
+}
+
+impl Local<u32> {
+    /// Adds one atomically.
+    #[inline(always)]
+    pub unsafe fn increment(self) {
+        // SAFETY: the caller's contract.
+        unsafe { shared::increment(self.0) }
+    }
+}
+
+/// The address of `T`s in the memory of the device that runs the kernel. Null means "not given".
+#[repr(transparent)]
+pub struct Ptr<T>(usize, PhantomData<fn() -> T>);
+
+impl<T> Clone for Ptr<T> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<T> Copy for Ptr<T> {}
+// SAFETY: a `Ptr` is one integer, and every access through it is unsafe.
+unsafe impl<T> Zeroable for Ptr<T> {}
+// SAFETY: as for `Zeroable`.
+unsafe impl<T: 'static> Pod for Ptr<T> {}
+
+impl<T> Ptr<T> {
+    /// The absent pointer.
+    pub const NULL: Self = Self::new(0);
+
+    /// Wraps a device address, or a host address whose provenance is exposed.
+    #[inline(always)]
+    pub const fn new(address: usize) -> Self {
+        Self(address, PhantomData)
+    }
+
+    /// The address.
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.0
+    }
+
+    /// Whether the pointer is absent.
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    accessors!(memory);
+
+    /// The same address as another type.
+    #[inline(always)]
+    pub fn cast<U>(self) -> Ptr<U> {
+        Ptr::new(self.0)
+    }
+
+    /// As a raw pointer, for example to address a field.
+    #[inline(always)]
+    pub fn raw(self) -> *mut T {
+        core::ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    /// Asks for the first element to be brought into cache.
+    #[inline(always)]
+    pub unsafe fn prefetch(self) {
+        // SAFETY: the caller's contract.
+        unsafe { memory::prefetch(self.0) }
+    }
+
+    /// How many of the `len` elements come before the first for which `before` is false.
+    #[inline(always)]
+    pub unsafe fn partition_point(self, len: u32, before: impl Fn(Ptr<T>) -> bool) -> u32 {
+        let (mut low, mut high) = (0, len);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if before(self.at(middle)) { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+}
+
+/// The address of a field of the struct behind a [`Ptr`]: `field!(pointer, name)`.
+#[macro_export]
+macro_rules! field {
+    ($pointer:expr, $name:ident) => {
+        $crate::Ptr::from_raw(&raw mut (*$pointer.raw()).$name)
+    };
+}
+
+impl<T> Ptr<T> {
+    /// Wraps a raw pointer.
+    #[inline(always)]
+    pub fn from_raw(pointer: *mut T) -> Self {
+        Self::new(pointer.expose_provenance())
+    }
+}
+
+macro_rules! atomics {
+    ($t:ty, $module:ident) => {
+        /// Relaxed atomics on global memory, at device scope. Order them with [`atomic::fence`].
+        impl Ptr<$t> {
+            /// Reads a word that other lanes may be writing.
+            #[inline(always)]
+            pub unsafe fn load(self) -> $t {
+                // SAFETY: the caller's contract.
+                unsafe { atomic::$module::load(self.0) }
+            }
+
+            /// Writes a word that other lanes may be reading.
+            #[inline(always)]
+            pub unsafe fn store(self, value: $t) {
+                // SAFETY: the caller's contract.
+                unsafe { atomic::$module::store(self.0, value) }
+            }
+
+            /// Replaces `expected` by `new`, and returns what was there.
+            #[inline(always)]
+            pub unsafe fn compare_swap(self, expected: $t, new: $t) -> $t {
+                // SAFETY: the caller's contract.
+                unsafe { atomic::$module::compare_swap(self.0, expected, new) }
+            }
+
+            atomics!(@ $t, $module, fetch_add "Adds, wrapping,", fetch_min "Lowers to `value`", fetch_max "Raises to `value`");
+        }
+    };
+    (@ $t:ty, $module:ident, $($name:ident $doc:literal),+) => {$(
+        #[doc = concat!($doc, " and returns the old word.")]
+        #[inline(always)]
+        pub unsafe fn $name(self, value: $t) -> $t {
+            // SAFETY: the caller's contract.
+            unsafe { atomic::$module::$name(self.0, value) }
+        }
+    )+};
+}
+atomics!(u32, word);
+atomics!(u64, double);
