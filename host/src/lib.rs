@@ -1,5 +1,6 @@
 //! GPU-resident embedding tables and graph sampling for sparse learning, all in Rust.
 
+pub mod data;
 mod device;
 mod error;
 mod primitives;

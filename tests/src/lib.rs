@@ -6,3 +6,5 @@
 mod support;
 
 mod device;
+mod files;
+mod readers;

@@ -1,0 +1,133 @@
+//! What can go wrong while reading a file, and where.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+/// A failure to read data: the file, the line and the cause.
+#[derive(Debug)]
+pub struct DataError {
+    /// The file at fault, unless the fault is in an argument.
+    pub file: Option<PathBuf>,
+    /// The line at fault, counted from 1, unless the fault is in the file as a whole.
+    pub line: Option<u64>,
+    /// What is wrong.
+    pub cause: Cause,
+}
+
+impl fmt::Display for DataError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{}, line {line}: ", file.display())?,
+            (Some(file), None) => write!(f, "{}: ", file.display())?,
+            (None, _) => {}
+        }
+        self.cause.fmt(f)
+    }
+}
+
+impl std::error::Error for DataError {}
+
+impl From<Cause> for DataError {
+    fn from(cause: Cause) -> Self {
+        Self { file: None, line: None, cause }
+    }
+}
+
+/// The cause of a [`DataError`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message documents it and its fields")]
+pub enum Cause {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("no file was given")]
+    NoFiles,
+    #[error("not a regular file; data is read more than once, so a pipe or a folder will not do")]
+    NotAFile,
+    #[error("the file is empty")]
+    Empty,
+    #[error("not text; expected UTF-8, plain or gzipped")]
+    NotText,
+    #[error("the line is longer than {limit} bytes")]
+    LineTooLong { limit: usize },
+    #[error("a quoted cell starts here and is never closed")]
+    UnclosedQuote,
+    #[error(
+        "no column is named `{label}` (found: {found}); name the label column with --label. \
+         Without a header, only Criteo's 40 columns and Paddle's MultiSlot are recognised"
+    )]
+    NoLabel { label: String, found: String },
+    #[error("there is no column `{name}` (found: {found})")]
+    NoSuchColumn { name: String, found: String },
+    #[error("two columns are named `{name}`")]
+    DuplicateColumn { name: String },
+    #[error("column `{name}` is not among the columns being read; leave it out with --ignore")]
+    ExtraColumn { name: String },
+    #[error("there is no column to learn from besides the label")]
+    NoFeatures,
+    #[error("{found} columns are more than the limit of {limit}")]
+    TooManyColumns { found: usize, limit: usize },
+    #[error("MultiSlot files and delimited files cannot be mixed: their keys differ")]
+    MixedKeys,
+    #[error("the row has {found} fields, but {expected} are expected from the header or layout")]
+    FieldCount { found: usize, expected: usize },
+    #[error("the label is `{value}`; expected 0 or 1")]
+    BadLabel { value: String },
+    #[error("the row has {found} labels; expected one")]
+    LabelCount { found: usize },
+    #[error("`{value}` in numeric column `{column}` is not a finite number such as 12 or 0.5")]
+    BadNumber { column: String, value: String },
+    #[error(
+        "`{value}` in slot `{slot}` is not an unsigned 64-bit key; \
+         name the slot in --numeric or --ignore if it holds something else"
+    )]
+    BadKey { slot: String, value: String },
+    #[error("a slot's count is `{value}`; expected 1 or more (an empty slot is written `1 0`)")]
+    BadCount { value: String },
+    #[error("the line ends after {found} of a slot's {expected} values")]
+    ShortSlot { found: usize, expected: usize },
+    #[error("the row has {found} slots, but {expected} are expected")]
+    SlotCount { found: usize, expected: usize },
+    #[error("`{value}` is not of the form slot:value")]
+    BadPair { value: String },
+    #[error("slot `{name}` is not in the file's first rows; list every slot with --slots")]
+    UnknownSlot { name: String },
+    #[error("the batch size is {found}; with these columns it must be from 1 to {limit}")]
+    BatchSize { found: usize, limit: usize },
+    #[error("one batch holds more than {limit} bytes of text; lower the batch size")]
+    BatchTooLarge { limit: usize },
+    #[error("the held-out share is {found}; it must be at least 0 and below 1")]
+    Holdout { found: f64 },
+    #[error("the files changed while being read: they had {before} rows, and now have {after}")]
+    Changed { before: u64, after: u64 },
+}
+
+impl Cause {
+    /// Places the cause in a file as a whole.
+    pub fn in_file(self, file: &Path) -> DataError {
+        DataError { file: Some(file.to_owned()), line: None, cause: self }
+    }
+
+    /// Places the cause on a line of a file.
+    pub fn at(self, file: &Path, line: u64) -> DataError {
+        DataError { line: Some(line), ..self.in_file(file) }
+    }
+}
+
+/// The start of `bytes`, fit to be quoted in a message.
+pub(super) fn excerpt(bytes: &[u8]) -> String {
+    const SHOWN: usize = 60;
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN)]);
+    let more = if bytes.len() > SHOWN { "..." } else { "" };
+    text.replace(char::is_control, " ") + more
+}
+
+/// The first of `names`, fit to be listed in a message.
+pub(super) fn listing(names: &[String]) -> String {
+    const SHOWN: usize = 12;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| excerpt(name.as_bytes())).collect();
+    match names.len() {
+        all if all > SHOWN => format!("{}, ... {all} in all", shown.join(", ")),
+        _ => shown.join(", "),
+    }
+}
