@@ -1,18 +1,58 @@
-//! Project automation: `cargo xtask COMMAND`.
+//! Project automation: `cargo xtask TASK`.
 
+mod bundle;
+mod cargo;
+mod driver;
 mod ptx;
+mod run;
 
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, fs};
 
-fn main() -> anyhow::Result<()> {
-    match std::env::args().nth(1).as_deref() {
-        Some("build-ptx") => ptx::build(),
-        Some("check-ptx") => ptx::check(),
-        _ => anyhow::bail!("usage: cargo xtask build-ptx | check-ptx"),
+use anyhow::{Context, Result, anyhow};
+
+const USAGE: &str = "cargo xtask TASK
+
+  demo            generate a click log and train on it
+  test [FILTER]   run the tests
+  bench [FILTER]  run the benchmarks and write bench.json
+  bundle          pack tests, benchmarks and the command for a CUDA machine without Rust
+  build-ptx       compile the kernels to the committed PTX
+  check-ptx       fail if that PTX is stale or invalid
+
+demo, test and bench use the GPU if there is an NVIDIA driver, and otherwise the CPU.";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let result = match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
+        Some(("demo", rest)) => run::demo(rest),
+        Some(("test", rest)) => run::test(rest),
+        Some(("bench", rest)) => run::bench(rest),
+        Some(("bundle", [])) => bundle::bundle(),
+        Some(("build-ptx", [])) => ptx::build(),
+        Some(("check-ptx", [])) => ptx::check(),
+        None | Some(("help" | "--help" | "-h", _)) => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        Some(_) => Err(anyhow!("unknown task `{}`. Usage: {USAGE}", arguments.join(" "))),
+    };
+    if let Err(error) = &result {
+        eprintln!("error: {error:#}");
     }
+    ExitCode::from(u8::from(result.is_err()))
 }
 
-/// The root of the workspace.
+/// The workspace's root folder.
 pub fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace").into()
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace").to_owned()
+}
+
+/// Makes `folder` exist and be empty.
+fn fresh_folder(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder).with_context(|| format!("cannot clear {}", folder.display()))?;
+    }
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
 }

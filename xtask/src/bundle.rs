@@ -1,0 +1,76 @@
+//! `bundle`: packs the tests, benchmarks and command for a CUDA machine that has no Rust.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cargo::{BENCHES, Build, Executables, PRODUCT, TESTS, run, target_dir};
+use crate::driver::Driver;
+
+const MAX_BYTES: u64 = 30_000_000;
+
+/// Writes `target/bundle/` and `target/warpstore-bundle.tar.gz`.
+pub fn bundle() -> Result<()> {
+    let build = match Driver::find() {
+        Ok(driver) => Build::Driver(driver.link_folder()?),
+        Err(_) => Build::Stub,
+    };
+    let packages = [PRODUCT, TESTS, BENCHES];
+    let mut cargo =
+        build.cargo(&["build", "--release", "--bins", "--tests", "--benches"], &packages);
+    cargo.args(packages.map(|package| format!("--package={package}")));
+    // Builds the real-data tests in. The run script leaves them out if it is given no data.
+    cargo.env("WARPSTORE_DATA", "data");
+    let built = Executables::build(&mut cargo).context(match build {
+        Build::Stub => {
+            "cannot build the bundle. With no NVIDIA driver here, it needs the CUDA toolkit, or \
+             CUDA_LIBRARY_PATH set to a folder whose lib64/ holds the stub libcuda.so"
+        }
+        _ => "cannot build the bundle",
+    })?;
+
+    let (root, folder) = (crate::root(), target_dir().join("bundle"));
+    crate::fresh_folder(&folder)?;
+    let mut programs = vec![(built.command()?, PRODUCT), (built.tests()?, TESTS)];
+    match built.benchmarks() {
+        Ok(path) => programs.push((path, BENCHES)),
+        Err(reason) => eprintln!("Leaving out the benchmarks: {reason}."),
+    }
+    for (path, name) in programs {
+        run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(path))?;
+    }
+    fs::copy(root.join("xtask/bundle/run.sh"), folder.join("run.sh"))?;
+    fs::copy(root.join("LICENSE"), folder.join("LICENSE"))?;
+    copy_files(&root, &folder, "tests/golden", "json")?;
+    copy_files(&root, &folder, "benches", "py")?;
+
+    let bytes = size(&folder)?;
+    ensure!(bytes < MAX_BYTES, "the bundle has {bytes} bytes, and must stay under {MAX_BYTES}");
+    let archive = target_dir().join("warpstore-bundle.tar.gz");
+    run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(target_dir()).arg("bundle"))?;
+    let megabytes = bytes as f64 / 1e6;
+    eprintln!("Wrote {} ({megabytes:.1} MB) and {}.", folder.display(), archive.display());
+    Ok(())
+}
+
+/// Copies the files of `root/subfolder` that have this extension to `bundle/subfolder`.
+fn copy_files(root: &Path, bundle: &Path, subfolder: &str, extension: &str) -> Result<()> {
+    let (from, to) = (root.join(subfolder), bundle.join(subfolder));
+    fs::create_dir_all(&to)?;
+    for entry in fs::read_dir(&from).with_context(|| format!("cannot list {}", from.display()))? {
+        let entry = entry?;
+        if entry.path().extension().is_some_and(|found| found == extension) {
+            fs::copy(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}
+
+fn size(path: &Path) -> Result<u64> {
+    match path.is_dir() {
+        true => fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum(),
+        false => Ok(path.metadata()?.len()),
+    }
+}
