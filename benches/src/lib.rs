@@ -1,1 +1,12 @@
-//! Benchmarks.
+//! The benchmarks: a module for each subject, on a shared [`harness`].
+
+pub mod harness;
+pub mod workload;
+
+mod floor;
+
+/// Every subject, in the order of the report.
+pub const SUBJECTS: &[(&str, harness::Subject)] = &[
+    // The machine's own limits come first, since later rows are compared with them.
+    ("floor", floor::run),
+];
