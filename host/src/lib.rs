@@ -3,6 +3,7 @@
 pub mod data;
 mod device;
 mod error;
+pub mod map;
 mod primitives;
 
 pub use device::{Buffer, Device, Input, Output, Stream};

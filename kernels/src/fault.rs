@@ -29,6 +29,7 @@ macro_rules! kinds {
 
 kinds! {
     NoRoom => "a new key was refused at the memory limit",
+    MissingKey => "a key is not in the map",
     BadOffset => "offsets decrease or leave their range",
     NonFinite => "a gradient is not finite",
     DuplicateKey => "a key is repeated where keys must be distinct",

@@ -26,6 +26,7 @@ pub mod first;
 pub mod hash;
 mod kernel;
 mod lanes;
+pub mod map;
 pub mod memory;
 mod ptr;
 pub mod scan;

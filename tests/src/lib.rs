@@ -7,4 +7,5 @@ mod support;
 
 mod device;
 mod files;
+mod map;
 mod readers;

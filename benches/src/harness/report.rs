@@ -23,6 +23,11 @@ impl Row {
         Self { name: name.into(), floor: None, peer: None, target: None }
     }
 
+    /// The name, which is also the key in `bench.json`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The time that no implementation is expected to beat.
     pub fn floor(self, microseconds: f64) -> Self {
         Self { floor: Some(microseconds), ..self }

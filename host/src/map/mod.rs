@@ -1,0 +1,14 @@
+//! Hash maps in device memory, used a batch of keys at a time.
+//!
+//! [`HashMap`] keeps each value beside its key. [`PooledMap`] maps keys to rows of a buffer.
+
+mod inline;
+mod insert;
+mod pooled;
+mod raw;
+mod storage;
+mod types;
+
+pub use inline::HashMap;
+pub use pooled::PooledMap;
+pub use types::{Addend, Key, Statistics};
