@@ -2,27 +2,95 @@
 
 use anyhow::{Result, ensure};
 use warpstore::Buffer;
+use warpstore_kernels::Ptr;
+use warpstore_kernels::floor::{Gather, RandomRead};
 
 use crate::harness::{Row, Suite};
-use crate::workload::generate;
+use crate::workload::{batches, bits, generate, tiled, uniform};
+
+/// The arrays repeat the numbers below this prime, which is quick to set up and to check.
+const PERIOD: usize = 1_048_573;
 
 pub fn run(suite: &mut Suite) -> Result<()> {
-    copy(suite)
+    copy(suite)?;
+    random_read(suite)?;
+    for (dim, floor) in [(16, 67.0), (64, 197.0), (128, 360.0)] {
+        gather(suite, dim, floor)?;
+    }
+    Ok(())
 }
 
 fn copy(suite: &mut Suite) -> Result<()> {
     if !suite.wants("floor/copy") {
         return Ok(());
     }
-    let (stream, len) = (suite.stream(), suite.size(1 << 25, 1 << 23));
-    let words = generate(len, |at| at);
-    let from = Buffer::from_slice(&stream, &words)?;
+    let (stream, len) = (suite.stream(), suite.size(1 << 27, 1 << 22));
+    let from = tiled(&stream, len, &generate(PERIOD, |at| at))?;
     let mut to = Buffer::zeroed(&stream, len)?;
-    let bytes = 2 * size_of_val(&words[..]);
-    let time = suite.time(Row::new("floor/copy"), |_| Ok(to.copy_from(&stream, &from)?))?;
-    ensure!(to.slice(len - 1024..len)?.to_vec(&stream)? == words[len - 1024..], "the copy differs");
+    let row = Row::new("floor/copy").bytes(16 * len);
+    let time = suite.time(row, |_| Ok(to.copy_from(&stream, &from)?))?;
+    let last = to.slice(len - 1..len)?.to_vec(&stream)?;
+    ensure!(last == [((len - 1) % PERIOD) as u64], "the copy differs");
     if let Some(microseconds) = time {
-        suite.figure("floor/copy", bytes as f64 / microseconds / 1e6, "TB/s read and written");
+        suite.figure("floor/copy", 16.0 * len as f64 / microseconds / 1e3, "GB/s read and written");
+    }
+    Ok(())
+}
+
+fn random_read(suite: &mut Suite) -> Result<()> {
+    if !suite.wants("floor/random-read") {
+        return Ok(());
+    }
+    let (stream, slots, len) =
+        (suite.stream(), suite.size(1 << 26, 1 << 21), suite.size(1 << 22, 1 << 17));
+    let index = |batch, at| uniform(bits(batch, at), slots);
+    let mut from = tiled(&stream, slots, &generate(PERIOD, |at| [at, 0]))?;
+    let mut indices = batches(&stream, len, |batch, at| index(batch, at) as u32)?;
+    let (mut to, mut last) = (Buffer::<u64>::zeroed(&stream, len)?, 0);
+    suite.time(Row::new("floor/random-read").floor(162.0), |batch| {
+        last = batch as u64;
+        let kernel = RandomRead {
+            from: Ptr::new(from.as_raw(&stream)?),
+            indices: Ptr::new(indices[batch].as_raw(&stream)?),
+            to: Ptr::new(to.as_raw(&stream)?),
+            len: len as u32,
+        };
+        // SAFETY: there are `len` indices and outputs, and each index is below `slots`.
+        Ok(unsafe { stream.launch_kernel(kernel, len) }?)
+    })?;
+    let expected = generate(len, |at| index(last, at) % PERIOD as u64);
+    ensure!(to.to_vec(&stream)? == expected, "a random read is wrong");
+    Ok(())
+}
+
+fn gather(suite: &mut Suite, dim: usize, floor: f64) -> Result<()> {
+    let row = Row::new(format!("floor/gather/{dim}")).floor(floor);
+    if !suite.wants(row.name()) {
+        return Ok(());
+    }
+    let (stream, rows, len) =
+        (suite.stream(), suite.size(1 << 25, 1 << 18), suite.size(1 << 20, 1 << 14));
+    let index = |batch, at| uniform(bits(batch, at), rows);
+    let mut from = tiled(&stream, rows * dim, &generate(PERIOD, |at| at as u32))?;
+    let mut indices = batches(&stream, len, |batch, at| index(batch, at) as u32)?;
+    let (mut to, mut last) = (Buffer::<u32>::zeroed(&stream, len * dim)?, 0);
+    suite.time(row, |batch| {
+        last = batch as u64;
+        let kernel = Gather {
+            from: Ptr::new(from.as_raw(&stream)?),
+            indices: Ptr::new(indices[batch].as_raw(&stream)?),
+            to: Ptr::new(to.as_raw(&stream)?),
+            quarter: (len * dim / 16) as u32,
+            shift: (dim / 4).ilog2(),
+        };
+        // SAFETY: there are `len` indices and output rows, and each index is below `rows`.
+        Ok(unsafe { stream.launch_kernel(kernel, len * dim / 16) }?)
+    })?;
+    for at in (0..len).step_by(len / 16 - 1) {
+        let start = index(last, at as u64) as usize * dim;
+        let expected = (start..start + dim).map(|word| (word % PERIOD) as u32);
+        let found = to.slice(at * dim..(at + 1) * dim)?.to_vec(&stream)?;
+        ensure!(found.into_iter().eq(expected), "gathered row {at} is wrong");
     }
     Ok(())
 }

@@ -24,6 +24,20 @@ pub fn batches<T: Pod + Send>(
         .collect()
 }
 
+/// A device buffer of `len` elements that repeats `pattern`. Only the pattern leaves the host.
+pub fn tiled<T: Pod>(stream: &Stream, len: usize, pattern: &[T]) -> Result<Buffer<T>> {
+    let (pattern, mut buffer) =
+        (Buffer::from_slice(stream, pattern)?, Buffer::zeroed(stream, len)?);
+    let address = buffer.as_raw(stream)?;
+    for start in (0..len).step_by(pattern.len()) {
+        let part = pattern.len().min(len - start);
+        // SAFETY: the part lies within the buffer, which outlives it and is used on this stream.
+        let mut to = unsafe { Buffer::from_raw(stream, address + start * size_of::<T>(), part)? };
+        to.copy_from(stream, pattern.slice(0..part)?)?;
+    }
+    Ok(buffer)
+}
+
 /// 64 random bits for a position of a batch.
 pub fn bits(batch: u64, position: u64) -> u64 {
     Random::new(batch).branch(position).bits(0)

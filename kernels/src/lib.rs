@@ -23,6 +23,7 @@ extern crate std;
 pub mod arch;
 pub mod fault;
 pub mod first;
+pub mod floor;
 pub mod hash;
 mod kernel;
 mod lanes;

@@ -125,6 +125,16 @@ impl Stream {
         Ok(())
     }
 
+    /// [`launch`](Stream::launch), for the benchmarks' own kernels. Not part of the stable API.
+    ///
+    /// # Safety
+    /// The kernel's contract must hold, with pointers from [`Buffer::as_raw`](super::Buffer::as_raw).
+    #[doc(hidden)]
+    pub unsafe fn launch_kernel<K: Kernel>(&self, kernel: K, threads: usize) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.launch(kernel, threads) }
+    }
+
     /// Queues exactly `blocks` blocks of a kernel, on a device that [has blocks](Device::has_blocks).
     ///
     /// # Safety
