@@ -2,6 +2,7 @@
 
 pub mod data;
 mod device;
+pub mod embedding;
 mod error;
 pub mod map;
 mod primitives;

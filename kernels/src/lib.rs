@@ -21,6 +21,7 @@
 extern crate std;
 
 pub mod arch;
+pub mod embedding;
 pub mod fault;
 pub mod first;
 pub mod floor;

@@ -79,6 +79,14 @@ impl<'a, T: Pod> Input<'a, T> {
         if let Source::Host(slice) = self.0 { Some(slice) } else { None }
     }
 
+    /// Fails if [`stage`](Input::stage) would refuse the elements.
+    pub(crate) fn ensure_usable(&self, stream: &Stream) -> Result<()> {
+        match self.0 {
+            Source::Host(_) => stream.refuse_capture("a copy from the host"),
+            Source::Device { buffer, .. } => stream.device().ensure_same(buffer.device()),
+        }
+    }
+
     /// Makes the elements readable by kernels on `stream`.
     pub(crate) fn stage(self, stream: &Stream) -> Result<Staged<'a, T>> {
         let (ptr, copy) = match self.0 {

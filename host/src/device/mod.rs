@@ -23,6 +23,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use arguments::{Input, Output};
+pub(crate) use arguments::{Staged, StagedOutput};
 pub use buffer::Buffer;
 pub(crate) use capture::Recording;
 pub(crate) use faults::FaultLog;

@@ -4,7 +4,7 @@ mod scan;
 mod sort;
 
 pub(crate) use scan::Scanner;
-pub(crate) use sort::{Sorted, Sorter};
+pub(crate) use sort::Sorter;
 
 /// Every back end that this build can run, for the primitives' tests.
 #[cfg(test)]

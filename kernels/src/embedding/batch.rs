@@ -1,0 +1,127 @@
+//! How the positions of a batch divide into slots, and slots into tiles of work.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Ptr, Steps, Warp, field};
+
+/// Positions in a tile. A tile never spans two slots, so its rows have one shape.
+pub const TILE: u32 = 32;
+
+/// One slot's part of a batch.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Slot {
+    /// Where its first output row starts, in elements. Gradients are laid out the same way.
+    pub offset: u64,
+    /// Elements from one of its output rows to the next.
+    pub stride: u32,
+    /// Its key space.
+    pub space: u32,
+    /// Its first position.
+    pub start: u32,
+    /// Its number of positions.
+    pub len: u32,
+    /// The tiles of all earlier slots.
+    pub first_tile: u32,
+    /// The pooling tasks of all earlier slots.
+    pub first_task: u32,
+}
+
+impl Slot {
+    /// Where output row `row` of the slot starts.
+    #[inline(always)]
+    pub fn offset_of(&self, row: u32) -> u64 {
+        self.offset + u64::from(row) * u64::from(self.stride)
+    }
+}
+
+/// The slots of a batch.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Batch {
+    /// `slot_count` slots, in the order of their positions.
+    pub slots: Ptr<Slot>,
+    /// Null, or for each slot how many of its first positions hold a key.
+    pub filled: Ptr<u32>,
+    /// At least one.
+    pub slot_count: u32,
+    /// The tiles of all slots.
+    pub tiles: u32,
+    /// The positions of all slots.
+    pub len: u32,
+}
+
+/// Up to [`TILE`] positions of one slot.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    /// The slot's number.
+    pub slot_index: u32,
+    /// The slot.
+    pub slot: Slot,
+    /// The first position.
+    pub start: u32,
+    /// The end of the positions.
+    pub end: u32,
+    /// The end of the slot's positions that hold a key.
+    pub filled_end: u32,
+}
+
+impl Tile {
+    /// The first position of each round in which a warp takes the tile. The GPU needs one.
+    #[inline(always)]
+    pub fn rounds<W: Warp>(&self) -> Steps {
+        let end = if W::LANES == TILE { self.start + 1 } else { self.end };
+        Steps::new(self.start, end, W::LANES)
+    }
+
+    /// This lane's positions. Lanes finish apart, so the loop cannot hold a collective.
+    #[inline(always)]
+    pub fn positions<W: Warp>(&self, warp: W) -> Steps {
+        Steps::new(self.start + warp.lane(), self.end, W::LANES)
+    }
+
+    /// Whether `position` is in the tile and holds a key.
+    #[inline(always)]
+    pub fn has_key(&self, position: u32) -> bool {
+        position < self.end.min(self.filled_end)
+    }
+}
+
+impl Batch {
+    /// Calls `body` with each tile of this warp's share.
+    #[inline(always)]
+    pub unsafe fn for_each_tile(&self, warp: impl Warp, mut body: impl FnMut(&Tile)) {
+        for number in warp.tasks(self.tiles) {
+            // SAFETY: the first slot starts at tile 0, so the search ends after it.
+            let (slot_index, slot, filled) = unsafe {
+                let index = self
+                    .slots
+                    .partition_point(self.slot_count, |s| field!(s, first_tile).get() <= number)
+                    - 1;
+                let slot = self.slots.read(index);
+                (
+                    index,
+                    slot,
+                    if self.filled.is_null() { slot.len } else { self.filled.read(index) },
+                )
+            };
+            let start = slot.start + (number - slot.first_tile) * TILE;
+            let end = (start + TILE).min(slot.start + slot.len);
+            body(&Tile { slot_index, slot, start, end, filled_end: slot.start + filled });
+        }
+    }
+
+    /// Whether `position` belongs to the key space of `slot`.
+    #[inline(always)]
+    pub unsafe fn in_space_of(&self, slot: &Slot, position: u32) -> bool {
+        // SAFETY: the first slot starts at position 0, so the search ends after it.
+        position.wrapping_sub(slot.start) < slot.len
+            || unsafe {
+                let index = self
+                    .slots
+                    .partition_point(self.slot_count, |s| field!(s, start).get() <= position)
+                    - 1;
+                field!(self.slots.at(index), space).get() == slot.space
+            }
+    }
+}

@@ -1,0 +1,301 @@
+//! The layout of a row, and access to it four columns at a time.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch::math::{from_f16, to_f16};
+use crate::hash::Random;
+use crate::{Ptr, Steps, Team, Warp, unroll};
+
+/// The number of a row in its pool, or the reason why a position has none.
+///
+/// Rows are numbered by a race, so nothing observable may depend on the numbers.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Row(pub u32);
+
+impl Row {
+    /// The key is not in the table.
+    pub const MISSING: Self = Self(u32::MAX);
+    /// The key is its space's padding key.
+    pub const PADDING: Self = Self(u32::MAX - 1);
+    /// The key is new, and its row is about to be created.
+    pub const PENDING: Self = Self(u32::MAX - 2);
+
+    /// Whether this is a real row.
+    #[inline(always)]
+    pub fn exists(self) -> bool {
+        self.0 < Self::PENDING.0
+    }
+}
+
+/// How a number is stored.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Format(u32);
+
+impl Format {
+    /// IEEE single precision.
+    pub const F32: Self = Self(0);
+    /// The upper half of an `f32`.
+    pub const BF16: Self = Self(1);
+    /// IEEE half precision.
+    pub const F16: Self = Self(2);
+
+    /// Bytes in one number.
+    #[inline(always)]
+    pub fn bytes(self) -> u32 {
+        if self == Self::F32 { 4 } else { 2 }
+    }
+
+    /// Widens a 16-bit number.
+    #[inline(always)]
+    pub fn widen(self, bits: u16) -> f32 {
+        if self == Self::BF16 { f32::from_bits(u32::from(bits) << 16) } else { from_f16(bits) }
+    }
+
+    /// Widens four 16-bit numbers.
+    #[inline(always)]
+    pub fn widen4(self, bits: u64) -> [f32; 4] {
+        quad(|i| self.widen((bits >> (16 * i)) as u16))
+    }
+
+    /// The nearest 16-bit number. A finite value stays finite.
+    #[inline(always)]
+    fn nearest(self, value: f32) -> u16 {
+        let largest = self.widen(if self == Self::BF16 { 0x7f7f } else { 0x7bff });
+        let value = if value.is_finite() { value.min(largest).max(-largest) } else { value };
+        if self == Self::F16 {
+            return to_f16(value);
+        }
+        let bits = value.to_bits();
+        if value.is_nan() { 0x7fc0 } else { ((bits + 0x7fff + (bits >> 16 & 1)) >> 16) as u16 }
+    }
+
+    /// One of the two 16-bit numbers around `value`, so that its expectation is `value`.
+    #[inline(always)]
+    fn stochastic(self, value: f32, noise: u16) -> u16 {
+        let near = self.nearest(value);
+        let error = value.abs() - self.widen(near).abs();
+        let far = if error > 0.0 { near.wrapping_add(1) } else { near.wrapping_sub(1) };
+        let gap = (self.widen(far) - self.widen(near)).abs();
+        // False when the gap is not finite, which happens only at zero and at the largest value.
+        if (f32::from(noise) + 0.5) * (1.0 / 65536.0) * gap < error.abs() { far } else { near }
+    }
+}
+
+/// The sizes of the rows of one pool.
+///
+/// A row's *values* are what a pull shows: `head` columns of `f32`, then a vector of `dim` numbers
+/// in `format`. Its *state* lies in another array, so that a pull never reads it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Shape {
+    /// Leading `f32` columns.
+    pub head: u32,
+    /// The vector's length.
+    pub dim: u32,
+    /// The vector's format.
+    pub format: Format,
+    /// 32-bit words of state.
+    pub state_words: u32,
+}
+
+impl Shape {
+    /// Columns in a pulled row.
+    #[inline(always)]
+    pub fn width(self) -> u32 {
+        self.head + self.dim
+    }
+
+    /// Bytes from one row's values to the next.
+    #[inline(always)]
+    pub fn value_bytes(self) -> u32 {
+        (4 * self.head + self.dim * self.format.bytes() + 3) & !3
+    }
+
+    /// The log2 of the team size that gives each lane four columns.
+    #[inline(always)]
+    pub fn team_shift(self) -> u32 {
+        team_shift(self.width(), 4)
+    }
+
+    /// The vector among a row's `values`.
+    #[inline(always)]
+    pub fn vector(self, values: Ptr<u8>) -> Numbers {
+        Numbers { start: values.at(4 * self.head), format: self.format }
+    }
+
+    /// One column of a row's `values`.
+    #[inline(always)]
+    pub unsafe fn column(self, values: Ptr<u8>, column: u32) -> f32 {
+        // SAFETY: the caller's column is below `width`.
+        unsafe {
+            if column < self.head {
+                values.cast::<f32>().read(column)
+            } else {
+                self.vector(values).get(column - self.head)
+            }
+        }
+    }
+
+    /// Some columns of a row's `values`.
+    #[inline(always)]
+    pub unsafe fn columns(self, values: Ptr<u8>, at: Quad) -> [f32; 4] {
+        // SAFETY: the caller's columns are below `width`.
+        unsafe {
+            if self.head == 0 || self.format == Format::F32 {
+                return Numbers { start: values, format: self.format }.load(at);
+            }
+            quad(|i| if at.has(i) { self.column(values, at.first + i as u32) } else { 0.0 })
+        }
+    }
+}
+
+/// The log2 of the smallest team that covers `width` columns with `each` for a lane, at most 5.
+#[inline(always)]
+pub fn team_shift(width: u32, each: u32) -> u32 {
+    (32 - (width.saturating_sub(1) / each).leading_zeros()).min(5)
+}
+
+/// `[f(0), f(1), f(2), f(3)]`, always inlined.
+#[inline(always)]
+pub fn quad<T>(mut f: impl FnMut(usize) -> T) -> [T; 4] {
+    [f(0), f(1), f(2), f(3)]
+}
+
+/// One to four adjacent columns.
+#[derive(Clone, Copy)]
+pub struct Quad {
+    /// The first, a multiple of four.
+    pub first: u32,
+    /// The end of the row.
+    pub end: u32,
+}
+
+impl Quad {
+    /// This lane's share of the columns `0..end`.
+    #[inline(always)]
+    pub fn share(team: Team<impl Warp>, end: u32) -> impl Iterator<Item = Quad> {
+        Steps::new(4 * team.lane(), end, 4 * team.size()).map(move |first| Quad { first, end })
+    }
+
+    /// Whether the row has column `first + i`.
+    #[inline(always)]
+    pub fn has(self, i: usize) -> bool {
+        self.first + (i as u32) < self.end
+    }
+
+    /// The sum of the values whose columns exist.
+    #[inline(always)]
+    pub fn sum(self, values: [f32; 4]) -> f32 {
+        let values = quad(|i| if self.has(i) { values[i] } else { 0.0 });
+        (values[0] + values[1]) + (values[2] + values[3])
+    }
+}
+
+/// An array of numbers in some format, read and written as `f32`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Numbers {
+    /// The first number.
+    pub start: Ptr<u8>,
+    /// Their format.
+    pub format: Format,
+}
+
+impl From<Ptr<f32>> for Numbers {
+    #[inline(always)]
+    fn from(start: Ptr<f32>) -> Self {
+        Self { start: start.cast(), format: Format::F32 }
+    }
+}
+
+impl Numbers {
+    /// The numbers from `index` on.
+    #[inline(always)]
+    pub fn skip(self, index: u64) -> Self {
+        Self { start: self.start.at(index * u64::from(self.format.bytes())), ..self }
+    }
+
+    /// One number.
+    #[inline(always)]
+    pub unsafe fn get(self, index: u32) -> f32 {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.format {
+                Format::F32 => self.start.cast::<f32>().read(index),
+                format => format.widen(self.start.cast::<u16>().read(index)),
+            }
+        }
+    }
+
+    /// Sets one number, rounding to nearest.
+    #[inline(always)]
+    pub unsafe fn set(self, index: u32, value: f32) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.format {
+                Format::F32 => self.start.cast::<f32>().write(index, value),
+                format => self.start.cast::<u16>().write(index, format.nearest(value)),
+            }
+        }
+    }
+
+    /// Reads a quad, in one access where it is whole and aligned. Absent columns are zero.
+    #[inline(always)]
+    pub unsafe fn load(self, at: Quad) -> [f32; 4] {
+        let (singles, halves) =
+            (self.start.cast::<f32>().at(at.first), self.start.cast::<u16>().at(at.first));
+        // SAFETY: only columns that exist are read.
+        unsafe {
+            match self.format {
+                Format::F32 if at.has(3) && singles.address().is_multiple_of(16) => {
+                    singles.load16()
+                }
+                Format::F32 => quad(|i| if at.has(i) { singles.read(i) } else { 0.0 }),
+                format if at.has(3) && halves.address().is_multiple_of(8) => {
+                    format.widen4(halves.cast().get())
+                }
+                format => quad(|i| format.widen(if at.has(i) { halves.read(i) } else { 0 })),
+            }
+        }
+    }
+
+    /// Writes a quad, rounding to nearest.
+    #[inline(always)]
+    pub unsafe fn store(self, at: Quad, values: [f32; 4]) {
+        // SAFETY: the caller's contract.
+        unsafe { self.store_as(at, values, || quad(|i| self.format.nearest(values[i]))) }
+    }
+
+    /// Writes a quad, rounding stochastically so that small steps add up.
+    #[inline(always)]
+    pub unsafe fn store_dithered(self, at: Quad, values: [f32; 4], random: Random) {
+        let narrow = || {
+            let noise = random.bits(at.first);
+            quad(|i| self.format.stochastic(values[i], (noise >> (16 * i)) as u16))
+        };
+        // SAFETY: the caller's contract.
+        unsafe { self.store_as(at, values, narrow) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_as(self, at: Quad, values: [f32; 4], narrow: impl FnOnce() -> [u16; 4]) {
+        let (singles, halves) =
+            (self.start.cast::<f32>().at(at.first), self.start.cast::<u16>().at(at.first));
+        // SAFETY: only columns that exist are written.
+        unsafe {
+            if self.format != Format::F32 {
+                let bits = narrow();
+                if at.has(3) && halves.address().is_multiple_of(8) {
+                    return halves.cast::<u64>().set(bytemuck::must_cast(bits));
+                }
+                unroll!(i < 4 => { if at.has(i) { halves.write(i, bits[i]) } });
+            } else if at.has(3) && singles.address().is_multiple_of(16) {
+                singles.store16(values);
+            } else {
+                unroll!(i < 4 => { if at.has(i) { singles.write(i, values[i]) } });
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! A table's description in device memory.
+//!
+//! Whatever changes when the table grows or is configured anew lies here, at fixed addresses, and
+//! not in kernel arguments, which a captured graph would keep.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::index::Index;
+use super::row::{Quad, Row, Shape, quad};
+use crate::fault::Faults;
+use crate::hash::Random;
+use crate::{Ptr, field};
+
+/// What a table has once.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// The index.
+    pub index: Index,
+    /// The pushes so far.
+    pub clock: Clock,
+    /// Set by a lookup that met new keys, and cleared when they have their rows.
+    pub missed: u32,
+    /// `missed`, as the launch that creates rows saw it. The launch after it reads this copy, and
+    /// so is free to clear the original.
+    pub created: u32,
+}
+
+/// The count of pushes, and what follows from it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Clock {
+    /// Pushes so far.
+    pub steps: u64,
+    /// Adam's `beta1^steps` and `beta2^steps`.
+    pub powers: [f64; 2],
+    /// Adam's bias correction for this step.
+    pub correction: f32,
+    /// Keeps the struct free of padding.
+    pub unused: u32,
+}
+
+/// Where the rows of one dim are.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Arrays {
+    /// [`Shape::value_bytes`] for each row.
+    pub values: Ptr<u8>,
+    /// [`Shape::state_words`] for each row.
+    pub state: Ptr<f32>,
+    /// A stack of the `high_water - live` rows that were erased and not yet reused.
+    pub free: Ptr<u32>,
+}
+
+impl Arrays {
+    /// A row's values.
+    #[inline(always)]
+    pub fn values(self, shape: Shape, row: Row) -> Ptr<u8> {
+        self.values.at(u64::from(row.0) * u64::from(shape.value_bytes()))
+    }
+
+    /// A row's state.
+    #[inline(always)]
+    pub fn state(self, shape: Shape, row: Row) -> Ptr<f32> {
+        self.state.at(u64::from(row.0) * u64::from(shape.state_words))
+    }
+}
+
+/// The rows of one dim.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Pool {
+    /// Their memory.
+    pub arrays: Arrays,
+    /// Positions that have asked for a row, whether or not they needed a new one.
+    pub offered: u64,
+    /// Rows in use.
+    pub live: u32,
+    /// The most rows ever in use, as of the latest erase.
+    pub high_water: u32,
+    /// Distinct new keys of the current batch, when the lookup is asked to count them.
+    pub new_keys: u32,
+    /// The current push's pieces that are a whole run.
+    pub whole_pieces: u32,
+    /// The current push's pieces that are part of a long run.
+    pub split_pieces: u32,
+    /// Keeps the struct free of padding.
+    pub unused: u32,
+}
+
+/// A key space.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Space {
+    /// Its rows' shape.
+    pub shape: Shape,
+    /// The key that stands for nothing, if `has_padding`.
+    pub padding: u64,
+    /// Zero or one.
+    pub has_padding: u32,
+    /// Its pool.
+    pub pool: u32,
+    /// New vectors are uniform in `(initial[0], initial[1]]`.
+    pub initial: [f32; 2],
+    /// The learning rate of the vector.
+    pub rate: f32,
+    /// The learning rate of a scalar weight in the head.
+    pub head_rate: f32,
+    /// The L2 penalty.
+    pub weight_decay: f32,
+    /// Keeps the struct free of padding.
+    pub unused: u32,
+}
+
+impl Space {
+    /// Whether `key` stands for nothing.
+    #[inline(always)]
+    pub fn is_padding(&self, key: u64) -> bool {
+        self.has_padding != 0 && key == self.padding
+    }
+
+    /// Part of the first vector of the key that `random` belongs to.
+    #[inline(always)]
+    pub fn initial_values(&self, random: Random, at: Quad) -> [f32; 4] {
+        let [low, high] = self.initial;
+        let bits = [random.bits(at.first), random.bits(at.first + 2)];
+        quad(|i| {
+            high - (high - low)
+                * (((bits[i / 2] >> (i % 2 * 32)) as u32 >> 8) as f32 / (1 << 24) as f32)
+        })
+    }
+}
+
+/// A table, as kernels see it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Table {
+    /// The header.
+    pub header: Ptr<Header>,
+    /// Every key space.
+    pub spaces: Ptr<Space>,
+    /// `pool_count` pools.
+    pub pools: Ptr<Pool>,
+    /// For each pool, host memory to which `offered - live` is reported.
+    pub mailbox: Ptr<u64>,
+    /// Where faults go.
+    pub faults: Faults,
+    /// The root of the table's random numbers.
+    pub random: Random,
+    /// The number of pools.
+    pub pool_count: u32,
+}
+
+impl Table {
+    /// The index.
+    #[inline(always)]
+    pub unsafe fn index(&self) -> Index {
+        // SAFETY: the header is live.
+        unsafe { field!(self.header, index).get() }
+    }
+
+    /// The memory of a pool.
+    #[inline(always)]
+    pub unsafe fn arrays(&self, pool: u32) -> Arrays {
+        // SAFETY: the caller's pool exists.
+        unsafe { field!(self.pools.at(pool), arrays).get() }
+    }
+
+    /// The random numbers of one key.
+    #[inline(always)]
+    pub fn random_for(&self, space: u32, key: u64) -> Random {
+        self.random.branch(space.into()).branch(key)
+    }
+
+    /// Tells the host how much of the room that it set aside in a pool went unused.
+    #[inline(always)]
+    pub unsafe fn report(&self, pool: u32) {
+        let of = self.pools.at(pool);
+        // SAFETY: the caller's pool exists, and no lane is changing its counts.
+        unsafe {
+            self.mailbox
+                .at(pool)
+                .store(field!(of, offered).get() - u64::from(field!(of, live).get()))
+        }
+    }
+}
