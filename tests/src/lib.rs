@@ -6,6 +6,7 @@
 mod support;
 
 mod device;
+mod embedding;
 mod files;
 mod map;
 mod readers;

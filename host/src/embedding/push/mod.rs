@@ -9,7 +9,7 @@ use warpstore_kernels::embedding::plan::Begin;
 
 pub(super) use merge::PushScratch;
 
-use super::batch::Kind;
+use super::batch::{Kind, Workspace};
 use super::pull::Outputs;
 use super::{Accessor, Keys, Pulled, Table};
 use crate::device::{Staged, StagedOutput};
@@ -136,7 +136,7 @@ impl Table {
     /// Adds up each key's gradients and runs the optimizer once for each key.
     ///
     /// A key whose merged gradient is not finite is left as it is and reported by the next
-    /// [`check`](Table::check). A key that was erased since its pull is skipped.
+    /// [`check`](Table::check). A key that was erased since its pull, and is still absent, is skipped.
     pub fn apply(&mut self, stream: &Stream, push: Push<'_>) -> Result<()> {
         let _span = tracing::debug_span!("push").entered();
         self.enter(stream)?;
@@ -161,6 +161,9 @@ impl Table {
             }
         }
         let parts = if all.is_empty() { first.as_mut_slice() } else { &mut all };
+        for part in parts.iter_mut().filter(|part| part.pulled.erasures != self.erasures) {
+            self.relocate(stream, &mut part.pulled.work)?;
+        }
 
         let table = self.storage.write(stream)?;
         let begin = Begin { table, betas: self.config.accessor.betas() };
@@ -204,19 +207,19 @@ impl Table {
         let gradients = part.gradients.stage(stream)?;
         let weight_gradients =
             part.weight_gradients.map(|output| output.stage(stream)).transpose()?;
-        let mut pulled = match part.keys {
+        let pulled = match part.keys {
             Some(keys) => self.pull_to(stream, keys, Outputs::<f32>::NONE)?,
             None => part.pulled.expect("a part has keys or a pull"),
         };
-        if pulled.erasures != self.erasures {
-            // Its rows may belong to other keys by now.
-            let work = &mut pulled.work;
-            let keys = work.keys(stream)?;
-            let mut lookup = work.lookup(stream, self.storage.read(stream)?, keys)?;
-            lookup.rows = work.rows(stream)?;
-            // SAFETY: the pull kept a key for each position.
-            unsafe { stream.launch(lookup, work.layout.threads())? };
-        }
         Ok(Ready { pulled, gradients, weight_gradients })
+    }
+
+    /// Finds a pull's rows again, since after an erase they may belong to other keys.
+    fn relocate(&self, stream: &Stream, work: &mut Workspace) -> Result<()> {
+        let keys = work.keys(stream)?;
+        let mut lookup = work.lookup(stream, self.storage.read(stream)?, keys)?;
+        lookup.rows = work.rows(stream)?;
+        // SAFETY: the pull kept a key for each position.
+        unsafe { stream.launch(lookup, work.layout.threads()) }
     }
 }
