@@ -6,7 +6,7 @@ use warpstore_kernels::Ptr;
 use warpstore_kernels::floor::{Gather, RandomRead};
 
 use crate::harness::{Row, Suite};
-use crate::workload::{batches, bits, generate, tiled, uniform};
+use crate::workload::{batches, bits, generate, sample, tiled, uniform};
 
 /// The arrays repeat the numbers below this prime, which is quick to set up and to check.
 const PERIOD: usize = 1_048_573;
@@ -86,7 +86,7 @@ fn gather(suite: &mut Suite, dim: usize, floor: f64) -> Result<()> {
         // SAFETY: there are `len` indices and output rows, and each index is below `rows`.
         Ok(unsafe { stream.launch_kernel(kernel, len * dim / 16) }?)
     })?;
-    for at in (0..len).step_by(len / 16 - 1) {
+    for at in sample(len) {
         let start = index(last, at as u64) as usize * dim;
         let expected = (start..start + dim).map(|word| (word % PERIOD) as u32);
         let found = to.slice(at * dim..(at + 1) * dim)?.to_vec(&stream)?;

@@ -3,6 +3,7 @@
 pub mod harness;
 pub mod workload;
 
+mod embedding;
 mod floor;
 mod map;
 mod pytorch;
@@ -12,5 +13,14 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     // The machine's own limits come first, since later rows are compared with them.
     ("floor", floor::run),
     ("map", map::run),
+    ("lookup", embedding::lookup::run),
+    ("huge-lookup", embedding::lookup::run_huge),
+    ("step", embedding::step::run),
+    ("ctr-step", embedding::step::run_ctr),
+    ("wide-step", embedding::step::run_wide),
+    ("small-step", embedding::step::run_small),
+    ("step options", embedding::step::run_options),
+    ("cliff", embedding::step::run_cliffs),
+    ("cpu-step", embedding::cpu::run),
     ("pytorch", pytorch::run),
 ];

@@ -38,6 +38,11 @@ pub fn tiled<T: Pod>(stream: &Stream, len: usize, pattern: &[T]) -> Result<Buffe
     Ok(buffer)
 }
 
+/// Sixteen positions from all over `0..len`, the first and the last included, for checking a result.
+pub fn sample(len: usize) -> impl Iterator<Item = usize> {
+    (0..16).map(move |part| part * (len - 1) / 15)
+}
+
 /// 64 random bits for a position of a batch.
 pub fn bits(batch: u64, position: u64) -> u64 {
     Random::new(batch).branch(position).bits(0)

@@ -33,9 +33,9 @@ impl Row {
         Self { floor: Some(microseconds), ..self }
     }
 
-    /// Sets the floor to the time that moving this many bytes takes.
+    /// Unless the row has a floor, sets it to the time that moving this many bytes takes.
     pub fn bytes(self, bytes: usize) -> Self {
-        self.floor(bytes as f64 / BYTES_PER_MICROSECOND)
+        Self { floor: self.floor.or(Some(bytes as f64 / BYTES_PER_MICROSECOND)), ..self }
     }
 
     /// The best other implementation, and its time.

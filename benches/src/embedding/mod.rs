@@ -1,0 +1,8 @@
+//! The embedding table.
+
+pub mod cpu;
+pub mod lookup;
+pub mod step;
+
+mod resident;
+mod training;

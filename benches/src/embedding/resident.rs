@@ -1,0 +1,52 @@
+//! Tables that are full of keys.
+
+use anyhow::{Result, ensure};
+use warpstore::Stream;
+use warpstore::embedding::{Keys, Table, TableConfig};
+
+use crate::workload::{bits, generate, tiled, unit};
+
+/// The keys of one call while a table is filled.
+const CHUNK: usize = 1 << 20;
+/// Rows repeat with this period, a prime, so that few of them are made on the host.
+pub const PERIOD: usize = 4093;
+
+/// The value that a table starts with, in `column` of a slot's key number `rank`.
+pub fn initial_value(rank: u64, column: usize) -> f32 {
+    unit(bits(column as u64, rank % CHUNK as u64 % PERIOD as u64)) as f32 / 4.0
+}
+
+/// The first values of `PERIOD` rows.
+pub fn initial_rows(width: usize) -> Vec<f32> {
+    generate(PERIOD * width, |at| initial_value(at / width as u64, at as usize % width))
+}
+
+/// A table that is sized for, and holds, `counts[s]` keys in slot `s`. The keys are `key(0)`,
+/// `key(1)` and so on, numbered through all slots, which have one width.
+pub fn table(
+    stream: &Stream,
+    config: TableConfig,
+    counts: &[usize],
+    key: fn(u64) -> u64,
+) -> Result<Table> {
+    let (width, most) = (config.width(0), counts.iter().fold(0, |most, &count| count.max(most)));
+    let values = tiled(stream, most.min(CHUNK) * width, &initial_rows(width))?;
+    let (mut table, mut total) = (Table::new(stream, config)?, 0);
+    table.reserve(stream, counts)?;
+    for (slot, &count) in counts.iter().enumerate() {
+        for start in (0..count).step_by(CHUNK) {
+            let len = CHUNK.min(count - start);
+            let keys = generate(len, |at| key((total + start) as u64 + at));
+            let lengths = only(slot, len, counts.len());
+            table.assign(stream, Keys::new(&keys, &lengths), values.slice(0..len * width)?)?;
+        }
+        total += count;
+    }
+    ensure!(table.len(stream)? == total, "the table does not hold the {total} keys it was given");
+    Ok(table)
+}
+
+/// The lengths of a batch in which only one slot has keys.
+pub fn only(slot: usize, len: usize, slots: usize) -> Vec<usize> {
+    (0..slots).map(|other| if other == slot { len } else { 0 }).collect()
+}
