@@ -47,4 +47,20 @@ impl FirstSet {
         }
         (index, false)
     }
+
+    /// The position of the item with `hash` for which `same` is true, or [`VACANT`]. No lane may be
+    /// claiming.
+    #[inline(always)]
+    pub unsafe fn find(self, hash: u64, same: impl Fn(u32) -> bool) -> u32 {
+        let mut index = reduce(hash, self.len.into()) as u32;
+        for _ in 0..self.len {
+            // SAFETY: `index < len`.
+            let holder = unsafe { self.cells.read(index) };
+            if holder == VACANT || same(holder) {
+                return holder;
+            }
+            index = if index + 1 == self.len { 0 } else { index + 1 };
+        }
+        VACANT
+    }
 }

@@ -48,6 +48,8 @@ macro_rules! entry {
         #[cfg(target_arch = "nvptx64")]
         #[unsafe(no_mangle)]
         unsafe extern "ptx-kernel" fn $name(kernel: $kernel) {
+            #[allow(unused_imports, reason = "a kernel implements one of the two")]
+            use $crate::{BlockKernel as _, Kernel as _};
             $($crate::limit_registers!($registers);)?
             // SAFETY: the host's launch upholds the kernel's contract.
             unsafe { kernel.run($crate::arch::Gpu) }
