@@ -4,6 +4,7 @@ pub mod data;
 mod device;
 pub mod embedding;
 mod error;
+pub mod graph;
 pub mod map;
 mod primitives;
 

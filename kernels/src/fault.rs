@@ -33,6 +33,12 @@ kinds! {
     BadOffset => "offsets decrease or leave their range",
     NonFinite => "a gradient is not finite",
     DuplicateKey => "a key is repeated where keys must be distinct",
+    IdOutOfRange => "a node id is out of range",
+    MissingNode => "an edge has an endpoint that is not in its node list",
+    MisplacedNode => "the source nodes do not begin with the destination nodes",
+    BadCount => "a count is negative, or the counts do not add up to the number of neighbours",
+    BadWeight => "a weight is negative or not finite",
+    DirtyBuffer => "the reindex buffer was not all -1",
 }
 
 /// The tally of one kind. All zeros means no fault.

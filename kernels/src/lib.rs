@@ -25,6 +25,7 @@ pub mod embedding;
 pub mod fault;
 pub mod first;
 pub mod floor;
+pub mod graph;
 pub mod hash;
 mod kernel;
 mod lanes;

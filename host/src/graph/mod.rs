@@ -1,0 +1,59 @@
+//! Graph tables, neighbour sampling and relabelling.
+//!
+//! A [`HostGraph`] is built on the CPU from edge lists, CSR arrays or shards. A [`GraphTable`]
+//! holds all or part of it on a device and samples from it. [`Csc`] samples from the caller's own
+//! arrays, and [`relabel`], [`reindex`], [`compact_graphs`] and [`to_block`] renumber ids.
+//! `docs/graphs.md` is the manual.
+//!
+//! ```
+//! use warpstore::Device;
+//! use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Sampling};
+//!
+//! let edges = EdgeList::from_pairs([(10, 20), (10, 30), (20, 40)]);
+//! let stream = Device::auto()?.stream()?;
+//! let table = GraphTable::new(&stream, &HostGraph::new(&edges)?)?;
+//! let batch = table.mini_batch(&stream, &[10], &[Hop::new(15), Hop::new(10)], Sampling::new(1))?;
+//! assert_eq!(batch.nodes.to_vec(&stream)?, [10, 20, 30, 40]);
+//! let second = &batch.blocks[1].edges[0];
+//! assert_eq!(second.src.to_vec(&stream)?, [1, 2, 3]);
+//! assert_eq!(second.dst.to_vec(&stream)?, [0, 0, 1]);
+//! # Ok::<(), warpstore::Error>(())
+//! ```
+
+mod batch;
+mod build;
+mod csc;
+mod dictionary;
+mod draw;
+mod expand;
+mod features;
+mod host;
+mod id;
+mod neighbors;
+mod options;
+mod relabel;
+mod source;
+mod table;
+mod walk;
+mod work;
+
+pub use batch::{Block, Edges, KHop, MiniBatch};
+pub use csc::Csc;
+pub use features::{FeatureRows, FeatureTable, NodeFeature};
+pub use host::HostGraph;
+pub use id::{Id, Value};
+pub use neighbors::Neighbors;
+pub use options::{Excluded, Fanout, Hop, Method, Sampling};
+pub use relabel::{
+    BlockNodes, BlockRelation, Compacted, NeighborLists, Reindexed, Relabelled, Relation,
+    Renumbered, ToBlock, compact_graphs, reindex, reindex_heterogeneous, reindex_with_buffer,
+    relabel, to_block,
+};
+pub use source::{Csr, EdgeList, Shard, ShardNode, Source};
+pub use table::GraphTable;
+pub use walk::Walks;
+
+/// The most distinct ids in one graph. Its edges are limited by memory only.
+pub const MAX_NODES: usize = (1 << 30) - 1;
+/// The most edges of one type that one node has.
+pub const MAX_DEGREE: usize = warpstore_kernels::graph::rows::MAX_DEGREE as usize;

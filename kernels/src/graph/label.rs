@@ -1,0 +1,268 @@
+//! Numbers items in the order of their first appearance.
+//!
+//! Each item has a cell, which ends up with the lowest position that the item has. [`Number`]
+//! counts those first positions, and the other positions then copy their label from theirs.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::column::{Column, Len};
+use super::report;
+use super::sum::{Sum, Terms};
+use crate::fault::{FaultKind, Faults};
+use crate::first::{FirstSet, VACANT};
+use crate::hash::splitmix64;
+use crate::{Kernel, Ptr, Warp, entry};
+
+/// Set in a word that holds not a label but the position that has it.
+const PENDING: u32 = 1 << 31;
+
+/// A cell for each item. It holds `base + label` once the item has a label, and otherwise the
+/// lowest `base + floor + position` offered to it.
+///
+/// Cells only ever fall, so a lower `base` makes them all as good as vacant without a fill.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Marks {
+    /// The cells. Null if nothing is to be marked.
+    pub cells: Ptr<u32>,
+    /// What earlier calls left in the cells is above any value that this call offers.
+    pub base: u32,
+    /// More than any label that a cell is given.
+    pub floor: u32,
+}
+
+impl Marks {
+    /// Notes that the item with this cell occurs at `position`.
+    #[inline(always)]
+    pub unsafe fn offer(self, cell: u32, position: u32) {
+        if !self.cells.is_null() {
+            // SAFETY: the caller's contract.
+            unsafe { self.cells.at(cell).fetch_min(self.base + self.floor + position) };
+        }
+    }
+}
+
+/// Finds each id's cell in a hash set, and leaves the id's first position there.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Claim {
+    /// `len` ids.
+    pub ids: Column,
+    /// A vacant set.
+    pub set: FirstSet,
+    /// Receives `len` cells.
+    pub cells: Ptr<u32>,
+    /// The status words of the sum that follows. Zeroing them here saves a launch.
+    pub status: Ptr<u64>,
+    /// The number of status words.
+    pub status_len: u32,
+    /// The number of ids.
+    pub len: u32,
+}
+
+impl Kernel for Claim {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: the set holds only positions below `len`.
+        unsafe {
+            warp.items(self.status_len).for_each(|at| self.status.write(at, 0));
+            for at in warp.items(self.len) {
+                let id = self.ids.read(at);
+                let same = |other| self.ids.read(other) == id;
+                self.cells.write(at, self.set.claim(splitmix64(id), at, same).0);
+            }
+        }
+    }
+}
+
+/// As [`Claim`], where an id is the index of its own cell. With no `cells`, it vacates them again.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ClaimDirect {
+    /// `len` ids. One that is out of range is taken as 0.
+    pub ids: Column,
+    /// The caller's array, which is not empty.
+    pub set: FirstSet,
+    /// Receives `len` cells.
+    pub cells: Ptr<u32>,
+    /// The number of ids.
+    pub len: u32,
+}
+
+impl Kernel for ClaimDirect {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        for at in warp.items(self.len) {
+            // SAFETY: `at < len` and `cell < set.len`.
+            unsafe {
+                let id = self.ids.read(at);
+                let cell = if id < self.set.len.into() { id as u32 } else { 0 };
+                if self.cells.is_null() {
+                    self.set.cells.at(cell).store(VACANT);
+                } else {
+                    self.set.cells.at(cell).fetch_min(at);
+                    self.cells.write(at, cell);
+                }
+            }
+        }
+    }
+}
+
+/// Gives each position that is its item's first the next label.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Number {
+    /// Each position's cell, to which it has been offered. Becomes its label, or a reference to
+    /// an earlier position for [`Resolve`] or [`Publish`].
+    pub labels: Ptr<u32>,
+    /// The number of positions.
+    pub len: Len,
+    /// The cells.
+    pub marks: Marks,
+    /// The labels given so far.
+    pub before: Len,
+    /// Receives the new number of labels.
+    pub after: Ptr<u32>,
+    /// If given, receives the cell of each new label.
+    pub cells: Ptr<u32>,
+    /// Whether the cells take their labels, for further positions to find.
+    pub keeps: bool,
+}
+
+impl Terms for Number {
+    const FLAGS: bool = true;
+    type State = (u32, u32);
+
+    #[inline(always)]
+    unsafe fn count(&self) -> u32 {
+        // SAFETY: the caller's contract.
+        unsafe { self.len.get() }
+    }
+
+    #[inline(always)]
+    unsafe fn start(&self) -> u32 {
+        // SAFETY: the caller's contract.
+        unsafe { self.before.get() }
+    }
+
+    #[inline(always)]
+    unsafe fn key(&self, at: u32) -> u64 {
+        // SAFETY: the caller's contract.
+        unsafe { self.labels.read(at).into() }
+    }
+
+    #[inline(always)]
+    unsafe fn term(&self, at: u32, cell: u64) -> (u32, (u32, u32)) {
+        // SAFETY: the cell exists. It may be taking its label meanwhile, and either value will do.
+        let mark = unsafe { self.marks.cells.at(cell).load() } - self.marks.base;
+        ((mark == self.marks.floor + at).into(), (cell as u32, mark))
+    }
+
+    #[inline(always)]
+    unsafe fn emit(&self, at: u32, label: u32, (cell, mark): (u32, u32)) {
+        let Marks { cells, base, floor } = self.marks;
+        let is_first = mark == floor + at;
+        let found = if mark < floor { mark } else { PENDING | (mark - floor) };
+        // SAFETY: `at` is a position, and there is room for a label for each distinct cell.
+        unsafe {
+            self.labels.write(at, if is_first { label } else { found });
+            if is_first && !self.cells.is_null() {
+                self.cells.write(label, cell);
+            }
+            if is_first && self.keeps {
+                cells.at(cell).store(base + label);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn finish(&self, total: u32) {
+        // SAFETY: the caller's contract.
+        unsafe { self.after.set(total) }
+    }
+}
+
+/// Replaces the references that [`Number`] left by labels.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Resolve {
+    /// `len` words.
+    pub labels: Ptr<u32>,
+    /// The number of positions.
+    pub len: Len,
+}
+
+impl Kernel for Resolve {
+    const WAVES: u32 = 2;
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: a reference is to a first position, which nobody writes here.
+        unsafe {
+            for at in warp.items(self.len.get()) {
+                let word = self.labels.read(at);
+                if word >= PENDING {
+                    self.labels.write(at, self.labels.read(word - PENDING));
+                }
+            }
+        }
+    }
+}
+
+/// Writes the results of a [`Number`] that started with no labels, and checks them.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Publish {
+    /// `len` words.
+    pub labels: Ptr<u32>,
+    /// `len` ids.
+    pub ids: Column,
+    /// Receives each position's label.
+    pub index: Column,
+    /// Receives each label's id.
+    pub nodes: Column,
+    /// The log for what follows.
+    pub faults: Faults,
+    /// The number of positions.
+    pub len: u32,
+    /// The leading ids that must be distinct.
+    pub distinct: u32,
+    /// Whether every further id must be one of those.
+    pub closed: bool,
+    /// Whether the cells were the caller's, and so may not have been vacant.
+    pub foreign: bool,
+}
+
+impl Kernel for Publish {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        for at in warp.items(self.len) {
+            // SAFETY: a reference is to a position before `at`, and a label is below `len`.
+            unsafe {
+                let (word, mut first) = (self.labels.read(at), at);
+                if word < PENDING {
+                    self.nodes.write(word, self.ids.read(at));
+                    self.index.write(at, word.into());
+                } else {
+                    first = word - PENDING;
+                    self.index.write(at, self.labels.read(first).into());
+                }
+                if self.foreign && self.ids.read(first) != self.ids.read(at) {
+                    report(self.faults, FaultKind::DirtyBuffer, at);
+                } else if at < self.distinct && first != at {
+                    report(self.faults, FaultKind::DuplicateKey, at);
+                } else if self.closed && first >= self.distinct {
+                    report(self.faults, FaultKind::MissingNode, at - self.distinct);
+                }
+            }
+        }
+    }
+}
+
+entry!(
+    graph_claim => Claim,
+    graph_claim_direct => ClaimDirect,
+    graph_number => Sum<Number>,
+    graph_resolve => Resolve,
+    graph_publish => Publish,
+);
