@@ -92,6 +92,30 @@ pub enum Cause {
     BadPair { value: String },
     #[error("slot `{name}` is not in the file's first rows; list every slot with --slots")]
     UnknownSlot { name: String },
+    #[error("there are no edges; expected lines that start with two node ids")]
+    NoEdges,
+    #[error("a Matrix Market file is no edge list; remove its first line and its line of sizes")]
+    MatrixMarket,
+    #[error("`{value}` is not a node id; expected a whole number from 0 to 2^64 - 1")]
+    BadNodeId { value: String },
+    #[error("column {column} is missing: the line has only {found}")]
+    MissingColumn { column: usize, found: usize },
+    #[error("there is no header to find column `{name}` in; give the column's number, from 1")]
+    NoHeader { name: String },
+    #[error("column `{name}` holds node ids, not weights; columns count from 1")]
+    WeightsAreIds { name: String },
+    #[error("the weight is `{value}`; expected a finite number that is not negative, such as 0.5")]
+    BadWeight { value: String },
+    #[error("the line has no tab; expected a node type, a tab and an id")]
+    NotANodeLine,
+    #[error("there is no node of type `{node_type}` (found: {found})")]
+    NoNodes { node_type: String, found: String },
+    #[error("node {id} is listed twice")]
+    RepeatedNode { id: u64 },
+    #[error("feature `{name}` is given twice")]
+    RepeatedFeature { name: String },
+    #[error("`{value}` in feature `{name}` is not of type {kind}")]
+    BadFeature { name: String, value: String, kind: &'static str },
     #[error("the batch size is {found}; with these columns it must be from 1 to {limit}")]
     BatchSize { found: usize, limit: usize },
     #[error("one batch holds more than {limit} bytes of text; lower the batch size")]

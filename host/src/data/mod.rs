@@ -1,4 +1,4 @@
-//! Readers for click logs.
+//! Readers for click logs, edge lists and node files.
 //!
 //! A [`Dataset`] recognises the layout of each of its files and streams them as slot-major
 //! [`Batch`]es, parsed on background threads in bounded memory. `docs/training.md` describes the
@@ -24,11 +24,13 @@ mod batch;
 mod cell;
 mod dataset;
 mod delimited;
+mod edges;
 mod error;
 mod holdout;
 mod layout;
 mod lines;
 mod multislot;
+mod nodes;
 mod schema;
 mod stream;
 pub mod synthetic;
@@ -36,8 +38,10 @@ pub mod synthetic;
 pub use batch::Batch;
 pub use cell::{category_key, number_key};
 pub use dataset::Dataset;
+pub use edges::{Direction, EdgeFormat, read_edges};
 pub use error::{Cause, DataError};
 pub use holdout::Holdout;
 pub use lines::{Line, Lines, MAX_LINE_BYTES};
+pub use nodes::{FeatureKind, FeatureValues, NodeFormat, Nodes, read_nodes};
 pub use schema::{Column, Columns, MAX_COLUMNS, Schema};
 pub use stream::{Batches, MAX_BATCH_BYTES, MAX_BATCH_CELLS};

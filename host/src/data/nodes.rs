@@ -1,0 +1,195 @@
+//! Reads Paddle's node files.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
+use std::str::FromStr;
+
+use super::edges::{node_id, parse};
+use super::error::{excerpt, listing};
+use super::{Cause, DataError, Lines};
+use crate::graph::NodeFeature;
+
+/// How many of the node types that were passed over a message names.
+const TYPES_NAMED: usize = 8;
+
+/// The type of a feature's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant is named for its type")]
+pub enum FeatureKind {
+    Feasign,
+    Int32,
+    Int64,
+    Float32,
+    Float64,
+    String,
+}
+
+/// One feature of the nodes that have it, ready for a [`FeatureTable`](crate::graph::FeatureTable).
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each variant is named for its type")]
+pub enum FeatureValues {
+    Feasign(NodeFeature<u64>),
+    Int32(NodeFeature<i32>),
+    Int64(NodeFeature<i64>),
+    Float32(NodeFeature<f32>),
+    Float64(NodeFeature<f64>),
+    /// The bytes after the feature's name.
+    String(NodeFeature<u8>),
+}
+
+/// What to read from a node file.
+#[derive(Clone, Debug)]
+pub struct NodeFormat {
+    /// Lines of other node types are ignored.
+    pub node_type: String,
+    /// The names and types of the features. Others are ignored.
+    pub features: Vec<(String, FeatureKind)>,
+    /// What parts a feature's name and values from each other.
+    pub separator: u8,
+}
+
+impl NodeFormat {
+    /// The format with spaces inside a feature.
+    pub fn new(node_type: &str, features: &[(&str, FeatureKind)]) -> Self {
+        let features = features.iter().map(|&(name, kind)| (name.to_owned(), kind)).collect();
+        Self { node_type: node_type.to_owned(), features, separator: b' ' }
+    }
+}
+
+/// The nodes of one type.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Nodes {
+    /// Their ids, in file order.
+    pub ids: Vec<u64>,
+    /// Their features, in the order of [`NodeFormat::features`].
+    pub features: Vec<FeatureValues>,
+}
+
+/// Reads lines of `type<TAB>id`, each followed by any number of `<TAB>name value value ...`.
+///
+/// ```
+/// use warpstore::data::{FeatureKind, FeatureValues, NodeFormat, read_nodes};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("nodes.txt");
+/// std::fs::write(&path, "user\t7\tage 31\tlikes 5 9\nitem\t5\n")?;
+/// let nodes = read_nodes(&[path], &NodeFormat::new("user", &[("likes", FeatureKind::Feasign)]))?;
+/// assert_eq!(nodes.ids, [7]);
+/// assert!(matches!(&nodes.features[0], FeatureValues::Feasign(likes) if likes.values == [5, 9]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn read_nodes(paths: &[impl AsRef<Path>], format: &NodeFormat) -> Result<Nodes, DataError> {
+    let _span = tracing::info_span!("read_nodes", files = paths.len()).entered();
+    let first = paths.first().ok_or(Cause::NoFiles)?;
+    let mut reader = Reader::new(format)?;
+    for path in paths.iter().map(AsRef::as_ref) {
+        let mut lines = Lines::open(path)?;
+        while let Some(line) = lines.next_line()? {
+            reader.take(line.text).map_err(|cause| cause.at(path, line.number))?;
+        }
+    }
+    if reader.nodes.ids.is_empty() {
+        let found = listing(&Vec::from_iter(reader.other_types));
+        return Err(
+            Cause::NoNodes { node_type: format.node_type.clone(), found }.in_file(first.as_ref())
+        );
+    }
+    Ok(reader.nodes)
+}
+
+struct Reader<'a> {
+    format: &'a NodeFormat,
+    by_name: HashMap<&'a [u8], usize>,
+    nodes: Nodes,
+    seen: HashSet<u64>,
+    /// The last node that had each feature.
+    last_owner: Vec<Option<u64>>,
+    other_types: BTreeSet<String>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(format: &'a NodeFormat) -> Result<Self, Cause> {
+        let mut by_name = HashMap::new();
+        for (index, (name, _)) in format.features.iter().enumerate() {
+            if by_name.insert(name.as_bytes(), index).is_some() {
+                return Err(Cause::RepeatedFeature { name: name.clone() });
+            }
+        }
+        let features = format.features.iter().map(|&(_, kind)| FeatureValues::new(kind)).collect();
+        let (nodes, last_owner) = (Nodes { ids: Vec::new(), features }, vec![None; by_name.len()]);
+        Ok(Self {
+            format,
+            by_name,
+            nodes,
+            seen: HashSet::new(),
+            last_owner,
+            other_types: BTreeSet::new(),
+        })
+    }
+
+    fn take(&mut self, line: &[u8]) -> Result<(), Cause> {
+        if line.starts_with(b"#") {
+            return Ok(());
+        }
+        let mut cells = line.split(|&byte| byte == b'\t').map(<[u8]>::trim_ascii);
+        let (node_type, id) = cells.next().zip(cells.next()).ok_or(Cause::NotANodeLine)?;
+        if node_type != self.format.node_type.as_bytes() {
+            if self.other_types.len() < TYPES_NAMED {
+                self.other_types.insert(excerpt(node_type));
+            }
+            return Ok(());
+        }
+        let (id, separator) = (node_id(id)?, self.format.separator);
+        if !self.seen.insert(id) {
+            return Err(Cause::RepeatedNode { id });
+        }
+        self.nodes.ids.push(id);
+        for cell in cells {
+            let mut halves = cell.splitn(2, |&byte| byte == separator);
+            let Some(&index) = halves.next().and_then(|name| self.by_name.get(name)) else {
+                continue;
+            };
+            let name = || self.format.features[index].0.clone();
+            if self.last_owner[index].replace(id) == Some(id) {
+                return Err(Cause::RepeatedFeature { name: name() });
+            }
+            (self.nodes.features[index].push(id, halves.next().unwrap_or(&[]), separator))
+                .map_err(|(value, kind)| Cause::BadFeature { name: name(), value, kind })?;
+        }
+        Ok(())
+    }
+}
+
+impl FeatureValues {
+    fn new(kind: FeatureKind) -> Self {
+        match kind {
+            FeatureKind::Feasign => Self::Feasign(NodeFeature::default()),
+            FeatureKind::Int32 => Self::Int32(NodeFeature::default()),
+            FeatureKind::Int64 => Self::Int64(NodeFeature::default()),
+            FeatureKind::Float32 => Self::Float32(NodeFeature::default()),
+            FeatureKind::Float64 => Self::Float64(NodeFeature::default()),
+            FeatureKind::String => Self::String(NodeFeature::default()),
+        }
+    }
+
+    /// Fails with the value that does not parse and the name of its type.
+    fn push(&mut self, id: u64, text: &[u8], separator: u8) -> Result<(), (String, &'static str)> {
+        match self {
+            Self::Feasign(feature) => feature.push(id, numbers(text, separator)?),
+            Self::Int32(feature) => feature.push(id, numbers(text, separator)?),
+            Self::Int64(feature) => feature.push(id, numbers(text, separator)?),
+            Self::Float32(feature) => feature.push(id, numbers(text, separator)?),
+            Self::Float64(feature) => feature.push(id, numbers(text, separator)?),
+            Self::String(feature) => feature.push(id, text.iter().copied()),
+        }
+        Ok(())
+    }
+}
+
+fn numbers<T: FromStr>(text: &[u8], separator: u8) -> Result<Vec<T>, (String, &'static str)> {
+    let values = text.split(|&byte| byte == separator).map(<[u8]>::trim_ascii);
+    values
+        .filter(|value| !value.is_empty())
+        .map(|value| parse(value).ok_or_else(|| (excerpt(value), std::any::type_name::<T>())))
+        .collect()
+}
