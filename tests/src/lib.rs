@@ -8,5 +8,6 @@ mod support;
 mod device;
 mod embedding;
 mod files;
+mod graph;
 mod map;
 mod readers;

@@ -1,0 +1,110 @@
+//! Sampling from a caller's arrays.
+
+use warpstore::graph::{Csc, Csr, Fanout, GraphTable, HostGraph, Method, Sampling};
+use warpstore::{Buffer, FaultKind, Stream};
+
+use super::model::{assert_error, neighbor_rows, read};
+use crate::support::{Rng, assert_fault};
+
+fn arrays_sample_as_a_table_of_them_does(stream: &Stream) {
+    let mut rng = Rng::new(1);
+    let colptr: Vec<i32> = (0..=200).map(|node| node * node / 10).collect();
+    let row: Vec<i32> = (0..4000).map(|_| rng.below(200) as i32).collect();
+    let (ids, weights): (Vec<i32>, Vec<f32>) =
+        (0..4000).map(|edge| (edge + 7, rng.below(4) as f32)).collect();
+    let wide = |values: &[i32]| values.iter().map(|&value| value as u64).collect::<Vec<_>>();
+    let csr = Csr {
+        nodes: None,
+        offsets: wide(&colptr),
+        neighbors: wide(&row),
+        weights: Some(weights.clone()),
+        edge_ids: Some(wide(&ids)),
+    };
+    let table = GraphTable::new(stream, &HostGraph::new(&csr).unwrap()).unwrap();
+    let on_device = Buffer::from_slice(stream, &row).unwrap();
+    let (csc, nodes) =
+        (Csc::new(&colptr, &on_device).edge_ids(&ids).weights(&weights), [199, 0, 57, 199]);
+    for method in [Method::Uniform, Method::WithReplacement, Method::Weighted] {
+        let (sampling, fanouts) =
+            (Sampling::new(4).method(method).with_edge_ids(), [4.into(), 35.into()]);
+        let found = csc.sample_neighbors(stream, &nodes, 6, sampling).unwrap();
+        let expected = table.sample_neighbors(stream, 0, &wide(&nodes), 6, sampling).unwrap();
+        assert_eq!(wide(&read(stream, &found.neighbors)), read(stream, &expected.neighbors));
+        assert_eq!(
+            wide(&read(stream, &found.edge_ids.unwrap())),
+            read(stream, &expected.edge_ids.unwrap())
+        );
+        let found = csc.k_hop(stream, &nodes, &fanouts, sampling).unwrap();
+        let expected = table.k_hop(stream, 0, &wide(&nodes), &fanouts, sampling).unwrap();
+        assert_eq!(wide(&read(stream, &found.nodes)), read(stream, &expected.nodes));
+        assert_eq!(read(stream, &found.edges.src), read(stream, &expected.edges.src));
+    }
+}
+
+fn bad_arrays_are_reported(stream: &Stream) {
+    let (sampling, all) = (Sampling::new(0), [Fanout::All; 2]);
+    let good = Csc::new(&[0_i64, 2, 3], &[1, 0, 1]);
+    assert_fault(
+        good.sample_neighbors(stream, &[0, 2, -1], 1, sampling),
+        FaultKind::IdOutOfRange,
+        2,
+        1,
+    );
+    assert_fault(good.k_hop(stream, &[0, 2], &all, sampling), FaultKind::IdOutOfRange, 1, 1);
+    assert_fault(
+        Csc::new(&[0, 2, 2], &[1, -5]).k_hop(stream, &[0], &all, sampling),
+        FaultKind::IdOutOfRange,
+        1,
+        1,
+    );
+    for colptr in [[0, 3, 1], [0, 1, 4], [0, 1, -1]] {
+        let bad = Csc::new(&colptr, &[1_i32, 0, 1]);
+        assert_fault(
+            bad.sample_neighbors(stream, &[0, 1], 2, sampling),
+            FaultKind::BadOffset,
+            1,
+            1,
+        );
+        assert_fault(bad.k_hop(stream, &[0], &all, sampling), FaultKind::BadOffset, 1, 0);
+    }
+    for weight in [-1.0, f32::NAN, f32::INFINITY] {
+        let weights = [1.0, weight, 1.0];
+        let result = good.weights(&weights).sample_neighbors(
+            stream,
+            &[0],
+            5,
+            sampling.method(Method::Weighted),
+        );
+        assert_fault(result, FaultKind::BadWeight, 1, 1);
+    }
+    assert_error(
+        good.weights(&[1.0]).sample_neighbors(stream, &[0], 1, sampling),
+        "weights has length 1",
+    );
+    assert_error(Csc::<u64>::new(&[], &[]).sample_neighbors(stream, &[], 1, sampling), "colptr");
+}
+
+fn edges_past_two_to_the_31_are_their_nodes_own(stream: &Stream) {
+    const FAR: usize = (1 << 31) + 5;
+    let mut row = Buffer::<i64>::zeroed(stream, FAR + 3).unwrap();
+    let (colptr, last) = ([FAR as i64, FAR as i64 + 3], [71, 72, 73]);
+    // The dense gather is a way to write part of a buffer.
+    let feature = warpstore::graph::NodeFeature {
+        nodes: vec![0],
+        offsets: vec![0, 3],
+        values: last.to_vec(),
+    };
+    let feature = warpstore::graph::FeatureTable::new(stream, &feature).unwrap();
+    feature.gather_dense(stream, &[0], 3, row.slice_mut(FAR..FAR + 3).unwrap()).unwrap();
+    let run = |fanout: Fanout| {
+        neighbor_rows(
+            stream,
+            Csc::new(&colptr, &row).sample_neighbors(stream, &[0], fanout, Sampling::new(0)),
+        )
+    };
+    assert_eq!(run(Fanout::All), [last]);
+    assert_eq!(run(2.into())[0].iter().filter(|id| last.contains(id)).count(), 2);
+}
+
+on_each_device!(arrays_sample_as_a_table_of_them_does, bad_arrays_are_reported);
+on_gpu!(edges_past_two_to_the_31_are_their_nodes_own);

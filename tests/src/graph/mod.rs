@@ -1,0 +1,10 @@
+//! Graph tables, sampling, relabelling, their readers and their command.
+
+mod batch;
+mod csc;
+mod distribution;
+mod golden;
+mod model;
+mod readers;
+mod relabel;
+mod table;
