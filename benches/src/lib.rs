@@ -5,6 +5,7 @@ pub mod workload;
 
 mod embedding;
 mod floor;
+mod graph;
 mod map;
 mod pytorch;
 
@@ -23,4 +24,6 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("cliff", embedding::step::run_cliffs),
     ("cpu-step", embedding::cpu::run),
     ("pytorch", pytorch::run),
+    ("reindex", graph::reindex),
+    ("sample", graph::sample),
 ];
