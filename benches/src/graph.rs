@@ -13,6 +13,8 @@ use crate::workload::{batches, bits, generate, splitmix64, uniform, unit};
 
 const NODES: usize = 2_449_029;
 const EDGES: usize = 123_718_280;
+const PLAIN: &str = "sample";
+const TENFOLD: &str = "sample-tenfold";
 const FANOUTS: [u32; 3] = [15, 10, 5];
 /// Batch nodes, DGL's time and the target.
 const SIZES: [(usize, f64, f64); 2] = [(1024, 1598.0, 320.0), (8192, 4154.0, 1000.0)];
@@ -50,17 +52,14 @@ pub fn reindex(suite: &mut Suite) -> Result<()> {
 
 pub fn sample(suite: &mut Suite) -> Result<()> {
     let (nodes, edges) = (suite.size(NODES, NODES / 50), suite.size(EDGES, EDGES / 50));
-    let plain =
-        Workload { name: "sample", nodes, edges, scattered: false, method: Method::Uniform };
-    plain.run(suite, |_, dgl, target, row| row.peer("DGL", dgl).target(target))?;
-    Workload { name: "sample-scattered", scattered: true, ..plain }.run(suite, |.., row| row)?;
-    Workload { name: "sample-weighted", method: Method::Weighted, ..plain }
-        .run(suite, |.., row| row)?;
-    let large = Workload { name: "sample-tenfold", nodes: 10 * nodes, edges: 10 * edges, ..plain };
-    large.run(suite, |plain, _, _, row| match plain {
-        Some(time) => row.target(2.0 * time),
-        None => row,
-    })
+    let plain = Workload { name: PLAIN, nodes, edges, scattered: false, method: Method::Uniform };
+    let workloads = [
+        plain,
+        Workload { name: "sample-scattered", scattered: true, ..plain },
+        Workload { name: "sample-weighted", method: Method::Weighted, ..plain },
+        Workload { name: TENFOLD, nodes: 10 * nodes, edges: 10 * edges, ..plain },
+    ];
+    workloads.into_iter().try_for_each(|workload| workload.run(suite))
 }
 
 #[derive(Clone, Copy)]
@@ -85,12 +84,7 @@ impl Workload {
         self.id((self.nodes as f64 * unit(splitmix64(edge)).powi(2)) as u64)
     }
 
-    /// `compare` gets the plain workload's measured time, DGL's time and the target.
-    fn run(
-        self,
-        suite: &mut Suite,
-        compare: impl Fn(Option<f64>, f64, f64, Row) -> Row,
-    ) -> Result<()> {
+    fn run(self, suite: &mut Suite) -> Result<()> {
         let name = |size: usize| format!("{}/{size}", self.name);
         if !suite.wants_any(SIZES.map(|(size, ..)| name(size))) {
             return Ok(());
@@ -114,12 +108,11 @@ impl Workload {
                     Sampling::new(seed).method(self.method),
                 )?)
             };
-            let row = compare(
-                suite.measured(&format!("sample/{size}")),
-                dgl,
-                target,
-                Row::new(name(size)),
-            );
+            let row = match (self.name, suite.measured(&format!("{PLAIN}/{size}"))) {
+                (PLAIN, _) => Row::new(name(size)).peer("DGL", dgl).target(target),
+                (TENFOLD, Some(plain)) => Row::new(name(size)).target(2.0 * plain),
+                _ => Row::new(name(size)),
+            };
             suite.time_part(row, |batch, timer| timer.time(|| call(batch)).map(drop))?;
             let edges = self.check(&stream, &call(0)?)?;
             suite.figure(&name(size), edges as f64 / 1e6, "million edges");
