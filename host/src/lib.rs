@@ -6,6 +6,7 @@ pub mod embedding;
 mod error;
 pub mod graph;
 pub mod map;
+pub mod models;
 mod primitives;
 
 pub use device::{Buffer, Device, Input, Output, Stream};

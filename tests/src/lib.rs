@@ -5,9 +5,12 @@
 #[macro_use]
 mod support;
 
+mod command;
 mod device;
 mod embedding;
 mod files;
 mod graph;
 mod map;
 mod readers;
+mod train;
+mod train_model;

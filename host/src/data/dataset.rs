@@ -9,7 +9,7 @@ use super::holdout::RowCount;
 use super::layout::{Layout, Syntax};
 use super::multislot::{self, FieldsByName};
 use super::schema::{Fields, NameIndex, Role};
-use super::{Batches, Cause, Columns, DataError, Holdout, Lines, Schema};
+use super::{Batch, Batches, Cause, Columns, DataError, Holdout, Lines, Schema};
 
 /// Click-log files with the same columns, each in any supported layout.
 pub struct Dataset {
@@ -104,6 +104,17 @@ impl Dataset {
     pub fn batches(&self, batch_size: usize, holdout: Holdout) -> Result<Batches, DataError> {
         let split = (holdout != Holdout::NONE).then(|| (holdout, self.start_counting()));
         Batches::start(Arc::clone(&self.sources), batch_size, split)
+    }
+
+    /// The mean number of keys in a row: the number of slots or, where bags may hold several keys,
+    /// the mean of the first 1,024 rows.
+    pub fn keys_per_row(&self) -> Result<f64, DataError> {
+        let slots = self.schema().slots.len() as f64;
+        if !self.schema().shared_keys {
+            return Ok(slots);
+        }
+        let mean = |batch: &Batch| batch.keys().len() as f64 / batch.rows() as f64;
+        Ok(self.batches(1024, Holdout::NONE)?.next_batch()?.map_or(slots, mean))
     }
 
     /// The number of rows, if it is known yet. A pass with held-out rows counts them in the

@@ -14,7 +14,7 @@ const HEAD_BYTES: usize = 4 << 20;
 const TITLE_LINES: usize = 20;
 const DELIMITERS: [u8; 4] = *b",\t;|";
 
-const CRITEO_NUMBERS: usize = 13;
+pub(super) const CRITEO_NUMBERS: usize = 13;
 const CRITEO_CATEGORIES: usize = 26;
 
 /// How a line is divided into fields.
@@ -151,7 +151,8 @@ fn criteo_without_header(delimiter: u8, titles: usize) -> Result<Layout, Cause> 
     Ok(Layout { preamble: titles, ..with_header(&Row { delimiter, cells }, 0, 0)? })
 }
 
-fn criteo_features() -> impl Iterator<Item = String> {
+/// The names of the feature columns of Criteo's layout.
+pub(super) fn criteo_features() -> impl Iterator<Item = String> {
     let numbers = (1..=CRITEO_NUMBERS).map(|column| format!("I{column}"));
     numbers.chain((1..=CRITEO_CATEGORIES).map(|column| format!("C{column}")))
 }

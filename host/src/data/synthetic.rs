@@ -9,6 +9,8 @@ use std::io::{self, Write};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::layout::{CRITEO_NUMBERS, criteo_features};
+
 const CARDINALITIES: [u32; 26] = [
     1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194, 27, 14992,
     5461306, 10, 5652, 2173, 4, 7046547, 18, 15, 286181, 105, 142572,
@@ -37,6 +39,14 @@ pub fn write_click_log(mut out: impl Write, rows: u64, seed: u64) -> io::Result<
         chunks.iter().try_for_each(|text| out.write_all(text))?;
     }
     out.flush()
+}
+
+/// The names of the columns that have no effect on a click.
+pub fn noise_columns() -> Vec<String> {
+    let paired = |column| PAIR_EFFECTS.iter().any(|&(a, b)| a == column || b == column);
+    let planted = |column| SINGLE_EFFECTS.contains(&column) || paired(column);
+    let is_noise = |feature: usize| !feature.checked_sub(CRITEO_NUMBERS).is_some_and(planted);
+    criteo_features().enumerate().filter(|&(at, _)| is_noise(at)).map(|(_, name)| name).collect()
 }
 
 struct Generator {
@@ -74,7 +84,7 @@ impl Generator {
         let logit = BASE_LOGIT + SINGLE_STRENGTH * singles + PAIR_STRENGTH * pairs;
         let clicked = self.uniform(Draw::Label, 0, row) < 1.0 / (1.0 + (-logit).exp());
         text.push(b'0' + u8::from(clicked));
-        for column in 0..13 {
+        for column in 0..CRITEO_NUMBERS {
             text.push(b'\t');
             let bits = self.bits(Draw::Number, column, row);
             // A quarter are missing; the others have from 1 to 16 bits.

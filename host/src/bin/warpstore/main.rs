@@ -1,6 +1,10 @@
 //! The `warpstore` command. Each subcommand has its own file.
 
+mod demo;
+mod device;
 mod generate;
+mod progress;
+mod train;
 
 use std::process::ExitCode;
 
@@ -10,12 +14,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "warpstore", version)]
 enum Command {
+    /// Train a factorization machine on click logs.
+    Train(train::Arguments),
+    /// Generate a click log with pairwise effects, and train on it with and without vectors.
+    Demo(demo::Arguments),
     /// Write a made-up click log in Criteo's layout.
     Generate(generate::Arguments),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Train(arguments) => train::run(&arguments),
+        Command::Demo(arguments) => demo::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),
     };
     if let Err(error) = &result {

@@ -1,0 +1,71 @@
+//! AUC and log loss of any number of rows, in fixed memory.
+
+use warpstore_kernels::logistic::Tally;
+
+use crate::error::{ensure_at_most, ensure_len};
+use crate::{Buffer, Input, MAX_BATCH, Result, Stream};
+
+/// A running account of predictions against labels, kept on the device.
+///
+/// AUC comes from a histogram of 65,536 bins over the logits from -16 to 16. Rows in one bin count
+/// as tied.
+pub struct Metrics {
+    counts: Buffer<u64>,
+}
+
+/// How well some rows were predicted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scores {
+    /// The number of rows.
+    pub rows: u64,
+    /// The area under the ROC curve. `None` unless both labels occur.
+    pub auc: Option<f64>,
+    /// The mean log loss, in nats, of which one row adds at most 32. `None` without rows.
+    pub log_loss: Option<f64>,
+}
+
+impl Metrics {
+    /// An account of no rows.
+    pub fn new(stream: &Stream) -> Result<Self> {
+        Ok(Self { counts: Buffer::zeroed(stream, Tally::WORDS)? })
+    }
+
+    /// Adds rows, given their logits and their labels of 0 or 1. Does not wait for the device.
+    pub fn add<'a>(
+        &mut self,
+        stream: &Stream,
+        logits: impl Into<Input<'a, f32>>,
+        labels: impl Into<Input<'a, f32>>,
+    ) -> Result<()> {
+        let (logits, labels) = (logits.into(), labels.into());
+        let samples = logits.len();
+        ensure_len("labels", labels.len(), samples)?;
+        ensure_at_most("the number of logits", samples, MAX_BATCH)?;
+        let (logits, labels) = (logits.stage(stream)?, labels.stage(stream)?);
+        let counts = self.counts.write(stream)?;
+        let tally =
+            Tally { logits: logits.ptr, labels: labels.ptr, counts, samples: samples as u32 };
+        // SAFETY: both inputs have `samples` elements, and `counts` has `Tally::WORDS`.
+        unsafe { stream.launch(tally, samples) }
+    }
+
+    /// Waits for the scores of all rows added so far.
+    pub fn scores(&self, stream: &Stream) -> Result<Scores> {
+        let counts = self.counts.to_vec(stream)?;
+        let (bins, loss) = counts.split_at(Tally::WORDS - 1);
+        // Twice the pairs in which the click ranks higher, so that a tie counts as one.
+        let (mut others, mut clicks, mut twice_right) = (0, 0, 0);
+        for &[bin_others, bin_clicks] in bins.as_chunks().0 {
+            twice_right += u128::from(bin_clicks) * u128::from(2 * others + bin_others);
+            others += bin_others;
+            clicks += bin_clicks;
+        }
+        let (rows, pairs) = (others + clicks, others as f64 * clicks as f64);
+        Ok(Scores {
+            rows,
+            auc: (pairs > 0.0).then(|| twice_right as f64 / (2.0 * pairs)),
+            log_loss: (rows > 0)
+                .then(|| loss[0] as f64 / f64::from(Tally::LOSS_SCALE) / rows as f64),
+        })
+    }
+}

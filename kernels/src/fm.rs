@@ -1,0 +1,109 @@
+//! A factorization machine's forward and backward pass over rows of the `ctr` accessor.
+//!
+//! With `w` the weight and `v` the vector of each key of a sample, its logit is
+//! `sum(w) + (|sum(v)|^2 - sum(|v|^2)) / 2`: the second term adds up the dot product of every pair.
+
+use crate::logistic::sigmoid;
+use crate::{Kernel, Ptr, Steps, Warp, entry};
+
+/// The columns of a row: shows, clicks, the weight, and then the vector.
+const SHOW: u32 = 0;
+const CLICK: u32 = 1;
+const WEIGHT: u32 = 2;
+/// The first column of a row's vector.
+pub const VECTOR: u32 = 3;
+
+/// Scores a batch and, given labels, turns the pulled rows into the rows to push.
+///
+/// A warp owns a sample, and each lane some coordinates of the vectors.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct FmPass {
+    /// `VECTOR + dim` values for each key, slot after slot. With labels, each row is replaced by
+    /// one show, the label, and the gradient of its sample's log loss.
+    pub rows: Ptr<f32>,
+    /// `slots * samples + 1` ascending offsets into the keys, or null for one key in each bag.
+    pub offsets: Ptr<u32>,
+    /// `samples` labels, or null for the forward pass alone.
+    pub labels: Ptr<f32>,
+    /// Receives `samples` logits.
+    pub logits: Ptr<f32>,
+    /// Samples in the batch.
+    pub samples: u32,
+    /// Slots in a sample.
+    pub slots: u32,
+    /// The length of a vector.
+    pub dim: u32,
+}
+
+impl FmPass {
+    /// Calls `visit` with the row of each key of `sample`.
+    #[inline(always)]
+    unsafe fn for_each_row(&self, sample: u32, mut visit: impl FnMut(Ptr<f32>)) {
+        for slot in 0..self.slots {
+            let bag = slot * self.samples + sample;
+            let positions = match self.offsets.is_null() {
+                true => bag..bag + 1,
+                // SAFETY: every bag has an offset, and so has the end of the last.
+                false => unsafe { self.offsets.read(bag)..self.offsets.read(bag + 1) },
+            };
+            for position in positions {
+                visit(self.rows.at(position as usize * (VECTOR + self.dim) as usize));
+            }
+        }
+    }
+}
+
+impl Kernel for FmPass {
+    fn scratch_words(&self, _lanes: u32) -> u32 {
+        self.dim
+    }
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        let sums = warp.scratch(self.dim).cast::<f32>();
+        let coordinates = Steps::new(warp.lane(), self.dim, W::LANES);
+        let leader = warp.lane() == 0;
+        for sample in warp.tasks(self.samples) {
+            // SAFETY: a row belongs to one sample and so to one warp. Within it, a coordinate of
+            // the rows and of `sums` belongs to one lane, and the other columns to the leader.
+            unsafe {
+                coordinates.for_each(|j| sums.write(j, 0.0));
+                let mut part = 0.0;
+                self.for_each_row(sample, |row| {
+                    let mut own = if leader { row.read(WEIGHT) } else { 0.0 };
+                    for j in coordinates {
+                        // Pairing each vector with the sum of those before it avoids the
+                        // cancellation in the textbook form.
+                        let (value, before) = (row.at(VECTOR).read(j), sums.read(j));
+                        own += value * before;
+                        sums.write(j, before + value);
+                    }
+                    part += own;
+                });
+                let logit = warp.team(5).sum(part);
+                if leader {
+                    self.logits.write(sample, logit);
+                }
+                if self.labels.is_null() {
+                    continue;
+                }
+                let label = self.labels.read(sample);
+                let slope = sigmoid(logit) - label;
+                self.for_each_row(sample, |row| {
+                    if leader {
+                        row.write(SHOW, 1.0);
+                        row.write(CLICK, label);
+                        row.write(WEIGHT, slope);
+                    }
+                    for j in coordinates {
+                        let value = row.at(VECTOR).at(j);
+                        value.set(slope * (sums.read(j) - value.get()));
+                    }
+                });
+            }
+        }
+    }
+}
+
+entry!(fm_pass => FmPass);

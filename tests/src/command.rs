@@ -1,0 +1,43 @@
+//! Runs the `warpstore` command as a user would.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use warpstore::Stream;
+
+/// `warpstore SUBCOMMAND`, from `WARPSTORE_BIN` or else from where cargo puts it.
+pub fn warpstore(subcommand: &str) -> Command {
+    let beside_tests = || {
+        let tests = env::current_exe().unwrap();
+        let paths = tests.ancestors().skip(1).take(2).map(|folder| folder.join("warpstore"));
+        paths.into_iter().find(|path| path.is_file())
+    };
+    let program = env::var_os("WARPSTORE_BIN").map(PathBuf::from).or_else(beside_tests);
+    let mut command = Command::new(program.expect("no warpstore command: use `cargo xtask test`"));
+    command.arg(subcommand);
+    command
+}
+
+/// The value of `--device` that stands for the stream's device.
+pub fn device_flag(stream: &Stream) -> &'static str {
+    if stream.device().is_cuda() { "cuda" } else { "cpu" }
+}
+
+/// The object on the last line of a successful run with `--json`.
+#[track_caller]
+pub fn json(command: &mut Command) -> Value {
+    let Output { status, stdout, stderr } = command.arg("--json").output().unwrap();
+    assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
+    serde_json::from_str(str::from_utf8(&stdout).unwrap().lines().last().unwrap()).unwrap()
+}
+
+/// Asserts that the run fails, without a panic or a result, and says `cause`.
+#[track_caller]
+pub fn assert_refused(command: &mut Command, cause: &str) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let message = String::from_utf8_lossy(&stderr);
+    assert!(matches!(status.code(), Some(1 | 2)), "{status}: {message}");
+    assert!(stdout.is_empty() && message.contains(cause), "expected `{cause}` in: {message}");
+}
