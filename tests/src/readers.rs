@@ -142,6 +142,9 @@ fn criteo_reads_the_same_with_or_without_a_header() {
     let rows = read_files(&files, &Columns::default()).unwrap();
     assert_eq!((rows.len(), rows[0].1.len()), (300, 39));
     assert_eq!(rows[..150], rows[150..]);
+    assert_eq!(read(format!("Day 1\n{}", log.replace('\n', "\t\n"))).unwrap(), rows[..150]);
+    let extra_column = read(log.replace('\n', "\tx\n").replacen('x', "", 1)).unwrap_err();
+    assert!(matches!(extra_column.cause, Cause::NoLabel { .. }), "{extra_column}");
     let dataset = Dataset::open(&files[1..], &Columns::default()).unwrap();
     let numeric: Vec<_> = dataset.schema().slots.iter().map(|column| column.numeric).collect();
     assert_eq!(numeric, [[true; 13], [false; 13], [false; 13]].concat());
@@ -203,7 +206,11 @@ fn a_malformed_line_is_reported_with_its_number_and_cause() {
     let late_slot = "click:1 a:1\n".repeat(1000) + "click:1 b:1\n";
     let wide: String = (0..MAX_COLUMNS).map(|column| format!(",c{column}")).collect();
     let cases = [
-        ("label,a\n1,x\n\n1,x,y\n", 4, "3 fields, but 2"),
+        (
+            "label,a\n1,x\n\n1,x,y\n",
+            4,
+            "expected 2 fields, as in the header or layout, but found 3",
+        ),
         ("label,a\r\n1,\"x\r\ny\"\r\n2,x\r\n", 4, "the label is `2`"),
         ("label,a\n,x\n", 2, "the label is ``"),
         ("label,a\n1,x\n1,\"x\n0,y\n", 3, "never closed"),
@@ -211,11 +218,12 @@ fn a_malformed_line_is_reported_with_its_number_and_cause() {
         ("Title\nclick,a\n1,x\n", 2, "no column is named `label` (found: click, a)"),
         (&format!("label{wide}\n"), 1, "more than the limit"),
         (&format!("label,a\n1,{}\n", "x".repeat(MAX_LINE_BYTES)), 2, "longer than"),
-        (&criteo[40..], 1, "fields, but 40"),
+        (&criteo[40..], 1, "expected 40 fields"),
+        (&format!("0;1.382{}\n", ";".repeat(38)), 1, "is ambiguous"),
         (&format!("{criteo}0\tnan{}\n", "\t".repeat(38)), 4, "`nan` in numeric column `I1`"),
         ("1 1 1 5\n1 0 0\n", 2, "count is `0`"),
         ("1 1 1 5\n1 0 3 5 6\n", 2, "after 2 of a slot's 3 values"),
-        ("1 1 1 5\n1 0 1 5 1 6\n", 2, "3 slots, but 2"),
+        ("1 1 1 5\n1 0 1 5 1 6\n", 2, "expected 2 slots, but found 3"),
         ("1 1 1 5\n2 0 1 1 5\n", 2, "2 labels"),
         ("1 1 1 5\n1 0 1 18446744073709551616\n", 2, "not an unsigned 64-bit key"),
         ("click:1 a:1\nclick:1 a\n", 2, "`a` is not of the form"),

@@ -146,7 +146,7 @@ fn bad_data_and_settings_are_refused_with_their_cause() {
     let scratch = Scratch::new();
     let good = "label,a\n1,x\n0,y\n";
     let cases = [
-        ("label,a\n1,x\n0,y\n1\n", "", "log, line 4: the row has 1 fields"),
+        ("label,a\n1,x\n0,y\n1\n", "", "log, line 4: expected 2 fields"),
         ("label,a\n", "", "no rows"),
         (good, "--label click", "no column is named `click`"),
         (good, "--numeric a", "`x` in numeric column `a`"),
@@ -231,7 +231,8 @@ mod real_data {
         let flags = "--label click --ignore id";
         let report = json(&mut run(device, &["avazu/train_head.csv.gz"], flags));
         assert!(report["rows"] == 9999 && number(&report, "auc") > 0.65, "{report}");
-        let cause = "train_random.csv.gz, line 2: the row has 25 fields, but 24 are expected";
+        let cause = "train_random.csv.gz, line 2: expected 24 fields, as in the header or layout, \
+                     but found 25";
         assert_refused(&mut run(device, &["avazu/train_random.csv.gz"], flags), cause);
     }
 

@@ -39,8 +39,9 @@ bench)
 sanitize)
     [ $# -gt 0 ] || set -- ::cuda
     for tool in memcheck racecheck; do
-        run_tests compute-sanitizer --tool "$tool" --error-exitcode 1 --target-processes all \
-            "$here/warpstore-tests" --test-threads 1 --skip ::cpu --skip ::lockstep "$@"
+        # train:: runs the command for thousands of steps; train_model:: covers its kernels.
+        run_tests compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/warpstore-tests" \
+            --test-threads 1 --skip ::cpu --skip ::lockstep --skip train:: "$@"
     done
     ;;
 demo)

@@ -33,11 +33,8 @@ pub fn bundle() -> Result<()> {
 
     let (root, folder) = (crate::root(), target_dir().join("bundle"));
     crate::fresh_folder(&folder)?;
-    let mut programs = vec![(built.command()?, PRODUCT), (built.tests()?, TESTS)];
-    match built.benchmarks() {
-        Ok(path) => programs.push((path, BENCHES)),
-        Err(reason) => eprintln!("Leaving out the benchmarks: {reason}."),
-    }
+    let programs =
+        [(built.command()?, PRODUCT), (built.tests()?, TESTS), (built.benchmarks()?, BENCHES)];
     for (path, name) in programs {
         run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(path))?;
     }

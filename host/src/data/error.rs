@@ -69,7 +69,7 @@ pub enum Cause {
     TooManyColumns { found: usize, limit: usize },
     #[error("MultiSlot files and delimited files cannot be mixed: their keys differ")]
     MixedKeys,
-    #[error("the row has {found} fields, but {expected} are expected from the header or layout")]
+    #[error("expected {expected} fields, as in the header or layout, but found {found}")]
     FieldCount { found: usize, expected: usize },
     #[error("the label is `{value}`; expected 0 or 1")]
     BadLabel { value: String },
@@ -77,6 +77,11 @@ pub enum Cause {
     LabelCount { found: usize },
     #[error("`{value}` in numeric column `{column}` is not a finite number such as 12 or 0.5")]
     BadNumber { column: String, value: String },
+    #[error(
+        "`{value}` in numeric column `{column}` is ambiguous in a file with semicolons, where a \
+         point may separate thousands; remove such points, or delimit the file with commas or tabs"
+    )]
+    AmbiguousNumber { column: String, value: String },
     #[error(
         "`{value}` in slot `{slot}` is not an unsigned 64-bit key; \
          name the slot in --numeric or --ignore if it holds something else"
@@ -86,7 +91,7 @@ pub enum Cause {
     BadCount { value: String },
     #[error("the line ends after {found} of a slot's {expected} values")]
     ShortSlot { found: usize, expected: usize },
-    #[error("the row has {found} slots, but {expected} are expected")]
+    #[error("expected {expected} slots, but found {found}")]
     SlotCount { found: usize, expected: usize },
     #[error("`{value}` is not of the form slot:value")]
     BadPair { value: String },

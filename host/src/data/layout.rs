@@ -53,10 +53,10 @@ impl Layout {
         for (at, row) in rows.iter().enumerate() {
             let layout = if let Some(label) = row.label_column(label, &rows[at + 1..]) {
                 with_header(row, label, at)
-            } else if row.is_criteo() {
+            } else if row.is_criteo(&rows[at + 1..]) {
                 // A damaged first row is no title: leave it for the parser to report.
                 let titles = rows[..at].iter().take_while(|above| above.is_title()).count();
-                criteo_without_header(row.delimiter, titles)
+                criteo_without_header(row, titles)
             } else {
                 continue;
             };
@@ -127,9 +127,13 @@ impl Row {
         self.filled() <= 3 && !self.starts_with_label()
     }
 
-    fn is_criteo(&self) -> bool {
+    /// Whether this is a row of Criteo's layout. It may end in a delimiter if those `below` do.
+    fn is_criteo(&self, below: &[Self]) -> bool {
+        const WIDTH: usize = 1 + CRITEO_NUMBERS + CRITEO_CATEGORIES;
+        let is_padded = |row: &Self| row.cells.iter().skip(WIDTH).all(String::is_empty);
+        let trailing = self.cells.len() == WIDTH + 1 && below.iter().chain([self]).all(is_padded);
         let is_number = |text: &String| text.is_empty() || cell::number(text.as_bytes()).is_some();
-        self.cells.len() == 1 + CRITEO_NUMBERS + CRITEO_CATEGORIES
+        (self.cells.len() == WIDTH || trailing)
             && self.starts_with_label()
             && self.cells[1..=CRITEO_NUMBERS].iter().all(is_number)
     }
@@ -138,17 +142,19 @@ impl Row {
 fn with_header(row: &Row, label: usize, titles: usize) -> Result<Layout, Cause> {
     let mut fields = Fields::new(row.cells.clone(), label)?;
     let index = NameIndex::new(&fields.names);
-    let criteo: Option<Vec<_>> = criteo_features().map(|name| index.find(&name)).collect();
-    if let Some(features) = criteo {
-        features[..CRITEO_NUMBERS].iter().for_each(|&field| fields.numeric[field] = true);
+    // Extracts of the Criteo data often drop categorical columns.
+    let numbers = criteo_features().take(CRITEO_NUMBERS);
+    if let Some(numbers) = numbers.map(|name| index.find(&name)).collect::<Option<Vec<_>>>() {
+        numbers.into_iter().for_each(|field| fields.numeric[field] = true);
         fields.row_id = index.find("id");
     }
     Ok(Layout { syntax: Syntax::Delimited(row.delimiter), fields, preamble: titles + 1 })
 }
 
-fn criteo_without_header(delimiter: u8, titles: usize) -> Result<Layout, Cause> {
-    let cells = ["label".to_owned()].into_iter().chain(criteo_features()).collect();
-    Ok(Layout { preamble: titles, ..with_header(&Row { delimiter, cells }, 0, 0)? })
+fn criteo_without_header(row: &Row, titles: usize) -> Result<Layout, Cause> {
+    let mut cells: Vec<_> = ["label".to_owned()].into_iter().chain(criteo_features()).collect();
+    cells.resize(row.cells.len(), String::new());
+    Ok(Layout { preamble: titles, ..with_header(&Row { cells, ..*row }, 0, 0)? })
 }
 
 /// The names of the feature columns of Criteo's layout.

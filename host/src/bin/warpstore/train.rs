@@ -123,8 +123,9 @@ pub fn train(arguments: &Arguments) -> Result<Report> {
     let config = arguments.model.to_config(&dataset)?;
     let mut model = FactorizationMachine::new(&device.stream()?, dataset.schema(), config)?;
     let (slots, FmConfig { dim, rate, .. }) = (dataset.schema().slots.len(), config);
+    let numeric = dataset.schema().slots.iter().filter(|column| column.numeric).count();
     eprintln!(
-        "Training on {}: {slots} slots, dim {dim}, rate {rate:.3}.",
+        "Training on {}: {slots} slots ({numeric} numeric), dim {dim}, rate {rate:.3}.",
         device::describe(&device)
     );
 
