@@ -1,6 +1,7 @@
 //! Graph tables, sampling, relabelling, their readers and their command.
 
 mod batch;
+mod command;
 mod csc;
 mod distribution;
 mod golden;

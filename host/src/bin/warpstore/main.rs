@@ -4,6 +4,7 @@ mod demo;
 mod device;
 mod generate;
 mod progress;
+mod sample;
 mod train;
 
 use std::process::ExitCode;
@@ -18,6 +19,8 @@ enum Command {
     Train(train::Arguments),
     /// Generate a click log with pairwise effects, and train on it with and without vectors.
     Demo(demo::Arguments),
+    /// Sample the neighbourhood of some nodes from an edge list.
+    Sample(sample::Arguments),
     /// Write a made-up click log in Criteo's layout.
     Generate(generate::Arguments),
 }
@@ -26,6 +29,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Train(arguments) => train::run(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
+        Command::Sample(arguments) => sample::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),
     };
     if let Err(error) = &result {

@@ -1,0 +1,124 @@
+//! `warpstore sample`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use warpstore::data::{Direction, EdgeFormat, read_edges};
+use warpstore::graph::{Fanout, GraphTable, Hop, HostGraph, Method, Sampling};
+
+use crate::device::DeviceChoice;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An edge list, plain or gzipped. A line `a b` makes b a neighbour of a, as in Paddle. Repeat
+    /// the option for several files, or join them with `;`.
+    #[arg(long, value_name = "FILE", required = true, value_delimiter = ';')]
+    edges: Vec<PathBuf>,
+    /// Read each line in both directions. A self-loop is kept once.
+    #[arg(long)]
+    undirected: bool,
+    /// Make a a neighbour of b, as in DGL.
+    #[arg(long, conflicts_with = "undirected")]
+    reverse: bool,
+    /// Sample by the weights in this column: its name in the header, or its number from 1.
+    #[arg(long, value_name = "COLUMN")]
+    weights: Option<String>,
+    /// The ids of the nodes to start from.
+    #[arg(long, value_name = "ID,...", required = true, value_delimiter = ',', value_parser = node)]
+    nodes: Vec<u64>,
+    /// The neighbours to sample for each node at each hop; `all` or -1 takes all.
+    #[arg(long, value_name = "N,...", required = true, value_delimiter = ',', allow_hyphen_values = true, value_parser = fanout)]
+    fanouts: Vec<Fanout>,
+    /// The same seed gives the same sample.
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Where to sample. Unweighted samples are the same on every device.
+    #[arg(long, value_enum, default_value_t)]
+    device: DeviceChoice,
+    /// Print the nodes, and each hop's edges as indices into them, as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Sample {
+    nodes: Vec<u64>,
+    hops: Vec<SampledHop>,
+}
+
+#[derive(Serialize)]
+struct SampledHop {
+    src: Vec<u32>,
+    dst: Vec<u32>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let stream = arguments.device.open()?.stream()?;
+    let direction = match (arguments.undirected, arguments.reverse) {
+        (true, _) => Direction::Undirected,
+        (_, true) => Direction::Reverse,
+        _ => Direction::Forward,
+    };
+    let format = EdgeFormat { direction, weights: arguments.weights.clone() };
+    let graph = HostGraph::new(&read_edges(&arguments.edges, &format)?)?;
+    let mut unknown = arguments.nodes.iter().filter(|&&id| !graph.contains(id));
+    if let Some(id) = unknown.next() {
+        let more = unknown.count();
+        let others =
+            if more > 0 { format!(", nor are {more} more of --nodes") } else { String::new() };
+        eprintln!("warning: node {id} is not in the graph{others}");
+    }
+
+    let method = if format.weights.is_some() { Method::Weighted } else { Method::Uniform };
+    let hops: Vec<Hop> = arguments.fanouts.iter().copied().map(Hop::new).collect();
+    let sampling = Sampling::new(arguments.seed).method(method);
+    let batch =
+        GraphTable::new(&stream, &graph)?.mini_batch(&stream, &arguments.nodes, &hops, sampling)?;
+    let hops = (batch.blocks.iter().flat_map(|block| &block.edges)).map(|edges| {
+        Ok(SampledHop { src: edges.src.to_vec(&stream)?, dst: edges.dst.to_vec(&stream)? })
+    });
+    let sample = Sample { nodes: batch.nodes.to_vec(&stream)?, hops: hops.collect::<Result<_>>()? };
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    let printed = match arguments.json {
+        true => serde_json::to_writer(&mut out, &sample).map_err(io::Error::from),
+        false => describe(&mut out, &graph, &sample),
+    };
+    match printed.and_then(|()| writeln!(out)).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        printed => Ok(printed?),
+    }
+}
+
+fn describe(
+    out: &mut impl Write,
+    graph: &HostGraph,
+    Sample { nodes, hops }: &Sample,
+) -> io::Result<()> {
+    writeln!(out, "graph: {} nodes, {} edges", graph.nodes().len(), graph.edge_count())?;
+    write!(out, "sample: {} nodes", nodes.len())?;
+    for (hop, SampledHop { src, dst }) in hops.iter().enumerate() {
+        write!(out, "\nhop {}: {} edges", hop + 1, src.len())?;
+        let mut previous = None;
+        for (&neighbor, &node) in src.iter().zip(dst) {
+            if previous.replace(node) != Some(node) {
+                write!(out, "\n  {}:", nodes[node as usize])?;
+            }
+            write!(out, " {}", nodes[neighbor as usize])?;
+        }
+    }
+    Ok(())
+}
+
+fn node(text: &str) -> Result<u64, &'static str> {
+    text.trim().parse().map_err(|_| "expected a whole number from 0 to 2^64 - 1")
+}
+
+fn fanout(text: &str) -> Result<Fanout, &'static str> {
+    match text.trim() {
+        "all" | "-1" => Ok(Fanout::All),
+        count => count.parse().map(Fanout::Count).map_err(|_| "expected a count, `all` or -1"),
+    }
+}
