@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use rayon::prelude::*;
 use warpstore_kernels::first::FirstSet;
-use warpstore_kernels::graph::sum::{Sum, TILE, Terms};
+use warpstore_kernels::graph::sum::{Sum, Terms};
 use warpstore_kernels::{Entry, Ptr};
 
 use crate::error::ensure_at_most;
@@ -73,7 +73,7 @@ impl<'a> Work<'a> {
     where
         Sum<T>: Entry,
     {
-        let status = self.zeros(status_words(bound))?;
+        let status = self.zeros(status_words::<T>(bound))?;
         // SAFETY: the caller's contract.
         unsafe { self.sum_with(Sum { terms, status }, bound) }
     }
@@ -88,7 +88,7 @@ impl<'a> Work<'a> {
     {
         if self.stream.device().has_blocks() {
             // SAFETY: the caller's contract.
-            return unsafe { self.stream.launch_blocks(sum, bound as u32 / TILE + 1) };
+            return unsafe { self.stream.launch_blocks(sum, bound as u32 / T::TILE + 1) };
         }
         // SAFETY: the caller's contract.
         self.stream.run_on_host(move || unsafe { sum_on_host(&sum.terms) });
@@ -113,8 +113,8 @@ pub fn set_cells(items: usize) -> usize {
 }
 
 /// The status words of a prefix sum of at most `bound` terms.
-pub fn status_words(bound: usize) -> usize {
-    bound / TILE as usize + 2
+pub fn status_words<T: Terms>(bound: usize) -> usize {
+    bound / T::TILE as usize + 2
 }
 
 /// A result that kernels on `stream` are about to write, and its address.

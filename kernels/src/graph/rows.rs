@@ -158,6 +158,8 @@ impl Plan {
 
 impl Terms for Plan {
     const FLAGS: bool = false;
+    // The loads of a row branch, so they overlap across threads better than within one.
+    const EACH: u32 = 4;
     type State = Span;
 
     #[inline(always)]

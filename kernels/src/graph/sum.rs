@@ -11,6 +11,10 @@ use crate::{Block, BlockKernel, Entry, Ptr, unroll};
 pub trait Terms: Copy + Send + Sync + 'static {
     /// Whether every term is 0 or 1, which is cheaper to sum.
     const FLAGS: bool;
+    /// Terms for each thread, at most 8.
+    const EACH: u32 = 8;
+    /// Terms for each block.
+    const TILE: u32 = 256 * Self::EACH;
     /// What [`term`](Terms::term) hands to [`emit`](Terms::emit).
     type State: Copy + Default + Send;
 
@@ -29,9 +33,6 @@ pub trait Terms: Copy + Send + Sync + 'static {
     /// Receives the whole sum.
     unsafe fn finish(&self, total: u32);
 }
-
-/// Terms for each block.
-pub const TILE: u32 = 256 * 8;
 
 /// The kernel for some [`Terms`]. The launch has at least `count / TILE + 1` blocks.
 #[derive(Clone, Copy)]
@@ -52,17 +53,22 @@ where
 
     #[inline(always)]
     unsafe fn run<B: Block>(&self, block: B) {
+        macro_rules! each {
+            ($i:ident => $body:block) => {
+                unroll!($i < 8 => { if $i < T::EACH as usize $body })
+            };
+        }
         let (terms, shared) = (&self.terms, block.shared());
         // SAFETY: every index given to `terms` is below its count, and barriers part the writes
         // of shared memory from its reads.
         unsafe {
             let len = terms.count();
-            if block.block() > len / TILE {
+            if block.block() > len / T::TILE {
                 return;
             }
             let tile = take_tile(block, self.status.cast(), shared.at(8u32));
-            // A warp owns 256 consecutive terms, and its lanes adjacent ones.
-            let first = tile * TILE + block.thread() / 32 * 256 + block.lane();
+            // A warp owns consecutive terms, and its lanes adjacent ones.
+            let first = tile * T::TILE + block.thread() / 32 * 32 * T::EACH + block.lane();
             let (mut keys, mut own, mut states) = ([0; 8], [0; 8], [T::State::default(); 8]);
             let mut sum = 0_u32;
             if first - block.lane() < len {
@@ -72,9 +78,9 @@ where
                     let at = first + 32 * i as u32;
                     if at < len { at } else { first - block.lane() }
                 };
-                unroll!(i < 8 => { keys[i] = terms.key(index(i)); });
-                unroll!(i < 8 => { (own[i], states[i]) = terms.term(index(i), keys[i]); });
-                unroll!(i < 8 => {
+                each!(i => { keys[i] = terms.key(index(i)); });
+                each!(i => { (own[i], states[i]) = terms.term(index(i), keys[i]); });
+                each!(i => {
                     let term = if first + 32 * (i as u32) < len { own[i] } else { 0 };
                     let (before, all) = if T::FLAGS {
                         let ballot = block.ballot(term != 0);
@@ -93,14 +99,14 @@ where
                 if block.lane() == 0 {
                     let earlier = earlier.wrapping_add(terms.start());
                     shared.write(9u32, earlier);
-                    if tile == len / TILE {
+                    if tile == len / T::TILE {
                         terms.finish(earlier.wrapping_add(total));
                     }
                 }
             }
             block.barrier();
             let before = before.wrapping_add(shared.read(9u32));
-            unroll!(i < 8 => {
+            each!(i => {
                 let at = first + 32 * i as u32;
                 if at < len {
                     terms.emit(at, before.wrapping_add(own[i]), states[i]);

@@ -35,19 +35,40 @@ fn exponential(x: f32) -> f32 {
     -(exponent as f32 * LN_2 + s * series)
 }
 
-/// The edge's arrival time above its pick. The time is a float with a ninth exponent bit in place
-/// of a sign, so that no finite weight makes it overflow.
+/// The edge's uniform number, in `(0, 1)`.
 #[inline(always)]
-fn arrival(random: Random, pick: u32, weight: f32) -> u64 {
+fn uniform(random: Random, pick: u32) -> f32 {
     let x = ((random.bits(pick) >> 32) as u32 as f32 + 0.5) * (1.0 / (1_u64 << 32) as f32);
+    x.min(1.0 - f32::EPSILON / 2.0)
+}
+
+/// A weight's mantissa, and what dividing by the rest of it adds to the bits of a time. A time is
+/// a float with a ninth exponent bit in place of a sign, so that no finite weight overflows it.
+#[inline(always)]
+fn split(weight: f32) -> (f32, u32) {
     let (bits, bias) = match weight < f32::MIN_POSITIVE {
         true => ((weight * (1 << 23) as f32).to_bits(), 255 + 23),
         false => (weight.to_bits(), 255),
     };
-    let mantissa = f32::from_bits(bits & 0x7f_ffff | 1.0_f32.to_bits());
-    let time = exponential(x.min(1.0 - f32::EPSILON / 2.0)) / mantissa;
-    let time = time.to_bits().wrapping_add(u32::wrapping_sub(bias, bits >> 23) << 23);
+    (
+        f32::from_bits(bits & 0x7f_ffff | 1.0_f32.to_bits()),
+        u32::wrapping_sub(bias, bits >> 23) << 23,
+    )
+}
+
+/// The edge's arrival time, above its pick.
+#[inline(always)]
+fn arrival(random: Random, pick: u32, weight: f32) -> u64 {
+    let (mantissa, scale) = split(weight);
+    let time = (exponential(uniform(random, pick)) / mantissa).to_bits().wrapping_add(scale);
     if is_eligible(weight) { u64::from(time) << 32 | u64::from(pick) } else { NEVER }
+}
+
+/// A time before the edge's arrival that needs no logarithm or division: `-ln(1 - x) >= x`, and a
+/// mantissa is below 2.
+#[inline(always)]
+fn earliest(random: Random, pick: u32, weight: f32) -> u32 {
+    (uniform(random, pick) * 0.499).to_bits().wrapping_add(split(weight).1)
 }
 
 /// Counts each row's edges of positive weight, and reports invalid weights.
@@ -221,24 +242,33 @@ impl PickWeighted {
             let (weights, random) =
                 (self.plan.adjacency.weights.at(span.begin), self.plan.random_of(row));
             let mut latest = NEVER;
-            for chunk in Steps::new(0, span.degree, 4 * W::LANES) {
-                let mut entries = [NEVER; 4];
-                unroll!(i < 4 => {
-                    let pick = chunk + i as u32 * W::LANES + warp.lane();
-                    let entry = arrival(random, pick, weights.read(pick.min(span.degree - 1)));
-                    entries[i] = if pick < span.degree { entry } else { NEVER };
+            for chunk in Steps::new(0, span.degree, 8 * W::LANES) {
+                let pick = |i: u32| chunk + i * W::LANES + warp.lane();
+                let weight = |i: u32| weights.at(pick(i).min(span.degree - 1));
+                // Deep into a long row hardly any edge arrives early, and this finds those cheaply.
+                let mut groups = 0_u32;
+                let mut times = [0; 8];
+                unroll!(i < 8 => {
+                    weight(i as u32 + 32).prefetch();
+                    times[i] = earliest(random, pick(i as u32), weight(i as u32).get());
                 });
-                unroll!(i < 4 => {
-                    let mut early = warp.ballot(entries[i] < latest);
+                unroll!(i < 8 => {
+                    groups |= u32::from(warp.any(times[i] <= (latest >> 32) as u32)) << i;
+                });
+                while groups != 0 {
+                    let i = groups.trailing_zeros();
+                    groups &= groups - 1;
+                    let entry = arrival(random, pick(i), weight(i).get());
+                    let mut early = warp.ballot(pick(i) < span.degree && entry < latest);
                     while early != 0 {
-                        let entry = warp.shuffle64(entries[i], early.trailing_zeros());
+                        let entry = warp.shuffle64(entry, early.trailing_zeros());
                         early &= early - 1;
                         if warp.lane() == owner {
                             heap.offer(entry);
                         }
-                        latest = warp.shuffle64(heap.latest, owner);
                     }
-                });
+                    latest = warp.shuffle64(heap.latest, owner);
+                }
             }
         }
     }
@@ -248,7 +278,18 @@ entry!(graph_count_eligible => CountEligible, graph_pick_weighted => PickWeighte
 
 #[cfg(test)]
 mod tests {
-    use super::exponential;
+    use super::*;
+
+    #[test]
+    fn no_edge_arrives_before_its_earliest_time() {
+        let random = Random::new(1);
+        for pick in 0..100_000 {
+            let weight = f32::from_bits(1 + random.bits(!pick) as u32 % f32::MAX.to_bits());
+            assert!(
+                u64::from(earliest(random, pick, weight)) <= arrival(random, pick, weight) >> 32
+            );
+        }
+    }
 
     #[test]
     fn the_logarithm_is_accurate_near_both_ends() {

@@ -142,7 +142,7 @@ unsafe fn number<T: Id>(
 ) -> Result<Relabelled<T>> {
     let (stream, ids, threads) = (work.stream, Column::of(ids), len as usize);
     let set = rules.direct.map_or_else(|| work.set(threads), Ok)?;
-    let (labels, status_len) = (work.temporary(threads)?, status_words(threads));
+    let (labels, status_len) = (work.temporary(threads)?, status_words::<Number>(threads));
     // SAFETY: the caller's contract; each array has an element for each id.
     unsafe {
         let status = if rules.direct.is_some() {
