@@ -102,6 +102,13 @@ impl Local<u32> {
         // SAFETY: the caller's contract.
         unsafe { shared::increment(self.0) }
     }
+
+    /// Adds one atomically, and returns the old word.
+    #[inline(always)]
+    pub unsafe fn fetch_increment(self) -> u32 {
+        // SAFETY: the caller's contract.
+        unsafe { shared::fetch_increment(self.0) }
+    }
 }
 
 /// The address of `T`s in the memory of the device that runs the kernel. Null means "not given".

@@ -15,7 +15,7 @@ pub const EMPTY: u64 = u64::MAX;
 pub const ERASED: u64 = u64::MAX - 1;
 /// Not a slot.
 pub const NO_SLOT: u64 = u64::MAX;
-/// Probing starts at a multiple of this many slots: two 16-byte slots fill a memory sector.
+/// Probing starts at a multiple of this many slots by default: two 16-byte slots fill a memory sector.
 pub const BUCKET: u64 = 2;
 
 /// How a table's entries are identified.
@@ -24,19 +24,25 @@ pub trait Identity: Copy + Send + Sync + 'static {
     fn fold(words: [u64; 2]) -> u64;
 }
 
-/// An array of slots, of which at least one is vacant.
-#[derive(Clone, Copy, Pod, Zeroable)]
+/// An array of slots, of which at least one is vacant. Probing starts at a multiple of `B`, an
+/// even number.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Slots {
+pub struct Slots<const B: u64 = BUCKET> {
     /// `len * stride` words, aligned to 32 bytes.
     pub words: Ptr<u64>,
-    /// Slots, a positive multiple of [`BUCKET`].
+    /// Slots, a positive multiple of `B`.
     pub len: u64,
     /// Words in a slot, a positive even number.
     pub stride: u64,
 }
 
-impl Slots {
+// SAFETY: three 64-bit words, without padding, of which any value is valid.
+unsafe impl<const B: u64> Zeroable for Slots<B> {}
+// SAFETY: as for `Zeroable`.
+unsafe impl<const B: u64> Pod for Slots<B> {}
+
+impl<const B: u64> Slots<B> {
     /// The words of slot `index`.
     #[inline(always)]
     pub fn slot(self, index: u64) -> Ptr<u64> {
@@ -47,8 +53,18 @@ impl Slots {
     /// entries, inserted in their order into a smaller one, would all land in one cluster.
     #[inline(always)]
     pub fn home(self, folded: u64) -> u64 {
-        let salt = self.len.wrapping_mul(0xd6e8_feb8_6659_fd93);
-        reduce(splitmix64(folded ^ salt), self.len / BUCKET) * BUCKET
+        reduce(self.hash(folded), self.len / B) * B
+    }
+
+    /// Which of `regions` equal parts of the table a key's home is in, give or take a bucket.
+    #[inline(always)]
+    pub fn region(self, folded: u64, regions: u32) -> u32 {
+        (((self.hash(folded) >> 32) * u64::from(regions)) >> 32) as u32
+    }
+
+    #[inline(always)]
+    fn hash(self, folded: u64) -> u64 {
+        splitmix64(folded ^ self.len.wrapping_mul(0xd6e8_feb8_6659_fd93))
     }
 
     /// The slot `step` after `index`.
@@ -95,7 +111,7 @@ impl Slots {
 
     /// Copies every entry into `to`, which is vacant, has the same stride and has room.
     #[inline(always)]
-    pub unsafe fn rehash<I: Identity>(self, warp: impl Warp, to: Slots) {
+    pub unsafe fn rehash<I: Identity>(self, warp: impl Warp, to: Self) {
         warp.for_each_long(self.len, |index| {
             // SAFETY: `index < len`, and a claimed slot belongs to this lane.
             unsafe {

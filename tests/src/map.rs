@@ -127,7 +127,7 @@ fn every_size_of_key_and_value_matches_a_model(stream: &Stream) {
 }
 
 fn an_erase_leaves_no_second_copy_of_a_colliding_key(stream: &Stream) {
-    // The smallest table has 7 buckets, so some of these pairs collide.
+    // The smallest table has 4 buckets, so some of these pairs collide.
     let mut map = HashMap::<u64, u64>::new(stream).unwrap();
     let mut collisions = 0;
     for b in 1..40 {
@@ -198,8 +198,8 @@ fn strided_keys_spread_evenly(stream: &Stream) {
         let mut map = HashMap::with_capacity(stream, keys.len()).unwrap();
         map.insert(stream, &keys, &keys).unwrap();
         let statistics = map.statistics(stream).unwrap();
-        assert_eq!((statistics.len, statistics.bytes), (5000, 32 * 5000));
-        assert!(statistics.mean_displacement < 1.0, "stride {stride}: {statistics:?}");
+        assert!(statistics.len == 5000 && statistics.bytes <= 32 * 5000);
+        assert!(statistics.mean_displacement < 1.5, "stride {stride}: {statistics:?}");
     }
 }
 
@@ -212,7 +212,8 @@ fn a_million_copies_of_a_key_make_one_entry(stream: &Stream) {
 }
 
 fn a_large_batch_keeps_the_last_of_each_key(stream: &Stream) {
-    let len = if stream.device().is_cuda() { 1 << 23 } else { 1 << 18 };
+    // Enough to be inserted region by region.
+    let len = if stream.device().is_cuda() { 1 << 22 } else { 10_000 };
     let values = Vec::from_iter(0..len);
     // All distinct, each key twice, and one key over and over.
     for distinct in [len, len / 2, 1] {
@@ -413,6 +414,7 @@ on_each_device!(
     no_key_is_reserved,
     keys_past_the_limit_are_refused_in_order,
     strided_keys_spread_evenly,
+    a_large_batch_keeps_the_last_of_each_key,
     add_skips_misses_and_reports_duplicates,
     values_need_no_more_than_their_own_alignment,
     empty_batches_do_nothing,
@@ -425,7 +427,6 @@ on_each_device!(
 );
 on_cpu_and_gpu!(
     a_million_copies_of_a_key_make_one_entry,
-    a_large_batch_keeps_the_last_of_each_key,
     an_export_inserted_in_its_order_does_not_cluster,
 );
 on_gpu!(

@@ -6,13 +6,15 @@ use warpstore_kernels::map::insert::{Claim, FlagNew};
 use warpstore_kernels::map::update::{Gate, Miss, Winner};
 use warpstore_kernels::map::values::Values;
 
-use super::raw::RawMap;
+use super::raw::{RawMap, election_cells};
+use super::regional::Plan;
 use crate::{Result, Stream};
 
 /// Which new keys get in when not all fit.
+#[derive(Clone, Copy)]
 struct Quota {
     ranks: Ptr<u32>,
-    room: u32,
+    claims: u32,
 }
 
 impl RawMap {
@@ -21,17 +23,27 @@ impl RawMap {
     pub unsafe fn insert(&mut self, stream: &Stream, keys: Keys, values: Values) -> Result<()> {
         let _span = tracing::debug_span!("map_insert", keys = keys.len).entered();
         self.write(stream)?;
-        // Once keys are in, nothing may fail for lack of memory.
-        self.first_set(stream, keys)?;
         // SAFETY: the caller's contract.
         let quota = unsafe { self.make_room(stream, keys)? };
-        let table = self.write(stream)?;
+        let plan = Plan::new(stream.device(), self.storage.shape, keys, values);
+        let plan = plan.filter(|_| quota.is_none());
+        // The election reuses this scratch, so nothing fails for lack of memory once keys are in.
+        let words = plan.map_or(0, Plan::words).max(election_cells(keys) as usize);
+        let (table, scratch) = (self.write(stream)?, self.cells.get(stream, words)?);
         self.offered += u64::from(keys.len);
         let gate = Gate { word: table.len.at(1_u32), ticket: self.offered };
-        let Quota { ranks, room } = *quota.as_ref().unwrap_or(&Quota { ranks: Ptr::NULL, room: 0 });
         // SAFETY: the caller's contract; the new keys, or the quota of them, fit.
         unsafe {
-            stream.launch(Claim { table, keys, values, gate, ranks, room }, keys.len as usize)?;
+            if let Some(plan) = plan {
+                plan.claim(stream, (table, gate), (keys, values), scratch)?;
+            } else {
+                let Quota { ranks, claims } =
+                    quota.unwrap_or(Quota { ranks: Ptr::NULL, claims: keys.len });
+                stream.launch(
+                    Claim { table, keys, values, gate, ranks, claims },
+                    keys.len as usize,
+                )?;
+            }
             let gate = if quota.is_some() { Gate::OPEN } else { gate };
             let election = self.elect(stream, keys, Winner::Last, gate)?;
             self.update(stream, election, values, Ptr::NULL, Miss::Refused)?;
@@ -70,6 +82,6 @@ impl RawMap {
             self.storage.grow(stream, grown.within(self.memory_limit))?;
         }
         let capacity = self.storage.shape.capacity();
-        Ok((needed > capacity).then(|| Quota { ranks, room: (capacity - len) as u32 }))
+        Ok((needed > capacity).then(|| Quota { ranks, claims: (capacity - len) as u32 }))
     }
 }

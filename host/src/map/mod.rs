@@ -6,6 +6,7 @@ mod inline;
 mod insert;
 mod pooled;
 mod raw;
+mod regional;
 mod storage;
 mod types;
 

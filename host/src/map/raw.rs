@@ -30,7 +30,8 @@ pub(super) struct RawMap {
     /// The latest surplus that the host has worked out, and that the device has sent.
     surplus: (u64, Mailbox),
     faults: FaultLog,
-    cells: Scratch<u32>,
+    /// The cells of an election, and before that the groups of an insert.
+    pub cells: Scratch<u32>,
     /// A word for each key of a batch, or more.
     pub words: Scratch<u64>,
     pub scanner: Scanner,
@@ -125,19 +126,15 @@ impl RawMap {
         winner: Winner,
         gate: Gate,
     ) -> Result<Election> {
-        let election = Election { keys, set: self.first_set(stream, keys)?, gate, winner };
+        let len = election_cells(keys);
+        let set = FirstSet { cells: self.cells.get(stream, len as usize)?, len };
+        let election = Election { keys, set, gate, winner };
         // SAFETY: the caller's contract; the set has more cells than there are keys.
         unsafe {
             stream.launch(Vacate(election), election.set.len as usize)?;
             stream.launch(Vote(election), keys.len as usize)?;
         }
         Ok(election)
-    }
-
-    /// The scratch of an election.
-    pub fn first_set(&mut self, stream: &Stream, keys: Keys) -> Result<FirstSet> {
-        let len = 2 * keys.len;
-        Ok(FirstSet { cells: self.cells.get(stream, len as usize)?, len })
     }
 
     /// Delivers the values of an election's winners to their entries, or to rows of `pool`.
@@ -273,6 +270,11 @@ impl RawMap {
     fn receipt(&self) -> Receipt {
         Receipt { surplus: self.surplus.1.ptr(), offered: self.offered }
     }
+}
+
+/// The cells of an election among these keys.
+pub(super) fn election_cells(keys: Keys) -> u32 {
+    2 * keys.len
 }
 
 impl Drop for RawMap {

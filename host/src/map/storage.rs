@@ -1,14 +1,13 @@
 //! A map's slots, and how many it should have.
 
 use warpstore_kernels::Ptr;
-use warpstore_kernels::map::SIDE_SLOTS;
 use warpstore_kernels::map::walk::Rehash;
-use warpstore_kernels::slots::{BUCKET, Slots};
+use warpstore_kernels::map::{BUCKET, SIDE_SLOTS, Slots};
 
 use crate::{Buffer, Error, Result, Stream};
 
 /// The fewest slots of a map, side slots included.
-const FEWEST_SLOTS: usize = 16;
+const FEWEST_SLOTS: usize = 18;
 
 /// The size of a table.
 #[derive(Clone, Copy)]

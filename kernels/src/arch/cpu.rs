@@ -116,6 +116,12 @@ pub(crate) mod shared {
         // SAFETY: the caller's contract.
         unsafe { super::atomic::word::fetch_add(address, 1) };
     }
+
+    #[inline(always)]
+    pub unsafe fn fetch_increment(address: usize) -> u32 {
+        // SAFETY: the caller's contract.
+        unsafe { super::atomic::word::fetch_add(address, 1) }
+    }
 }
 
 pub(crate) mod memory {

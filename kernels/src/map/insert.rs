@@ -6,37 +6,36 @@
 
 use super::update::{Election, Gate};
 use super::values::Values;
-use super::{Keys, Table};
+use super::{Approach, Keys, Table};
 use crate::{Kernel, Ptr, Warp, entry};
 
-/// What a lane's claims have come to.
+/// How many of a lane's claims met their key. Counting these, and not the others, spares a batch
+/// of new keys any atomic on the length.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tally {
-    added: u32,
-    met: bool,
-}
+pub(super) struct Tally(u32);
 
 impl Tally {
     /// Claims the key, and returns where its value goes if that added it.
     #[inline(always)]
-    pub unsafe fn claim(&mut self, table: Table, key: u64) -> Ptr<u64> {
+    pub unsafe fn claim(&mut self, table: Table, key: u64, approach: Approach) -> Ptr<u64> {
         // SAFETY: the caller's contract.
-        let value = unsafe { table.claim(key) };
-        self.added += u32::from(!value.is_null());
-        self.met |= value.is_null();
+        let value = unsafe { table.claim(key, approach) };
+        self.0 += u32::from(value.is_null());
         value
     }
 
-    /// Adds to the length, and opens the gate if a key was present. A collective.
+    /// Adds `claims` to the length once for the launch, takes off those that met their key, and
+    /// opens the gate if any did. A collective.
     #[inline(always)]
-    pub unsafe fn publish(self, warp: impl Warp, table: Table, gate: Gate) {
-        let ((_, added), met) = (warp.prefix_sum(self.added), warp.any(self.met));
+    pub unsafe fn publish(self, warp: impl Warp, table: Table, gate: Gate, claims: u32) {
+        let met = if warp.any(self.0 > 0) { warp.prefix_sum(self.0).1 } else { 0 };
         // SAFETY: the caller's contract.
         unsafe {
-            if warp.lane() == 0 && added > 0 {
-                table.len.fetch_add(added.into());
+            if warp.is_first() {
+                table.len.fetch_add(claims.into());
             }
-            if warp.lane() == 0 && met {
+            if warp.lane() == 0 && met > 0 {
+                table.len.fetch_add(u64::from(met).wrapping_neg());
                 gate.word.store(gate.ticket);
             }
         }
@@ -57,8 +56,8 @@ pub struct Claim {
     pub gate: Gate,
     /// Null, or the prefix sums of the flags of [`FlagNew`], with their total.
     pub ranks: Ptr<u32>,
-    /// With `ranks`, how many of the flagged positions add their key. No other does.
-    pub room: u32,
+    /// How many positions claim their key: all, or with `ranks` this many of the flagged ones.
+    pub claims: u32,
 }
 
 impl Kernel for Claim {
@@ -71,11 +70,11 @@ impl Kernel for Claim {
                 let (position, mut to) = (tile + warp.lane(), Ptr::NULL);
                 if position < self.keys.len && self.admits(position) {
                     self.table.look_ahead::<W>(self.keys, position);
-                    to = tally.claim(self.table, self.keys.read(position));
+                    to = tally.claim(self.table, self.keys.read(position), Approach::ReadFirst);
                 }
                 self.values.deliver(warp, position, to.cast());
             }
-            tally.publish(warp, self.table, self.gate);
+            tally.publish(warp, self.table, self.gate, self.claims);
         }
     }
 }
@@ -85,7 +84,7 @@ impl Claim {
     unsafe fn admits(&self, position: u32) -> bool {
         // SAFETY: there is a rank for each position, and one more.
         self.ranks.is_null()
-            || unsafe { self.ranks.read(position) < self.ranks.read(position + 1).min(self.room) }
+            || unsafe { self.ranks.read(position) < self.ranks.read(position + 1).min(self.claims) }
     }
 }
 

@@ -6,19 +6,26 @@
 pub mod erase;
 pub mod get;
 pub mod insert;
+pub mod regional;
 pub mod update;
 pub mod values;
 pub mod walk;
 
-use crate::slots::{EMPTY, ERASED, Identity, NO_SLOT, Slots};
+use crate::slots::{EMPTY, ERASED, Identity, NO_SLOT};
 use crate::{Ptr, Warp};
 
+/// Probing starts at a multiple of this many slots. Four of 16 bytes are what an H100 fetches from
+/// memory at once, and few probes go past them.
+pub const BUCKET: u64 = 4;
 /// The slots that follow those that are probed.
 pub const SIDE_SLOTS: u64 = 2;
 /// The first word of a side slot that is in use.
 const PRESENT: u64 = 0;
 /// How many keys ahead a CPU core fetches slots. A GPU hides the latency with other warps.
 const LOOK_AHEAD: u32 = 16;
+
+/// A map's slots.
+pub type Slots = crate::slots::Slots<BUCKET>;
 
 /// A map's memory.
 #[derive(Clone, Copy)]
@@ -86,13 +93,11 @@ impl Table {
 
     /// Enters the key. Returns the address of its value if this call added it, and otherwise null.
     #[inline(always)]
-    unsafe fn claim(self, key: u64) -> Ptr<u64> {
-        // Reading first spares a hot key's slot a queue of atomics.
+    unsafe fn claim(self, key: u64, approach: Approach) -> Ptr<u64> {
         // SAFETY: only slots of the table are passed.
-        let take = |slot: Ptr<u64>, first| match unsafe { slot.load() } {
-            // SAFETY: as above.
-            EMPTY => unsafe { slot.compare_swap(EMPTY, first) },
-            holder => holder,
+        let take = |slot: Ptr<u64>, first| unsafe {
+            let holder = if approach == Approach::ReadFirst { slot.load() } else { EMPTY };
+            if holder == EMPTY { slot.compare_swap(EMPTY, first) } else { holder }
         };
         if key >= ERASED {
             let slot = self.side_slot(key);
@@ -117,6 +122,15 @@ impl Table {
             unsafe { self.slots.slot(self.slots.home(keys.read(position + LOOK_AHEAD))).prefetch() }
         }
     }
+}
+
+/// How a claim tries a slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Approach {
+    /// Faster when the slot is not in cache, and spares a hot key's slot a queue of atomics.
+    ReadFirst,
+    /// Faster when it is.
+    SwapAtOnce,
 }
 
 /// A batch of 32- or 64-bit keys.

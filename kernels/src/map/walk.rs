@@ -1,8 +1,8 @@
 //! Kernels that visit every entry.
 
 use super::values::Transfer;
-use super::{SIDE_SLOTS, Table};
-use crate::slots::{EMPTY, ERASED, Slots};
+use super::{SIDE_SLOTS, Slots, Table};
+use crate::slots::{EMPTY, ERASED};
 use crate::{Kernel, Ptr, Warp, entry};
 
 /// Copies every entry into a vacant table with the same stride and enough room.

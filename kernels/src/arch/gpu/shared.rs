@@ -26,3 +26,13 @@ pub unsafe fn increment(address: usize) {
         asm!("red.relaxed.cta.shared.add.u32 [{}], 1;", in(reg32) address as u32, options(nostack))
     }
 }
+
+#[inline(always)]
+pub unsafe fn fetch_increment(address: usize) -> u32 {
+    let old;
+    // SAFETY: the caller's contract.
+    unsafe {
+        asm!("atom.relaxed.cta.shared.add.u32 {}, [{}], 1;", out(reg32) old, in(reg32) address as u32, options(nostack));
+    }
+    old
+}
