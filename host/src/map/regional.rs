@@ -2,7 +2,7 @@
 
 use warpstore_kernels::BlockKernel;
 use warpstore_kernels::Ptr;
-use warpstore_kernels::map::regional::{ClaimGroups, Group, Groups};
+use warpstore_kernels::map::regional::{ClaimGroups, Group, Groups, Settle};
 use warpstore_kernels::map::update::Gate;
 use warpstore_kernels::map::values::{Operation, Values};
 use warpstore_kernels::map::{BUCKET, Keys, Table};
@@ -31,7 +31,7 @@ impl Plan {
         let pays = device.has_blocks()
             && (values.transfer.bytes, values.transfer.operation) == (8, Operation::Copy8)
             && (8..=2 * most).contains(&regions)
-            && keys.len as usize >= shape.slots / 64;
+            && keys.len as usize >= shape.slots / 16;
         pays.then(|| {
             let regions = regions.min(most) as u32;
             // Distinct keys fill a group to within a few standard deviations of the mean.
@@ -42,7 +42,7 @@ impl Plan {
 
     /// The 32-bit words of scratch that it needs.
     pub fn words(self) -> usize {
-        self.regions as usize * (4 * self.room as usize + 1)
+        self.regions as usize * (4 * self.room as usize + 1) + Groups::MET_WORDS as usize
     }
 
     /// Does the work of a [`Claim`](warpstore_kernels::map::insert::Claim) without a quota.
@@ -60,7 +60,7 @@ impl Plan {
         let Self { regions, room } = self;
         let all = regions as usize * room as usize;
         let (pairs, sizes) = (scratch.cast(), scratch.at(4 * all));
-        let groups = Groups { table, gate, pairs, sizes, regions, room };
+        let groups = Groups { table, pairs, sizes, met: sizes.at(regions), regions, room };
         let group = Group { groups, keys, values: values.data.cast(), start: values.start };
         let region_slots = table.slots.len.div_ceil(regions.into());
         // Fetching whole regions pays only if the batch touches most of their buckets.
@@ -68,9 +68,10 @@ impl Plan {
         let step = if is_dense { region_slots.div_ceil(room.into()) as u32 } else { 0 };
         // SAFETY: the caller's contract.
         unsafe {
-            stream.fill(sizes, regions as usize, 0)?;
+            stream.fill(sizes, (regions + Groups::MET_WORDS) as usize, 0)?;
             stream.launch_blocks(group, keys.len.div_ceil(Group::TILE))?;
-            stream.launch(ClaimGroups { groups, region_slots, step }, all)
+            stream.launch(ClaimGroups { groups, region_slots, step }, all)?;
+            stream.launch(Settle { groups, gate, claims: keys.len }, Settle::THREADS)
         }
     }
 }

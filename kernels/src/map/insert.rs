@@ -12,7 +12,7 @@ use crate::{Kernel, Ptr, Warp, entry};
 /// How many of a lane's claims met their key. Counting these, and not the others, spares a batch
 /// of new keys any atomic on the length.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tally(u32);
+pub(super) struct Tally(pub u32);
 
 impl Tally {
     /// Claims the key, and returns where its value goes if that added it.
@@ -24,11 +24,17 @@ impl Tally {
         value
     }
 
+    /// The sum over the warp. A collective.
+    #[inline(always)]
+    pub fn sum(self, warp: impl Warp) -> u32 {
+        if warp.any(self.0 > 0) { warp.prefix_sum(self.0).1 } else { 0 }
+    }
+
     /// Adds `claims` to the length once for the launch, takes off those that met their key, and
     /// opens the gate if any did. A collective.
     #[inline(always)]
     pub unsafe fn publish(self, warp: impl Warp, table: Table, gate: Gate, claims: u32) {
-        let met = if warp.any(self.0 > 0) { warp.prefix_sum(self.0).1 } else { 0 };
+        let met = self.sum(warp);
         // SAFETY: the caller's contract.
         unsafe {
             if warp.is_first() {

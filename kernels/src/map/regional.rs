@@ -18,12 +18,13 @@ pub type Pair = [u64; 2];
 pub struct Groups {
     /// The map, with room for the batch.
     pub table: Table,
-    /// Has a word.
-    pub gate: Gate,
     /// `room` pairs for each region.
     pub pairs: Ptr<Pair>,
     /// For each region, how many of the batch's pairs belong to it. Zero before grouping.
     pub sizes: Ptr<u32>,
+    /// [`Groups::MET_WORDS`] words, zero before grouping, whose sum is the claims that met their
+    /// key. These kernels have too many warps for all to count in one word.
+    pub met: Ptr<u32>,
     /// At most [`Group::THREADS`].
     pub regions: u32,
     /// A positive multiple of 32.
@@ -31,6 +32,22 @@ pub struct Groups {
 }
 
 impl Groups {
+    /// The length of `met`.
+    pub const MET_WORDS: u32 = Self::COUNTERS * Self::SPACING;
+    const COUNTERS: u32 = 128;
+    /// Each counter has a cache line to itself.
+    const SPACING: u32 = 32;
+
+    /// Adds a warp's tally to `met`. A collective.
+    #[inline(always)]
+    unsafe fn count(self, warp: impl Warp, tally: Tally) {
+        let met = tally.sum(warp);
+        if warp.lane() == 0 && met > 0 {
+            // SAFETY: the index is below `MET_WORDS`.
+            unsafe { self.met.at(warp.index() % Self::COUNTERS * Self::SPACING).fetch_add(met) };
+        }
+    }
+
     #[inline(always)]
     fn region(self, key: u64) -> u32 {
         self.table.slots.region(key, self.regions)
@@ -129,7 +146,7 @@ impl BlockKernel for Group {
                     _ => groups.insert(pair, Approach::ReadFirst, &mut tally),
                 }
             }
-            tally.publish(block, groups.table, groups.gate, self.keys.len);
+            groups.count(block, tally);
         }
     }
 }
@@ -181,9 +198,38 @@ impl Kernel for ClaimGroups {
                     );
                 }
             }
-            tally.publish(warp, groups.table, groups.gate, 0);
+            groups.count(warp, tally);
         }
     }
 }
 
-entry!(map_claim_groups => ClaimGroups, map_group => Group);
+/// Sets the length and the gate once all pairs are inserted.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Settle {
+    /// The groups.
+    pub groups: Groups,
+    /// Has a word.
+    pub gate: Gate,
+    /// The keys of the batch.
+    pub claims: u32,
+}
+
+impl Settle {
+    /// The threads that have work.
+    pub const THREADS: usize = Groups::COUNTERS as usize;
+}
+
+impl Kernel for Settle {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        let Groups { table, met, .. } = self.groups;
+        // SAFETY: every index is below `MET_WORDS`.
+        unsafe {
+            let met = warp.items(Groups::COUNTERS).map(|at| met.read(at * Groups::SPACING)).sum();
+            Tally(met).publish(warp, table, self.gate, self.claims);
+        }
+    }
+}
+
+entry!(map_group => Group, map_claim_groups => ClaimGroups, map_settle => Settle);
