@@ -107,6 +107,32 @@ pub trait Warp: Copy {
         (sum.wrapping_sub(value), self.shuffle(sum, Self::LANES - 1))
     }
 
+    /// Those of the lanes in `among` whose `value` has the same bit `bit` as this lane's.
+    #[inline(always)]
+    fn agree(self, among: u32, value: u32, bit: u32) -> u32 {
+        let is_set = value >> bit & 1 != 0;
+        let ballot = self.ballot(is_set);
+        among & if is_set { ballot } else { !ballot }
+    }
+
+    /// How many of `0..len` come before the first for which `before` is false. The lanes search
+    /// together, which takes one round of loads for every five bits of `len`.
+    #[inline(always)]
+    fn partition_point(self, mut len: u32, before: impl Fn(u32) -> bool) -> u32 {
+        let mut low = 0;
+        while len > 0 {
+            let step = len.div_ceil(Self::LANES.max(2));
+            let last = (self.lane() + 1) * step - 1;
+            let passed = self.ballot(last < len && before(low + last)).count_ones();
+            low += passed * step;
+            len -= passed * step;
+            if passed < Self::LANES {
+                len = len.min(step - 1);
+            }
+        }
+        low
+    }
+
     /// Gives each lane that `wants` one the next value of `counter`, with one atomic for the warp.
     #[inline(always)]
     unsafe fn take(self, counter: Ptr<u32>, wants: bool) -> u32 {

@@ -40,4 +40,4 @@ pub mod sort;
 
 pub use kernel::{BlockKernel, Entry, Kernel};
 pub use lanes::{Block, Steps, Team, Warp};
-pub use ptr::{Local, Offset, Ptr};
+pub use ptr::{Local, Offset, Once, Ptr};

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use core::marker::PhantomData;
 
+use crate::arch::memory::once;
 use crate::arch::{atomic, memory, shared};
 
 /// An unsigned element index.
@@ -95,6 +96,19 @@ impl<T: Copy> Local<T> {
     accessors!(shared);
 }
 
+/// See [`Ptr::once`].
+#[derive(Clone, Copy)]
+pub struct Once<T>(usize, PhantomData<fn() -> T>);
+
+impl<T: Copy> Once<T> {
+    #[inline(always)]
+    fn new(address: usize) -> Self {
+        Self(address, PhantomData)
+    }
+
+    accessors!(once);
+}
+
 impl Local<u32> {
     /// Adds one atomically.
     #[inline(always)]
@@ -161,6 +175,13 @@ impl<T> Ptr<T> {
     #[inline(always)]
     pub fn raw(self) -> *mut T {
         core::ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    /// The same address, for data that is read or written once and should not push other data out
+    /// of the caches.
+    #[inline(always)]
+    pub fn once(self) -> Once<T> {
+        Once(self.0, PhantomData)
     }
 
     /// Asks for the first element to be brought into cache.

@@ -7,7 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::scan::{block_prefix_sum, take_tile};
-use crate::{Block, BlockKernel, Local, Ptr, Steps, entry, field, unroll};
+use crate::{Block, BlockKernel, Local, Ptr, Steps, Warp, entry, field, unroll};
 
 /// Bits in a digit. Nine make three passes enough for 134 million rows.
 pub const DIGIT_BITS: u32 = 9;
@@ -16,10 +16,10 @@ pub const BINS: u32 = 1 << DIGIT_BITS;
 /// Keys for each block.
 pub const TILE: u32 = THREADS * ITEMS as u32;
 
-/// One thread for each bin.
-const THREADS: u32 = BINS;
+/// One thread for two bins.
+const THREADS: u32 = BINS / 2;
 const WARPS: u32 = THREADS / 32;
-const ITEMS: usize = 8;
+const ITEMS: usize = 16;
 
 /// A range that is sorted by itself.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -57,13 +57,13 @@ pub struct Tile {
 }
 
 impl Segments {
-    /// Locates tile number `tile`, which must exist.
+    /// Locates tile number `tile`, which must exist. The whole warp calls it.
     #[inline(always)]
-    pub unsafe fn tile(self, tile: u32) -> Tile {
+    pub unsafe fn tile(self, warp: impl Warp, tile: u32) -> Tile {
         // SAFETY: the first segment starts at tile 0, so the search ends after it.
         unsafe {
-            let segment_index =
-                self.list.partition_point(self.len, |s| field!(s, first_tile).get() <= tile) - 1;
+            let starts = |segment: u32| field!(self.list.at(segment), first_tile).get() <= tile;
+            let segment_index = warp.partition_point(self.len, starts) - 1;
             let segment = self.list.read(segment_index);
             let skipped = (tile - segment.first_tile) * TILE;
             Tile {
@@ -91,29 +91,24 @@ fn digit(key: u32, pass: u32) -> u32 {
     (key >> (pass * DIGIT_BITS)) % BINS
 }
 
-/// The pairs that one thread holds. A warp holds consecutive pairs, 32 in each round.
+/// The keys that one thread holds. A warp holds consecutive keys, 32 in each round.
 struct Held {
     keys: [u32; ITEMS],
-    origins: [u32; ITEMS],
     /// The index in the tile of `keys[0]`.
     first: u32,
     /// Rounds in use, so that a short tile is spread over all warps.
     rounds: u32,
-    /// Pairs in the tile.
-    len: u32,
+    /// Rounds in which this thread has a key.
+    own_rounds: u32,
 }
 
-/// The layout of shared memory. The warps' counters and the staged pairs take turns in one place.
+/// The layout of shared memory.
 #[derive(Clone, Copy)]
 struct Shared(Local<u32>);
 
 impl Shared {
-    const WORDS: u32 = 2 * TILE + BINS + WARPS + 1;
+    const WORDS: u32 = 2 * TILE + WARPS * THREADS + BINS + 2 * WARPS + 1;
 
-    #[inline(always)]
-    fn counter(self, warp: u32, bin: u32) -> Local<u32> {
-        self.0.at(warp * BINS + bin)
-    }
     #[inline(always)]
     fn keys(self) -> Local<u32> {
         self.0
@@ -122,108 +117,116 @@ impl Shared {
     fn origins(self) -> Local<u32> {
         self.0.at(TILE)
     }
+    /// A warp's 16-bit counters, two bins in a word.
     #[inline(always)]
-    fn bins(self) -> Local<u32> {
-        self.0.at(2 * TILE)
+    fn counters(self, warp: u32) -> Local<u32> {
+        self.0.at(2 * TILE + warp * THREADS)
     }
     #[inline(always)]
-    fn sums(self) -> Local<u32> {
-        self.bins().at(BINS)
+    fn bins(self) -> Local<u32> {
+        self.counters(WARPS)
+    }
+    /// The scratch of prefix sum 0 or 1.
+    #[inline(always)]
+    fn sums(self, which: u32) -> Local<u32> {
+        self.bins().at(BINS + which * WARPS)
     }
     #[inline(always)]
     fn ticket(self) -> Local<u32> {
-        self.sums().at(WARPS)
+        self.sums(2)
     }
 }
 
-const _: () = assert!(WARPS * BINS <= 2 * TILE);
-
 impl Held {
-    /// Reads `len` pairs from `start` on.
+    /// Reads a tile of `len` keys.
     #[inline(always)]
-    unsafe fn load(block: impl Block, from: Pairs, start: u32, len: u32) -> Self {
+    fn load(block: impl Block, len: u32, read: impl Fn(u32) -> u32) -> Self {
         let rounds = len.div_ceil(THREADS);
         let first = block.thread() / 32 * 32 * rounds + block.lane();
-        let mut held = Self { keys: [0; ITEMS], origins: [0; ITEMS], first, rounds, len };
-        unroll!(i < 8 => {
-            if held.has(i) {
-                let at = start + first + 32 * i as u32;
-                // SAFETY: `has` keeps `at` inside the tile.
-                unsafe {
-                    held.keys[i] = from.keys.read(at);
-                    held.origins[i] = if from.origins.is_null() { at } else { from.origins.read(at) };
-                }
-            }
-        });
+        let own_rounds = len.saturating_sub(first).div_ceil(32).min(rounds);
+        let mut held = Self { keys: [0; ITEMS], first, rounds, own_rounds };
+        held.keys = held.read(read);
         held
     }
 
     #[inline(always)]
     fn has(&self, round: usize) -> bool {
-        (round as u32) < self.rounds && self.first + 32 * (round as u32) < self.len
+        (round as u32) < self.own_rounds
     }
 
-    /// Leaves the tile in shared memory, ordered by one digit. Thread `b` gives `publish` the
-    /// count of bin `b` as soon as it is known, and gets back the bin's start and count.
+    /// What `read` gives for the index of each of this thread's keys.
     #[inline(always)]
-    unsafe fn stage(
+    fn read(&self, read: impl Fn(u32) -> u32) -> [u32; ITEMS] {
+        let mut words = [0; ITEMS];
+        unroll!(i < 16 => {
+            if self.has(i) {
+                words[i] = read(self.first + 32 * i as u32);
+            }
+        });
+        words
+    }
+
+    /// Writes each of this thread's `words` at its place.
+    #[inline(always)]
+    unsafe fn write(&self, to: Local<u32>, places: &[u32; ITEMS], words: &[u32; ITEMS]) {
+        unroll!(i < 16 => {
+            if self.has(i) {
+                // SAFETY: places lie in the tile.
+                unsafe { to.write(places[i], words[i]) };
+            }
+        });
+    }
+
+    /// Orders the tile by one digit. Returns the place of each of this thread's keys, and the
+    /// start of the thread's first bin. `publish` gets the counts of its two bins early.
+    #[inline(always)]
+    unsafe fn place(
         &self,
         block: impl Block,
         shared: Shared,
         pass: u32,
-        publish: impl FnOnce(u32),
-    ) -> (u32, u32) {
-        let (warp, bin) = (block.thread() / 32, block.thread());
-        let mut ranks = [0; ITEMS];
-        // SAFETY: digits are below `BINS` and ranks below `len`. A warp's counters are its own
-        // until the first barrier, a bin's are its thread's until the next.
+        publish: impl FnOnce([u32; 2]),
+    ) -> ([u32; ITEMS], u32) {
+        let own = shared.counters(block.thread() / 32);
+        let counter = |digit: u32| own.cast::<u16>().at(digit);
+// Until the end, each word has its digit in the upper half, so that the keys can be dropped.
+        let mut places = [0; ITEMS];
+        // SAFETY: digits are below `BINS`. A warp's counters are its own but between the two
+        // barriers, when each word belongs to the thread of its bins.
         unsafe {
-            unroll!(i < 16 => { shared.counter(warp, 32 * i as u32 + block.lane()).set(0) });
+            unroll!(i < 2 => { own.at(128 * i as u32 + 4 * block.lane()).store16([0_u32; 4]) });
             block.sync();
-            unroll!(i < 8 => {
+            unroll!(i < 16 => {
                 if (i as u32) < self.rounds {
-                    let digit = digit(self.keys[i], pass);
-                    let mut peers = block.ballot(self.has(i));
+                    let (digit, mut peers) = (digit(self.keys[i], pass), block.ballot(self.has(i)));
                     for bit in 0..DIGIT_BITS {
-                        let set = digit >> bit & 1 != 0;
-                        let ballot = block.ballot(set);
-                        peers &= if set { ballot } else { !ballot };
+                        peers = block.agree(peers, digit, bit);
                     }
-                    let earlier = shared.counter(warp, digit).get();
-                    ranks[i] = earlier + block.rank(peers);
+                    places[i] = digit << 16 | (u32::from(counter(digit).get()) + block.rank(peers));
                     block.sync();
-                    if self.has(i) && block.rank(peers) == 0 {
-                        shared.counter(warp, digit).set(earlier + peers.count_ones());
+                    if peers >> block.lane() == 1 {
+                        counter(digit).set(places[i] as u16 + 1);
                     }
                     block.sync();
                 }
             });
             block.barrier();
 
-            let mut count = 0;
-            unroll!(w < 16 => {
-                let counter = shared.counter(w as u32, bin);
-                let own = counter.get();
-                counter.set(count);
-                count += own;
+            let (mut before, mut both) = ([0; WARPS as usize], 0);
+            unroll!(warp < 8 => {
+                before[warp] = both;
+                both += shared.counters(warp as u32).read(block.thread());
             });
-            publish(count);
-            let (start, _) = block_prefix_sum::<WARPS>(block, count, shared.sums());
-            shared.bins().write(bin, start);
+            let counts = [both & 0xffff, both >> 16];
+            publish(counts);
+            let (start, _) =
+                block_prefix_sum::<WARPS>(block, counts[0] + counts[1], shared.sums(0));
+            let starts = start | (start + counts[0]) << 16;
+            unroll!(warp < 8 => { shared.counters(warp as u32).write(block.thread(), starts + before[warp]) });
             block.barrier();
 
-            unroll!(i < 8 => {
-                let digit = digit(self.keys[i], pass);
-                ranks[i] += shared.bins().read(digit) + shared.counter(warp, digit).get();
-            });
-            block.barrier();
-            unroll!(i < 8 => {
-                if self.has(i) {
-                    shared.keys().write(ranks[i], self.keys[i]);
-                    shared.origins().write(ranks[i], self.origins[i]);
-                }
-            });
-            (start, count)
+            unroll!(i < 16 => { places[i] = (places[i] & 0xffff) + u32::from(counter(places[i] >> 16).get()) });
+            (places, start)
         }
     }
 }
@@ -251,31 +254,21 @@ impl BlockKernel for SortTiles {
         let shared = Shared(block.shared());
         // SAFETY: the block stays inside its tile, and barriers part the uses of shared memory.
         unsafe {
-            let tile = self.segments.tile(block.block());
-            let mut held = Held::load(
-                block,
-                Pairs { keys: self.keys, origins: Ptr::NULL },
-                tile.start,
-                tile.len,
-            );
+            let tile = self.segments.tile(block, block.block());
+            let mut held = Held::load(block, tile.len, |at| self.keys.read(tile.start + at));
+            let mut origins = held.read(|at| tile.start + at);
             for pass in 0..self.passes {
-                held.stage(block, shared, pass, |_| {});
+                let (places, _) = held.place(block, shared, pass, |_| {});
+                held.write(shared.keys(), &places, &held.keys);
+                held.write(shared.origins(), &places, &origins);
                 block.barrier();
-                unroll!(i < 8 => {
-                    if held.has(i) {
-                        held.keys[i] = shared.keys().read(held.first + 32 * i as u32);
-                        held.origins[i] = shared.origins().read(held.first + 32 * i as u32);
-                    }
-                });
-                block.barrier();
+                held.keys = held.read(|at| shared.keys().read(at));
+                origins = held.read(|at| shared.origins().read(at));
             }
-            unroll!(i < 8 => {
-                if held.has(i) {
-                    let at = tile.start + held.first + 32 * i as u32;
-                    self.to.keys.write(at, held.keys[i]);
-                    self.to.origins.write(at, held.origins[i]);
-                }
-            });
+            for at in Steps::new(block.thread(), tile.len, THREADS) {
+                self.to.keys.write(tile.start + at, shared.keys().read(at));
+                self.to.origins.write(tile.start + at, shared.origins().read(at));
+            }
         }
     }
 }
@@ -300,20 +293,15 @@ impl BlockKernel for Histogram {
 
     #[inline(always)]
     unsafe fn run<B: Block>(&self, block: B) {
-        let (local, bin) = (block.shared(), block.thread());
+        let (local, bin) = (block.shared(), 2 * block.thread());
         // SAFETY: the block stays inside its tile, and barriers part the uses of shared memory.
         unsafe {
-            let tile = self.segments.tile(block.block());
-            let held = Held::load(
-                block,
-                Pairs { keys: self.keys, origins: Ptr::NULL },
-                tile.start,
-                tile.len,
-            );
-            unroll!(pass < 4 => { local.write(pass as u32 * BINS + bin, 0) });
+            let tile = self.segments.tile(block, block.block());
+            let held = Held::load(block, tile.len, |at| self.keys.read(tile.start + at));
+            unroll!(pass < 4 => { local.at(pass as u32 * BINS + bin).cast().set(0_u64) });
             block.barrier();
             for pass in 0..self.passes {
-                unroll!(i < 8 => {
+                unroll!(i < 16 => {
                     if held.has(i) {
                         local.at(pass * BINS + digit(held.keys[i], pass)).increment();
                     }
@@ -321,11 +309,10 @@ impl BlockKernel for Histogram {
             }
             block.barrier();
             for pass in 0..self.passes {
-                let count = local.read(pass * BINS + bin);
-                if count != 0 {
-                    self.counts
-                        .at((pass * self.segments.len + tile.segment_index) * BINS + bin)
-                        .fetch_add(count);
+                let both: u64 = local.at(pass * BINS + bin).cast().get();
+                if both != 0 {
+                    let at = (pass * self.segments.len + tile.segment_index) * BINS + bin;
+                    self.counts.at(at).cast::<u64>().fetch_add(both);
                 }
             }
         }
@@ -344,7 +331,7 @@ pub struct Scatter {
     pub to: Pairs,
     /// This pass's part of [`Histogram::counts`].
     pub counts: Ptr<u32>,
-    /// `[tile][bin]`, zero before the launch.
+    /// `[tile][bin]`, zero before the launch and aligned to 8 bytes.
     pub status: Ptr<u32>,
     /// One word, zero before the launch.
     pub next_tile: Ptr<u32>,
@@ -352,22 +339,28 @@ pub struct Scatter {
     pub pass: u32,
 }
 
-/// A status word holds the count of its own tile.
-const OWN: u32 = 1 << 30;
-/// A status word holds the count of its segment up to and including its tile.
-const INCLUSIVE: u32 = 2 << 30;
+/// A status word holds two counts of 30 bits, of its own tile.
+const OWN: u64 = 1 << 62;
+/// Its counts are those of its segment up to and including its tile.
+const INCLUSIVE: u64 = 2 << 62;
 
 impl Scatter {
-    /// The keys with digit `bin` in tiles `first..end`. Reads eight status words at a time.
+    /// The status word of this thread's two bins.
     #[inline(always)]
-    unsafe fn count_before(&self, bin: u32, first: u32, mut end: u32) -> u32 {
+    fn status(&self, block: impl Block, tile: u32) -> Ptr<u64> {
+        self.status.cast().at(tile * THREADS + block.thread())
+    }
+
+    /// The keys in this thread's two bins in tiles `first..end`. Reads eight words at a time.
+    #[inline(always)]
+    unsafe fn count_before(&self, block: impl Block, first: u32, mut end: u32) -> u64 {
         let mut sum = 0;
         loop {
             let mut words = [INCLUSIVE; 8];
             unroll!(i < 8 => {
                 if first + (i as u32) < end {
                     // SAFETY: the tile lies in `first..end`.
-                    words[i] = unsafe { self.status.at((end - 1 - i as u32) * BINS + bin).load() };
+                    words[i] = unsafe { self.status(block, end - 1 - i as u32).load() };
                 }
             });
             let mut ready = true;
@@ -391,34 +384,50 @@ impl BlockKernel for Scatter {
 
     #[inline(always)]
     unsafe fn run<B: Block>(&self, block: B) {
-        let (shared, bin) = (Shared(block.shared()), block.thread());
+        let (shared, bin) = (Shared(block.shared()), 2 * block.thread());
         // SAFETY: the histogram counted these keys, so every destination lies in the segment.
         // Barriers part the uses of shared memory.
         unsafe {
             let number = take_tile(block, self.next_tile, shared.ticket());
-            let tile = self.segments.tile(number);
-            let in_segment = self.counts.read(tile.segment_index * BINS + bin);
-            let held = Held::load(block, self.from, tile.start, tile.len);
-            let (lower_bins, _) = block_prefix_sum::<WARPS>(block, in_segment, shared.sums());
+            let tile = self.segments.tile(block, number);
+            let in_segment: u64 = self.counts.at(tile.segment_index * BINS + bin).cast().get();
+            let held = Held::load(block, tile.len, |at| self.from.keys.read(tile.start + at));
 
-            let status = self.status.at(number * BINS + bin);
-            let (start, count) =
-                held.stage(block, shared, self.pass, |count| status.store(OWN | count));
-            let earlier = self.count_before(bin, tile.segment.first_tile, number);
-            status.store(INCLUSIVE | (earlier + count));
-            shared
-                .bins()
-                .write(bin, (tile.segment.start + lower_bins + earlier).wrapping_sub(start));
+            let (status, mut counts) = (self.status(block, number), 0);
+            let (places, start) = held.place(block, shared, self.pass, |[low, high]| {
+                counts = u64::from(high) << 32 | u64::from(low);
+                status.store(OWN | counts);
+            });
+            // Reading the pairs only now leaves registers for four blocks on a multiprocessor.
+held.write(shared.keys(), &places, &held.read(|at| self.from.keys.read(tile.start + at)));
+            let origins = match self.from.origins.is_null() {
+                true => held.read(|at| tile.start + at),
+                false => held.read(|at| self.from.origins.read(tile.start + at)),
+            };
+            let total = in_segment as u32 + (in_segment >> 32) as u32;
+            let (lower_bins, _) = block_prefix_sum::<WARPS>(block, total, shared.sums(1));
+            held.write(shared.origins(), &places, &origins);
+
+            let earlier = self.count_before(block, tile.segment.first_tile, number);
+            status.store(INCLUSIVE | (earlier + counts));
+            // For each bin, its place in the output less its place in the tile.
+            let shift = (tile.segment.start + lower_bins).wrapping_sub(start);
+            let second = (in_segment as u32 + (earlier >> 32) as u32).wrapping_sub(counts as u32);
+            shared.bins().write(bin, shift.wrapping_add(earlier as u32));
+            shared.bins().write(bin + 1, shift.wrapping_add(second));
             block.barrier();
 
-            for at in Steps::new(block.thread(), tile.len, THREADS) {
-                let key = shared.keys().read(at);
-                let to = shared.bins().read(digit(key, self.pass)).wrapping_add(at);
-                self.to.keys.write(to, key);
-                self.to.origins.write(to, shared.origins().read(at));
-            }
+            unroll!(i < 16 => {
+                let at = block.thread() + i as u32 * THREADS;
+                if at < tile.len {
+                    let key = shared.keys().read(at);
+                    let to = shared.bins().read(digit(key, self.pass)).wrapping_add(at);
+                    self.to.keys.write(to, key);
+                    self.to.origins.write(to, shared.origins().read(at));
+                }
+            });
         }
     }
 }
 
-entry!(sort_tiles [registers: 64] => SortTiles, sort_histogram => Histogram, sort_scatter [registers: 64] => Scatter);
+entry!(sort_tiles => SortTiles, sort_histogram => Histogram, sort_scatter [registers: 64] => Scatter);

@@ -113,9 +113,12 @@ where
                         self.order.read(piece.start + i)
                     }
                 };
-                self.add_up(team, piece.size(), merged, entry, |entry| {
-                    entries.gradient(&group, shape.width(), entry)
-                });
+                if entries.dense.is_null() {
+                    self.add_up(team, piece.size(), merged, entry, |entry| entries.source(entry));
+                } else {
+                    let rows = entries.dense_rows(&group, shape.width());
+                    self.add_up(team, piece.size(), merged, entry, |entry| (rows(entry), 1.0));
+                }
                 warp.sync();
                 if is_split {
                     active = self.combine(team, at, active, merged);
@@ -201,12 +204,12 @@ impl<A: Accessor, const ALIGNED: bool> Apply<A, ALIGNED> {
                     let mut rows = [[0.0; 5]; 4];
                     unroll!(k < 4 => {
                         if has(k) && ALIGNED {
-                            let [a, b, c, d] = sources[k].0.at(base).load16();
+                            let [a, b, c, d] = sources[k].0.at(base).once().load16();
                             rows[k] = [a, b, c, d, 0.0];
                         }
                         unroll!(i < 5 => {
                             if !ALIGNED && has(k) && column(i) < width {
-                                rows[k][i] = sources[k].0.read(column(i));
+                                rows[k][i] = sources[k].0.once().read(column(i));
                             }
                         });
                     });

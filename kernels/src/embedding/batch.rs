@@ -88,16 +88,14 @@ impl Tile {
 }
 
 impl Batch {
-    /// Calls `body` with each tile of this warp's share.
+    /// Calls `body` with each tile of this warp's share. The whole warp calls it.
     #[inline(always)]
     pub unsafe fn for_each_tile(&self, warp: impl Warp, mut body: impl FnMut(&Tile)) {
         for number in warp.tasks(self.tiles) {
             // SAFETY: the first slot starts at tile 0, so the search ends after it.
             let (slot_index, slot, filled) = unsafe {
-                let index = self
-                    .slots
-                    .partition_point(self.slot_count, |s| field!(s, first_tile).get() <= number)
-                    - 1;
+                let starts = |slot: u32| field!(self.slots.at(slot), first_tile).get() <= number;
+                let index = warp.partition_point(self.slot_count, starts) - 1;
                 let slot = self.slots.read(index);
                 (
                     index,

@@ -62,12 +62,28 @@ impl Entries {
     /// The gradient row of an entry of `group`, and its scale.
     #[inline(always)]
     pub unsafe fn gradient(&self, group: &Group, width: u32, entry: u32) -> (Ptr<f32>, f32) {
+        // SAFETY: the caller's contract.
         if self.dense.is_null() {
-            // SAFETY: the caller's entry exists.
-            let source: Source = unsafe { self.sources.at(entry).load16() };
-            return (source.gradient, source.scale);
+            unsafe { self.source(entry) }
+        } else {
+            (self.dense_rows(group, width)(entry), 1.0)
         }
-        (self.dense.at(group.offset + u64::from(entry - group.start) * u64::from(width)), 1.0)
+    }
+
+    /// The gradient row of an entry and its scale, if there are sources.
+    #[inline(always)]
+    pub unsafe fn source(&self, entry: u32) -> (Ptr<f32>, f32) {
+        // SAFETY: the caller's entry exists.
+        let source: Source = unsafe { self.sources.at(entry).load16() };
+        (source.gradient, source.scale)
+    }
+
+    /// The gradient row of each entry of `group`, if they are dense.
+    #[inline(always)]
+    pub fn dense_rows(&self, group: &Group, width: u32) -> impl Fn(u32) -> Ptr<f32> + use<> {
+        let origin =
+            self.dense.at(group.offset.wrapping_sub(u64::from(group.start) * u64::from(width)));
+        move |entry| origin.cast::<u8>().at(u64::from(entry) * u64::from(4 * width)).cast()
     }
 
     /// The position of an entry in its pull.

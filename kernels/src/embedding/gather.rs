@@ -21,7 +21,7 @@ pub unsafe fn gather<W: Warp>(
     let aligned = (to.start.address() | bytes as usize).is_multiple_of(16);
     // SAFETY: units stay within a row, and `to` has room for `count` rows.
     unsafe {
-        let store16 = |unit: u32, value: [f32; 4]| to.start.at(16 * unit).store16(value);
+        let store16 = |unit: u32, value: [f32; 4]| to.start.at(16 * unit).once().store16(value);
         if verbatim && aligned {
             rows.copy::<_, 4>(
                 bytes / 16,
@@ -30,7 +30,7 @@ pub unsafe fn gather<W: Warp>(
                 store16,
             );
         } else if verbatim && to.start.address().is_multiple_of(4) {
-            let store = |unit: u32, word: u32| to.start.cast().write(unit, word);
+            let store = |unit: u32, word: u32| to.start.cast().once().write(unit, word);
             rows.copy::<_, 8>(bytes / 4, 0, |from, unit| from.cast::<u32>().read(unit), store);
         } else if aligned && shape.head == 0 && to.format == Format::F32 {
             let store = |unit, bits| store16(unit, shape.format.widen4(bits));

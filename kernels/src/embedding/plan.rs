@@ -128,7 +128,7 @@ impl Kernel for Plan {
         for task in warp.tasks(self.tiles * (TILE / CHUNK)) {
             // SAFETY: indices stay within the segment, and the lists have room for every run.
             unsafe {
-                let tile = self.segments.tile(task / (TILE / CHUNK));
+                let tile = self.segments.tile(warp, task / (TILE / CHUNK));
                 let start = tile.start + task % (TILE / CHUNK) * CHUNK;
                 let end = (start + CHUNK).min(tile.start + tile.len);
 

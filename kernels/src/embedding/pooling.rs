@@ -43,7 +43,15 @@ impl Bags {
         let ends = self.offsets.at(slot_index * self.samples + 1);
         // SAFETY: the slot has `samples` bags.
         unsafe {
-            let sample = ends.partition_point(self.samples, |end| end.get() <= position);
+            // Bags of one size are common, and then the first guess is right.
+            let mut sample = (((position - slot.start) as f32 + 0.5)
+                * (self.samples as f32 / slot.len as f32)) as u32;
+            if sample >= self.samples
+                || ends.read(sample) <= position
+                || self.offsets.read(slot_index * self.samples + sample) > position
+            {
+                sample = ends.partition_point(self.samples, |end| end.get() <= position);
+            }
             let (start, end) = if sample < self.samples {
                 self.range(slot_index, slot, sample)?
             } else {
@@ -85,10 +93,8 @@ impl Kernel for PoolBags {
         for task in warp.tasks(self.tasks) {
             // SAFETY: `range` admits only positions of the slot.
             unsafe {
-                let slot_index = batch
-                    .slots
-                    .partition_point(batch.slot_count, |s| field!(s, first_task).get() <= task)
-                    - 1;
+                let starts = |slot: u32| field!(batch.slots.at(slot), first_task).get() <= task;
+                let slot_index = warp.partition_point(batch.slot_count, starts) - 1;
                 let slot = batch.slots.read(slot_index);
                 let space = table.spaces.read(slot.space);
                 let (shape, arrays) = (space.shape, table.arrays(space.pool));

@@ -87,3 +87,10 @@ pub unsafe fn prefetch(address: usize) {
     // SAFETY: the caller's contract.
     unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) address, options(readonly, nostack)) }
 }
+
+/// Accesses to data that is used once, which caches should drop first.
+pub mod once {
+    use core::arch::asm;
+
+    accesses!("global.cs", usize, reg64);
+}

@@ -37,6 +37,10 @@ impl Warp for Gpu {
         warp::shuffle(value, from)
     }
     #[inline(always)]
+    fn agree(self, among: u32, value: u32, bit: u32) -> u32 {
+        among & warp::agree(value & (1 << bit))
+    }
+    #[inline(always)]
     fn sync(self) {
         warp::sync();
     }

@@ -36,3 +36,19 @@ pub fn sync() {
     // SAFETY: only waits.
     unsafe { asm!("bar.warp.sync -1;", options(nostack)) }
 }
+
+/// The lanes whose `value` is zero if and only if this lane's is.
+#[inline(always)]
+pub fn agree(value: u32) -> u32 {
+    let lanes;
+    // SAFETY: touches registers only.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.u32 p, {value}, 0; vote.sync.ballot.b32 {lanes}, p, -1; @!p not.b32 {lanes}, {lanes}; }}",
+            value = in(reg32) value,
+            lanes = out(reg32) lanes,
+            options(nomem, nostack),
+        );
+    }
+    lanes
+}
