@@ -258,3 +258,18 @@ macro_rules! atomics {
 }
 atomics!(u32, word);
 atomics!(u64, double);
+
+impl Ptr<u64> {
+    /// Reads two aligned words that other lanes may be writing. Either may be out of date.
+    #[inline(always)]
+    pub unsafe fn load_changing(self) -> [u64; 2] {
+        // SAFETY: the caller's contract. PTX lets a plain load race, and Rust does not.
+        unsafe {
+            if cfg!(target_arch = "nvptx64") {
+                self.load16()
+            } else {
+                [self.load(), self.at(1_u32).load()]
+            }
+        }
+    }
+}

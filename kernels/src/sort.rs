@@ -140,7 +140,7 @@ impl Shared {
 impl Held {
     /// Reads a tile of `len` keys.
     #[inline(always)]
-    fn load(block: impl Block, len: u32, read: impl Fn(u32) -> u32) -> Self {
+    fn load(block: impl Block, len: u32, read: impl Fn(usize) -> u32) -> Self {
         let rounds = len.div_ceil(THREADS);
         let first = block.thread() / 32 * 32 * rounds + block.lane();
         let own_rounds = len.saturating_sub(first).div_ceil(32).min(rounds);
@@ -156,11 +156,11 @@ impl Held {
 
     /// What `read` gives for the index of each of this thread's keys.
     #[inline(always)]
-    fn read(&self, read: impl Fn(u32) -> u32) -> [u32; ITEMS] {
+    fn read(&self, read: impl Fn(usize) -> u32) -> [u32; ITEMS] {
         let mut words = [0; ITEMS];
         unroll!(i < 16 => {
             if self.has(i) {
-                words[i] = read(self.first + 32 * i as u32);
+                words[i] = read(self.first as usize + 32 * i);
             }
         });
         words
@@ -189,7 +189,7 @@ impl Held {
     ) -> ([u32; ITEMS], u32) {
         let own = shared.counters(block.thread() / 32);
         let counter = |digit: u32| own.cast::<u16>().at(digit);
-// Until the end, each word has its digit in the upper half, so that the keys can be dropped.
+        // Until the end, each word has its digit in the upper half, so that the keys can be dropped.
         let mut places = [0; ITEMS];
         // SAFETY: digits are below `BINS`. A warp's counters are its own but between the two
         // barriers, when each word belongs to the thread of its bins.
@@ -255,8 +255,8 @@ impl BlockKernel for SortTiles {
         // SAFETY: the block stays inside its tile, and barriers part the uses of shared memory.
         unsafe {
             let tile = self.segments.tile(block, block.block());
-            let mut held = Held::load(block, tile.len, |at| self.keys.read(tile.start + at));
-            let mut origins = held.read(|at| tile.start + at);
+            let mut held = Held::load(block, tile.len, |at| self.keys.at(tile.start).read(at));
+            let mut origins = held.read(|at| tile.start + at as u32);
             for pass in 0..self.passes {
                 let (places, _) = held.place(block, shared, pass, |_| {});
                 held.write(shared.keys(), &places, &held.keys);
@@ -297,7 +297,7 @@ impl BlockKernel for Histogram {
         // SAFETY: the block stays inside its tile, and barriers part the uses of shared memory.
         unsafe {
             let tile = self.segments.tile(block, block.block());
-            let held = Held::load(block, tile.len, |at| self.keys.read(tile.start + at));
+            let held = Held::load(block, tile.len, |at| self.keys.at(tile.start).read(at));
             unroll!(pass < 4 => { local.at(pass as u32 * BINS + bin).cast().set(0_u64) });
             block.barrier();
             for pass in 0..self.passes {
@@ -391,7 +391,7 @@ impl BlockKernel for Scatter {
             let number = take_tile(block, self.next_tile, shared.ticket());
             let tile = self.segments.tile(block, number);
             let in_segment: u64 = self.counts.at(tile.segment_index * BINS + bin).cast().get();
-            let held = Held::load(block, tile.len, |at| self.from.keys.read(tile.start + at));
+            let held = Held::load(block, tile.len, |at| self.from.keys.at(tile.start).read(at));
 
             let (status, mut counts) = (self.status(block, number), 0);
             let (places, start) = held.place(block, shared, self.pass, |[low, high]| {
@@ -399,10 +399,14 @@ impl BlockKernel for Scatter {
                 status.store(OWN | counts);
             });
             // Reading the pairs only now leaves registers for four blocks on a multiprocessor.
-held.write(shared.keys(), &places, &held.read(|at| self.from.keys.read(tile.start + at)));
+            held.write(
+                shared.keys(),
+                &places,
+                &held.read(|at| self.from.keys.at(tile.start).read(at)),
+            );
             let origins = match self.from.origins.is_null() {
-                true => held.read(|at| tile.start + at),
-                false => held.read(|at| self.from.origins.read(tile.start + at)),
+                true => held.read(|at| tile.start + at as u32),
+                false => held.read(|at| self.from.origins.at(tile.start).read(at)),
             };
             let total = in_segment as u32 + (in_segment >> 32) as u32;
             let (lower_bins, _) = block_prefix_sum::<WARPS>(block, total, shared.sums(1));

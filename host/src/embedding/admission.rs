@@ -5,10 +5,10 @@
 //! queues its kernels. Otherwise it waits for the exact number of new keys, and that alone decides
 //! which of them are admitted.
 
-use warpstore_kernels::embedding::admit::{Create, Resolve};
-use warpstore_kernels::embedding::lookup::{Lookup, Misses};
+use warpstore_kernels::Ptr;
+use warpstore_kernels::embedding::admit::{Admission, Admit, CountNew, Resolve};
+use warpstore_kernels::embedding::lookup::Lookup;
 use warpstore_kernels::first::{FirstSet, VACANT};
-use warpstore_kernels::{Ptr, field};
 
 use super::Table;
 use super::accessor::KernelAccessor;
@@ -22,8 +22,6 @@ const BATCHES_AHEAD: usize = 3;
 
 #[derive(Default)]
 pub(super) struct AdmissionScratch {
-    /// Vacant between calls.
-    set: Scratch<u32>,
     words: Scratch<u32>,
     cutoffs: Mirror<u32>,
     /// For each pool, the positions of the current batch.
@@ -32,7 +30,7 @@ pub(super) struct AdmissionScratch {
 
 impl AdmissionScratch {
     pub fn bytes(&self) -> usize {
-        self.set.bytes() + self.words.bytes()
+        self.words.bytes()
     }
 }
 
@@ -75,13 +73,7 @@ impl Table {
         if len == 0 {
             return Ok(());
         }
-        let scratch = &mut self.scratch.admission;
-        let set =
-            FirstSet { cells: scratch.set.get_filled(stream, 2 * len, 0xff)?, len: 2 * len as u32 };
-        let words = scratch.words.get(stream, 3 * len)?;
-        lookup.misses =
-            Misses { set, cells: words, leaders: words.at(len), created: words.at(2 * len).cast() };
-        let mut offered = std::mem::take(&mut scratch.offered);
+        let mut offered = std::mem::take(&mut self.scratch.admission.offered);
         offered.clear();
         offered.resize(self.storage.pools.len(), 0);
         for slot in &layout.slots {
@@ -89,17 +81,10 @@ impl Table {
         }
 
         // A replay makes its own room.
-        let has_room = self.capture.is_some() || self.wait_for_room(&offered)?;
-        lookup.count_new = (!has_room).into();
-        // SAFETY: the caller's contract; the scratch has the lengths that `Misses` asks for.
-        unsafe { stream.launch(lookup, threads)? };
-        let cutoffs = match has_room {
-            true => Ok(Ptr::NULL),
-            false => self.make_room(stream, set, layout, &offered, purpose),
-        };
-        let cutoffs = match cutoffs {
-            Ok(cutoffs) => cutoffs,
-            Err(error) => return self.abandon(stream, &lookup).and(Err(error)),
+        let cutoffs = match self.capture.is_some() || self.wait_for_room(&offered)? {
+            true => Ptr::NULL,
+            // SAFETY: the caller's contract.
+            false => unsafe { self.make_room(stream, lookup, layout, &offered, purpose)? },
         };
 
         for (pool, &positions) in offered.iter().enumerate() {
@@ -109,18 +94,19 @@ impl Table {
             }
         }
         self.scratch.admission.offered = offered;
-        let skip_values = (purpose == Purpose::Assignment).into();
-        // SAFETY: as above, and the pools and the index have room for the keys that are admitted.
+        let (admission, assigns) =
+            (Admission { lookup, cutoffs }, (purpose == Purpose::Assignment).into());
+        // SAFETY: the caller's contract, and there is room for the keys that are admitted.
         unsafe {
             match self.config.accessor.for_kernel(1.0) {
                 KernelAccessor::Plain(accessor) => {
-                    stream.launch(Create { lookup, cutoffs, skip_values, accessor }, threads)?
+                    stream.launch(Admit { admission, assigns, accessor }, threads)?
                 }
                 KernelAccessor::Ctr(accessor) => {
-                    stream.launch(Create { lookup, cutoffs, skip_values, accessor }, threads)?
+                    stream.launch(Admit { admission, assigns, accessor }, threads)?
                 }
             }
-            stream.launch(Resolve(lookup), threads)
+            stream.launch(Resolve(admission), threads)
         }
     }
 
@@ -160,28 +146,39 @@ impl Table {
         Ok(true)
     }
 
-    /// Grows for the new keys that the lookup counted. Returns the cut-offs, if some are refused.
-    fn make_room(
+    /// Counts the new keys of `lookup` and grows for them. Returns the cut-offs, if some are refused.
+    unsafe fn make_room(
         &mut self,
         stream: &Stream,
-        set: FirstSet,
+        lookup: Lookup,
         layout: &Layout,
         offered: &[usize],
         purpose: Purpose,
     ) -> Result<Ptr<u32>> {
-        let counts = self.storage.counts(stream)?;
+        let (len, pools) = (2 * layout.len, self.storage.pools.len());
+        let words = self.scratch.admission.words.get(stream, len as usize + pools)?;
+        let (set, counts) = (FirstSet { cells: words, len }, words.at(len));
+        let mut new_keys = vec![0; pools];
+        // SAFETY: the caller's contract; the scratch holds the set and the counts.
+        unsafe {
+            stream.fill(set.cells, len as usize, 0xff)?;
+            stream.fill(counts, pools, 0)?;
+            stream.launch(CountNew { lookup, set, counts }, layout.threads())?;
+            stream.download(counts, &mut new_keys)?;
+        }
+        let lengths = self.lengths(stream)?;
         let mut needed: Vec<usize> =
-            counts.iter().map(|pool| pool.live as usize + pool.new_keys as usize).collect();
+            lengths.iter().zip(&new_keys).map(|(len, &new)| len + new as usize).collect();
         let mut cutoffs = Ptr::NULL;
         if self.ensure_within_limit(&needed).is_err() {
-            needed = counts.iter().map(|pool| pool.live as usize).collect();
+            needed = lengths;
             let positions = self.ration(stream, set, layout, &mut needed)?;
             cutoffs = self.scratch.admission.cutoffs.set(stream, &positions)?;
         }
         let wish = |(index, &needed): (usize, &usize)| {
             // A batch of mostly new keys is a bulk load, which says nothing about later batches.
-            let is_steady = purpose == Purpose::Training
-                && 2 * counts[index].new_keys as usize <= offered[index];
+            let is_steady =
+                purpose == Purpose::Training && 2 * new_keys[index] as usize <= offered[index];
             let ahead = if is_steady { BATCHES_AHEAD * offered[index] } else { 0 };
             needed
                 + ahead.max(if needed > self.storage.pools[index].capacity {
@@ -259,18 +256,6 @@ impl Table {
             .iter()
             .enumerate()
             .try_for_each(|(pool, &rows)| self.storage.grow_pool(stream, pool, rows))
-    }
-
-    /// Forgets the new keys that a lookup collected.
-    fn abandon(&mut self, stream: &Stream, lookup: &Lookup) -> Result<()> {
-        let (table, set) = (lookup.table, lookup.misses.set);
-        // SAFETY: the set has `len` cells, and the header and the pools exist.
-        unsafe {
-            stream.fill(set.cells, set.len as usize, 0xff)?;
-            stream.fill(field!(table.header, missed), 1, 0)?;
-            (0..table.pool_count)
-                .try_for_each(|pool| stream.fill(field!(table.pools.at(pool), new_keys), 1, 0))
-        }
     }
 
     /// Waits for each pool's length.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::batch::{Batch, Slot, TILE};
 use warpstore_kernels::embedding::distinct::{Elect, Leaders};
-use warpstore_kernels::embedding::lookup::{Lookup, Misses};
+use warpstore_kernels::embedding::lookup::Lookup;
 use warpstore_kernels::embedding::pooling::{self, bags_in_task};
 use warpstore_kernels::embedding::row::{Format, Numbers, Row};
 use warpstore_kernels::embedding::table as kernel;
@@ -215,7 +215,6 @@ impl Workspace {
         table: kernel::Table,
         keys: Ptr<u64>,
     ) -> Result<Lookup> {
-        let set = FirstSet { cells: Ptr::NULL, len: 0 };
         Ok(Lookup {
             table,
             batch: self.batch(stream)?,
@@ -224,8 +223,7 @@ impl Workspace {
             rows: Ptr::NULL,
             found: Ptr::NULL,
             output: Numbers { start: Ptr::NULL, format: Format::F32 },
-            misses: Misses { set, cells: Ptr::NULL, leaders: Ptr::NULL, created: Ptr::NULL },
-            count_new: 0,
+            barred: Ptr::NULL,
         })
     }
 

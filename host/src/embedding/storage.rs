@@ -81,7 +81,8 @@ impl Storage {
         };
         let mut index = vacant_index(stream, 0)?;
         let clock = Clock { powers: [1.0; 2], ..Clock::zeroed() };
-        let header = Header { index: view(stream, &mut index)?, clock, ..Header::zeroed() };
+        let header =
+            Header { index: view(stream, &mut index)?, clock, next_launch: 1, ..Header::zeroed() };
         let mut storage = Self {
             header: Buffer::from_slice(stream, &[header])?,
             spaces: Buffer::uninit(stream, config.spaces.len())?,

@@ -5,10 +5,10 @@ use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::distinct::{Elect, Leaders};
 use warpstore_kernels::embedding::index::Entry;
 use warpstore_kernels::embedding::row::Row;
-use warpstore_kernels::embedding::transfer::{Collect, Digest, ReadRows, Store};
+use warpstore_kernels::embedding::transfer::{Collect, Digest, ElectIfNeeded, ReadRows, Store};
 
 use super::admission::Purpose;
-use super::batch::{Election, Kind};
+use super::batch::Kind;
 use super::{Keys, Pulled, Table};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Input, MAX_BATCH, Result, Stream};
@@ -87,7 +87,9 @@ impl Table {
         // SAFETY: every argument has the length of the layout.
         unsafe {
             self.admit(stream, lookup, &work.layout, Purpose::Assignment)?;
-            Election::hold(stream, Elect { batch, rows, keys: Ptr::NULL, leaders })?;
+            stream.fill(leaders.set.cells, leaders.set.len as usize, 0xff)?;
+            let elect = Elect { batch, rows, keys: Ptr::NULL, leaders };
+            stream.launch(ElectIfNeeded { table, elect }, work.layout.threads())?;
             stream.launch(
                 Store { table, batch, rows, leaders, values: values.ptr, state, marks },
                 work.layout.threads(),

@@ -1,37 +1,50 @@
-//! Gives rows to the new keys that a [`Lookup`] collected. Without any, both launches end at once.
+//! A lookup that creates the rows that it misses.
+//!
+//! One position of each new key wins its slot in the index and creates the row, so a new key costs
+//! one random sector. The key's other positions cannot tell when that row is complete, and are
+//! left for a second launch, which ends at once if there are none.
 
 use super::accessor::{Accessor, Ctr, Plain};
 use super::batch::Tile;
+use super::index::{Index, Probe, fold};
 use super::lookup::Lookup;
-use super::row::Row;
+use super::row::{Numbers, Row, team_shift};
 use super::table::Space;
 use crate::fault::FaultKind;
-use crate::first::VACANT;
+use crate::first::FirstSet;
+use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Steps, Warp, entry, field};
 
-/// Creates a row at the first position of each new key. The host has made room.
+/// What the two launches share.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Create<A> {
-    /// The lookup that went before, with `rows` given.
+pub struct Admission {
+    /// The lookup, with `rows` given. The host has made room for its new keys.
     pub lookup: Lookup,
-    /// Null, or for each pool the position from which new keys are refused.
+    /// Null, or for each pool the position from which no row is created.
     pub cutoffs: Ptr<u32>,
-    /// Whether the caller is about to overwrite the values of all these rows.
-    pub skip_values: u32,
+}
+
+/// The first launch.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Admit<A> {
+    /// The batch.
+    pub admission: Admission,
+    /// Whether the caller overwrites the values next. Then new rows get none, and any position
+    /// that creates no row counts as unresolved, which tells the caller that keys may repeat.
+    pub assigns: u32,
     /// The accessor.
     pub accessor: A,
 }
 
-impl<A: Accessor> Kernel for Create<A>
+impl<A: Accessor> Kernel for Admit<A>
 where
     Self: crate::Entry,
 {
-    const WAVES: u32 = 1;
-
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Lookup { table, batch, .. } = self.lookup;
+        let Lookup { table, batch, .. } = self.admission.lookup;
         // SAFETY: the fields' contracts.
         unsafe {
             for index in warp.items(batch.slot_count) {
@@ -39,125 +52,156 @@ where
                 let pool = table.pools.at(field!(table.spaces.at(slot.space), pool).get());
                 field!(pool, offered).fetch_add(slot.len.into());
             }
-            let missed = field!(table.header, missed).get();
+            let launch = field!(table.header, next_launch).get();
             if warp.is_first() {
-                field!(table.header, created).set(missed);
+                field!(table.header, launch).set(launch);
             }
-            if missed != 0 {
-                batch.for_each_tile(
-                    warp,
-                    #[inline(always)]
-                    |tile| {
-                        let space = table.spaces.read(tile.slot.space);
-                        for first in tile.rounds::<W>() {
-                            self.create(warp, tile, &space, first + warp.lane());
-                        }
-                    },
-                );
-            }
+            self.admission.lookup.sweep(
+                warp,
+                #[inline(always)]
+                |tile, space, position, key| {
+                    let probe = key.map_or(Probe::Found(Row::MISSING), |key| {
+                        table.index().probe(tile.slot.space, key, launch)
+                    });
+                    let mut row = if let Probe::Found(row) = probe { row } else { Row::PENDING };
+                    let mut is_unresolved = self.assigns != 0 && row.exists();
+                    if warp.any(row == Row::PENDING) {
+                        let created =
+                            self.create(warp, tile, space, position, key.unwrap_or(0), probe);
+                        row = if created.exists() { created } else { row };
+                        is_unresolved |= row == Row::PENDING;
+                    }
+                    let unresolved = field!(table.header, unresolved);
+                    if warp.any(is_unresolved)
+                        && warp.lane() == 0
+                        && unresolved.load() != launch.wrapping_add(1)
+                    {
+                        unresolved.store(launch.wrapping_add(1));
+                    }
+                    row
+                },
+            );
         }
     }
 }
 
-impl<A: Accessor> Create<A> {
+impl<A: Accessor> Admit<A> {
+    /// The whole warp calls it. Returns the row that this lane's key got, if it won the slot.
     #[inline(always)]
-    unsafe fn create<W: Warp>(&self, warp: W, tile: &Tile, space: &Space, position: u32) {
-        let Lookup { table, keys, rows, misses, .. } = self.lookup;
-        // SAFETY: only positions of the tile are touched, and a new row belongs to this warp.
+    unsafe fn create<W: Warp>(
+        &self,
+        warp: W,
+        tile: &Tile,
+        space: &Space,
+        position: u32,
+        key: u64,
+        probe: Probe,
+    ) -> Row {
+        let Admission { lookup, cutoffs } = self.admission;
+        let (table, shape) = (lookup.table, space.shape);
+        // SAFETY: the host has made room, and a new row belongs to this warp.
         unsafe {
-            let mut leads = false;
-            if position < tile.end && rows.read(position) == Row::PENDING {
-                let leader = misses.set.cells.read(misses.cells.read(position));
-                misses.leaders.write(position, leader);
-                leads = leader == position;
+            let mut claimed = Ptr::NULL;
+            if let Probe::Unsettled { slot, vacant } = probe
+                && !lookup.is_barred(position)
+                && (cutoffs.is_null() || position < cutoffs.read(space.pool))
+            {
+                claimed =
+                    table.index().claim(slot, vacant, tile.slot.space, lookup.keys, position, key);
             }
-            if leads && !self.cutoffs.is_null() && position >= self.cutoffs.read(space.pool) {
-                table.faults.record(FaultKind::NoRoom, position);
-                misses.created.write(position, Row::MISSING);
-                leads = false;
+            let mut row = Row::MISSING;
+            if !warp.any(!claimed.is_null()) {
+                return row;
             }
-            if !warp.any(leads) {
-                return;
-            }
-
             let (pool, arrays) = (table.pools.at(space.pool), table.arrays(space.pool));
-            let ordinal = warp.take(field!(pool, live), leads);
-            let (mut row, mut key) = (Row::MISSING, 0);
-            if leads {
-                let high_water = field!(pool, high_water).get();
+            let high_water = field!(pool, high_water).get();
+            let ordinal = warp.take(field!(pool, live), !claimed.is_null());
+            if !claimed.is_null() {
                 row = Row(if ordinal < high_water {
                     arrays.free.read(high_water - 1 - ordinal)
                 } else {
                     ordinal
                 });
-                key = keys.read(position);
-                table.index().insert(tile.slot.space, key, row);
-                misses.created.write(position, row);
+                Index::publish(
+                    claimed,
+                    tile.slot.space,
+                    row,
+                    field!(table.header, next_launch).get(),
+                );
             }
 
-            let team = warp.team(space.shape.team_shift());
+            // Without values to write, the state sets the size of a team.
+            let team = warp.team(if self.assigns == 0 {
+                shape.team_shift()
+            } else {
+                team_shift(shape.state_words, 2)
+            });
             for lane in Steps::new(team.index(), W::LANES, team.count()) {
                 let (row, key) = (Row(warp.shuffle(row.0, lane)), warp.shuffle64(key, lane));
                 if !row.exists() {
                     continue;
                 }
-                if self.skip_values == 0 {
+                if self.assigns == 0 {
                     let random = table.random_for(tile.slot.space, key);
-                    self.accessor.initialise(team, space, arrays.values(space.shape, row), random);
+                    self.accessor.initialise(team, space, arrays.values(shape, row), random);
                 }
-                for word in Steps::new(team.lane(), space.shape.state_words, team.size()) {
-                    let initial = self.accessor.initial_state(space.shape, word);
-                    arrays.state(space.shape, row).cast::<u32>().write(word, initial);
+                for word in Steps::new(team.lane(), shape.state_words, team.size()) {
+                    arrays
+                        .state(shape, row)
+                        .cast::<u32>()
+                        .write(word, self.accessor.initial_state(shape, word));
                 }
             }
+            warp.sync();
+            row
         }
     }
 }
 
-/// Hands the new rows to every position of their keys, copies the rounds that the lookup left,
-/// and reports the pools' lengths to the host.
+/// The second launch. It also reports the pools' lengths to the host.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Resolve(pub Lookup);
+pub struct Resolve(pub Admission);
 
 impl Kernel for Resolve {
     const WAVES: u32 = 1;
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Lookup { table, batch, rows, misses, .. } = self.0;
+        let lookup = &self.0.lookup;
+        let table = lookup.table;
         // SAFETY: the lookup's contracts; only positions of a tile are touched.
         unsafe {
-            for pool in warp.items(table.pool_count) {
-                field!(table.pools.at(pool), new_keys).set(0);
-                table.report(pool);
+            warp.items(table.pool_count).for_each(|pool| table.report(pool));
+            if warp.is_first() {
+                field!(table.header, next_launch)
+                    .set(field!(table.header, launch).get().wrapping_add(1));
             }
-            if field!(table.header, created).get() == 0 {
+            if !table.has_unresolved() {
                 return;
             }
-            if warp.is_first() {
-                field!(table.header, missed).set(0);
-            }
-            batch.for_each_tile(
+            lookup.batch.for_each_tile(
                 warp,
                 #[inline(always)]
                 |tile| {
                     for first in tile.rounds::<W>() {
                         let position = first + warp.lane();
-                        let mut row =
-                            if position < tile.end { rows.read(position) } else { Row::MISSING };
+                        let mut row = if position < tile.end {
+                            lookup.rows.read(position)
+                        } else {
+                            Row::MISSING
+                        };
                         if !warp.any(row == Row::PENDING) {
                             continue;
                         }
                         if row == Row::PENDING {
-                            let leader = misses.leaders.read(position);
-                            row = misses.created.read(leader);
-                            rows.write(position, row);
-                            if leader == position {
-                                misses.set.cells.write(misses.cells.read(position), VACANT);
+                            row = table.index().find(tile.slot.space, lookup.keys.read(position)).1;
+                            lookup.record(position, row);
+                            if !row.exists() && !lookup.is_barred(position) {
+                                table.faults.record(FaultKind::NoRoom, position);
                             }
                         }
-                        self.0.copy_out(
+                        lookup.copy_out(
                             warp,
                             tile,
                             &table.spaces.read(tile.slot.space),
@@ -171,8 +215,57 @@ impl Kernel for Resolve {
     }
 }
 
+/// Counts the distinct new keys of a batch, and changes nothing in the table.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CountNew {
+    /// The batch. Its outputs are not written.
+    pub lookup: Lookup,
+    /// Vacant, and receives the first position of each new key.
+    pub set: FirstSet,
+    /// A zero for each pool, which receives its count.
+    pub counts: Ptr<u32>,
+}
+
+impl Kernel for CountNew {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        let Lookup { table, batch, keys, .. } = self.lookup;
+        let output = Numbers { start: Ptr::NULL, ..self.lookup.output };
+        let bare = Lookup {
+            kept_keys: Ptr::NULL,
+            rows: Ptr::NULL,
+            found: Ptr::NULL,
+            output,
+            ..self.lookup
+        };
+        // SAFETY: the fields' contracts; the set holds only positions of the batch.
+        unsafe {
+            bare.sweep(
+                warp,
+                #[inline(always)]
+                |tile, space, position, key| {
+                    let is_new = key.is_some_and(|key| {
+                        let same =
+                            |other| keys.read(other) == key && batch.in_space_of(&tile.slot, other);
+                        !table.index().find(tile.slot.space, key).1.exists()
+                            && !bare.is_barred(position)
+                            && self
+                                .set
+                                .claim(splitmix64(fold(tile.slot.space, key)), position, same)
+                                .1
+                    });
+                    warp.take(self.counts.at(space.pool), is_new);
+                    Row::MISSING
+                },
+            );
+        }
+    }
+}
+
 entry!(
-    embedding_create_plain => Create<Plain>,
-    embedding_create_ctr => Create<Ctr>,
+    embedding_admit_plain [registers: 64] => Admit<Plain>,
+    embedding_admit_ctr [registers: 64] => Admit<Ctr>,
     embedding_resolve [registers: 64] => Resolve,
+    embedding_count_new => CountNew,
 );

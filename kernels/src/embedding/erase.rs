@@ -1,7 +1,7 @@
 //! Removes keys: [`Locate`] finds their slots, and the phases of [`Erase`] vacate them.
 
 use super::batch::Batch;
-use super::index::Index;
+use super::index::{Index, Tag};
 use super::table::Table;
 use crate::slots::{ERASED, NO_SLOT};
 use crate::{Kernel, Ptr, Warp, entry, field};
@@ -116,7 +116,8 @@ impl Erase {
             if word == ERASED || slot.compare_swap(word, ERASED) != word {
                 return false;
             }
-            let pool = self.table.pools.at(field!(self.table.spaces.at(word >> 32), pool).get());
+            let pool =
+                self.table.pools.at(field!(self.table.spaces.at(Tag(word).space()), pool).get());
             let live = field!(pool, live).fetch_add(u32::MAX);
             field!(pool, arrays)
                 .get()

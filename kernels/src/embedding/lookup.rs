@@ -5,23 +5,7 @@ use super::gather::gather;
 use super::index::fold;
 use super::row::{Numbers, Row};
 use super::table::{Space, Table};
-use crate::first::FirstSet;
-use crate::hash::splitmix64;
-use crate::{Kernel, Ptr, Warp, entry, field};
-
-/// The keys of a batch that the table lacks.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Misses {
-    /// Their first positions. Vacant between batches; null cells mean that no rows are created.
-    pub set: FirstSet,
-    /// For each position that missed, its cell in the set.
-    pub cells: Ptr<u32>,
-    /// For each position that missed, the first position of its key.
-    pub leaders: Ptr<u32>,
-    /// For each first position, the row that it got.
-    pub created: Ptr<Row>,
-}
+use crate::{Kernel, Ptr, Warp, entry};
 
 /// Looks up every position. Each output may be null.
 #[derive(Clone, Copy)]
@@ -41,15 +25,35 @@ pub struct Lookup {
     pub found: Ptr<u8>,
     /// Receives the rows' values, laid out as the slots say.
     pub output: Numbers,
-    /// Collects new keys. Their rounds are left for [`Resolve`](super::admit::Resolve) to copy.
-    pub misses: Misses,
-    /// Whether to count the distinct new keys in their pools.
-    pub count_new: u32,
+    /// Null, or a flag for each position whose key gets no row even if it is new.
+    pub barred: Ptr<u8>,
 }
 
 impl Kernel for Lookup {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: the fields' contracts.
+        unsafe {
+            self.sweep(
+                warp,
+                #[inline(always)]
+                |tile, _, _, key| {
+                    key.map_or(Row::MISSING, |key| self.table.index().find(tile.slot.space, key).1)
+                },
+            );
+        }
+    }
+}
+
+impl Lookup {
+    /// Writes the outputs, with the rows that `find(tile, space, position, key)` gives. The whole
+    /// warp calls `find`, some lanes without a key. A round with a pending row is not copied out.
+    #[inline(always)]
+    pub(super) unsafe fn sweep<W: Warp>(
+        &self,
+        warp: W,
+        find: impl Fn(&Tile, &Space, u32, Option<u64>) -> Row,
+    ) {
         // SAFETY: the fields' contracts; a tile's positions lie in the batch.
         unsafe {
             self.batch.for_each_tile(
@@ -69,7 +73,23 @@ impl Kernel for Lookup {
                     let mut rows = [Row::MISSING; TILE as usize];
                     let held = |first: u32| if W::LANES == 1 { (first % TILE) as usize } else { 0 };
                     for first in tile.rounds::<W>() {
-                        rows[held(first)] = self.locate(warp, tile, &space, first + warp.lane());
+                        let position = first + warp.lane();
+                        let key = tile.has_key(position).then(|| self.keys.read(position));
+                        let is_padding = key.is_some_and(|key| space.is_padding(key));
+                        if let Some(key) = key
+                            && !self.kept_keys.is_null()
+                        {
+                            self.kept_keys.once().write(position, key);
+                        }
+                        let row = find(tile, &space, position, key.filter(|_| !is_padding));
+                        let row = if is_padding { Row::PADDING } else { row };
+                        if position < tile.end {
+                            self.record(position, row);
+                        }
+                        if W::LANES == 1 && row.exists() && !self.output.start.is_null() {
+                            self.table.arrays(space.pool).values(space.shape, row).prefetch();
+                        }
+                        rows[held(first)] = row;
                     }
                     for first in tile.rounds::<W>() {
                         let row = rows[held(first)];
@@ -81,58 +101,26 @@ impl Kernel for Lookup {
             );
         }
     }
-}
 
-impl Lookup {
+    /// Writes a position's row and found flag.
     #[inline(always)]
-    unsafe fn locate<W: Warp>(&self, warp: W, tile: &Tile, space: &Space, position: u32) -> Row {
-        let (mut row, mut is_new) = (Row::MISSING, false);
-        // SAFETY: only positions of the tile are touched.
+    pub(super) unsafe fn record(&self, position: u32, row: Row) {
+        // SAFETY: the caller's position lies in the batch.
         unsafe {
-            if tile.has_key(position) {
-                let key = self.keys.read(position);
-                row = if space.is_padding(key) {
-                    Row::PADDING
-                } else {
-                    self.table.index().find(tile.slot.space, key).1
-                };
-                if !self.kept_keys.is_null() {
-                    self.kept_keys.write(position, key);
-                }
-                if row == Row::MISSING && !self.misses.set.cells.is_null() {
-                    let same = |other| {
-                        self.keys.read(other) == key && self.batch.in_space_of(&tile.slot, other)
-                    };
-                    let cell;
-                    (cell, is_new) = self.misses.set.claim(
-                        splitmix64(fold(tile.slot.space, key)),
-                        position,
-                        same,
-                    );
-                    self.misses.cells.write(position, cell);
-                    row = Row::PENDING;
-                }
+            if !self.rows.is_null() {
+                self.rows.write(position, row);
             }
-            if position < tile.end {
-                if !self.rows.is_null() {
-                    self.rows.write(position, row);
-                }
-                if !self.found.is_null() {
-                    self.found.write(position, row.exists().into());
-                }
-            }
-            let missed = field!(self.table.header, missed);
-            if warp.any(is_new) && warp.lane() == 0 && missed.load() == 0 {
-                missed.store(1);
-            }
-            if self.count_new != 0 {
-                warp.take(field!(self.table.pools.at(space.pool), new_keys), is_new);
-            }
-            if W::LANES == 1 && row.exists() && !self.output.start.is_null() {
-                self.table.arrays(space.pool).values(space.shape, row).prefetch();
+            if !self.found.is_null() {
+                self.found.write(position, row.exists().into());
             }
         }
-        row
+    }
+
+    /// Whether a position's key gets no row even if it is new.
+    #[inline(always)]
+    pub(super) unsafe fn is_barred(&self, position: u32) -> bool {
+        // SAFETY: the caller's position lies in the batch.
+        !self.barred.is_null() && unsafe { self.barred.read(position) } != 0
     }
 
     /// Writes the output of the round that starts at position `first`.
@@ -162,4 +150,4 @@ impl Lookup {
     }
 }
 
-entry!(embedding_lookup [registers: 64] => Lookup);
+entry!(embedding_lookup [registers: 56] => Lookup);

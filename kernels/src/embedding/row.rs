@@ -18,7 +18,7 @@ impl Row {
     pub const MISSING: Self = Self(u32::MAX);
     /// The key is its space's padding key.
     pub const PADDING: Self = Self(u32::MAX - 1);
-    /// The key is new, and its row is about to be created.
+    /// Another position of the key may be creating its row.
     pub const PENDING: Self = Self(u32::MAX - 2);
 
     /// Whether this is a real row.

@@ -19,11 +19,15 @@ pub struct Header {
     pub index: Index,
     /// The pushes so far.
     pub clock: Clock,
-    /// Set by a lookup that met new keys, and cleared when they have their rows.
-    pub missed: u32,
-    /// `missed`, as the launch that creates rows saw it. The launch after it reads this copy, and
-    /// so is free to clear the original.
-    pub created: u32,
+    /// The number of the next launch that adds keys.
+    pub next_launch: u32,
+    /// The number of the latest. The launch after it reads this copy, and so is free to advance
+    /// the original.
+    pub launch: u32,
+    /// One more than the number of the latest launch that left positions to be resolved.
+    pub unresolved: u32,
+    /// Keeps the struct free of padding.
+    pub unused: u32,
 }
 
 /// The count of pushes, and what follows from it.
@@ -78,14 +82,11 @@ pub struct Pool {
     pub live: u32,
     /// The most rows ever in use, as of the latest erase.
     pub high_water: u32,
-    /// Distinct new keys of the current batch, when the lookup is asked to count them.
-    pub new_keys: u32,
+
     /// The current push's pieces that are a whole run.
     pub whole_pieces: u32,
     /// The current push's pieces that are part of a long run.
     pub split_pieces: u32,
-    /// Keeps the struct free of padding.
-    pub unused: u32,
 }
 
 /// A key space.
@@ -170,6 +171,16 @@ impl Table {
     #[inline(always)]
     pub fn random_for(&self, space: u32, key: u64) -> Random {
         self.random.branch(space.into()).branch(key)
+    }
+
+    /// Whether the latest launch that added keys left positions to be resolved.
+    #[inline(always)]
+    pub unsafe fn has_unresolved(&self) -> bool {
+        // SAFETY: the header is live.
+        unsafe {
+            field!(self.header, unresolved).get()
+                == field!(self.header, launch).get().wrapping_add(1)
+        }
     }
 
     /// Tells the host how much of the room that it set aside in a pool went unused.

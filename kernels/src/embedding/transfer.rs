@@ -1,12 +1,36 @@
 //! Moves whole rows into and out of a table.
 
 use super::batch::Batch;
-use super::distinct::Leaders;
+use super::distinct::{Elect, Leaders};
 use super::index::{Entry, fold};
 use super::row::{Numbers, Quad, Row, quad};
 use super::table::Table;
 use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Steps, Warp, entry, unroll};
+
+/// Holds an election by row, unless the admission before it showed that every key is new and distinct.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ElectIfNeeded {
+    /// The table.
+    pub table: Table,
+    /// The election.
+    pub elect: Elect,
+}
+
+impl Kernel for ElectIfNeeded {
+    const WAVES: u32 = 1;
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: the fields' contracts.
+        unsafe {
+            if self.table.has_unresolved() {
+                self.elect.run(warp);
+            }
+        }
+    }
+}
 
 /// Overwrites rows. Of the positions that have the same row, the leader's values stay.
 #[derive(Clone, Copy)]
@@ -18,7 +42,7 @@ pub struct Store {
     pub batch: Batch,
     /// A row for each position.
     pub rows: Ptr<Row>,
-    /// The election by row.
+    /// The result of [`ElectIfNeeded`].
     pub leaders: Leaders,
     /// The values, laid out as the slots say.
     pub values: Ptr<f32>,
@@ -40,7 +64,7 @@ impl Kernel for Store {
                 for first in tile.rounds::<W>() {
                     let position = first + warp.lane();
                     let row = if position < tile.end { self.rows.read(position) } else { Row::MISSING };
-                    let row = if row.exists() && self.leaders.of(position) == position { row } else { Row::MISSING };
+                    let row = if row.exists() && (!self.table.has_unresolved() || self.leaders.of(position) == position) { row } else { Row::MISSING };
                     let given = |lane: u32| self.values.at(tile.slot.offset_of(first + lane - tile.slot.start));
                     // A team takes four rows at a time, so that four loads are in flight.
                     for base in Steps::new(0, W::LANES, 4 * team.count()) {
@@ -215,7 +239,8 @@ impl Kernel for Digest {
 }
 
 entry!(
-    embedding_store => Store,
+    embedding_elect_if_needed => ElectIfNeeded,
+    embedding_store [registers: 64] => Store,
     embedding_collect => Collect,
     embedding_read_rows => ReadRows,
     embedding_digest => Digest,

@@ -20,7 +20,7 @@ fn each_key_is_stored_or_reported(stream: &Stream) {
         let (pulled, rows) = pull(&mut table, stream, &keys);
         assert!(rows == [[1.0; 2000], [0.0; 2000]].concat());
         table.push(stream, pulled, &vec![0.0; 4000]).unwrap();
-        assert_fault(table.check(stream), FaultKind::NoRoom, 1000, 2000);
+        assert_fault(table.check(stream), FaultKind::NoRoom, 2000, 2000);
         assert!(table.export(stream).unwrap()[0].keys.iter().copied().eq(1000..2000));
     }
     let stats = table.stats(stream).unwrap();
