@@ -138,10 +138,9 @@ impl Shared {
 }
 
 impl Held {
-    /// Reads a tile of `len` keys.
+    /// Reads a tile of `len` keys in `rounds` rounds.
     #[inline(always)]
-    fn load(block: impl Block, len: u32, read: impl Fn(usize) -> u32) -> Self {
-        let rounds = len.div_ceil(THREADS);
+    fn load(block: impl Block, len: u32, rounds: u32, read: impl Fn(usize) -> u32) -> Self {
         let first = block.thread() / 32 * 32 * rounds + block.lane();
         let own_rounds = len.saturating_sub(first).div_ceil(32).min(rounds);
         let mut held = Self { keys: [0; ITEMS], first, rounds, own_rounds };
@@ -255,7 +254,9 @@ impl BlockKernel for SortTiles {
         // SAFETY: the block stays inside its tile, and barriers part the uses of shared memory.
         unsafe {
             let tile = self.segments.tile(block, block.block());
-            let mut held = Held::load(block, tile.len, |at| self.keys.at(tile.start).read(at));
+            let rounds = tile.len.div_ceil(THREADS);
+            let mut held =
+                Held::load(block, tile.len, rounds, |at| self.keys.at(tile.start).read(at));
             let mut origins = held.read(|at| tile.start + at as u32);
             for pass in 0..self.passes {
                 let (places, _) = held.place(block, shared, pass, |_| {});
@@ -297,7 +298,8 @@ impl BlockKernel for Histogram {
         // SAFETY: the block stays inside its tile, and barriers part the uses of shared memory.
         unsafe {
             let tile = self.segments.tile(block, block.block());
-            let held = Held::load(block, tile.len, |at| self.keys.at(tile.start).read(at));
+            let held =
+                Held::load(block, tile.len, ITEMS as u32, |at| self.keys.at(tile.start).read(at));
             unroll!(pass < 4 => { local.at(pass as u32 * BINS + bin).cast().set(0_u64) });
             block.barrier();
             for pass in 0..self.passes {
@@ -391,7 +393,9 @@ impl BlockKernel for Scatter {
             let number = take_tile(block, self.next_tile, shared.ticket());
             let tile = self.segments.tile(block, number);
             let in_segment: u64 = self.counts.at(tile.segment_index * BINS + bin).cast().get();
-            let held = Held::load(block, tile.len, |at| self.from.keys.at(tile.start).read(at));
+            let held = Held::load(block, tile.len, ITEMS as u32, |at| {
+                self.from.keys.at(tile.start).read(at)
+            });
 
             let (status, mut counts) = (self.status(block, number), 0);
             let (places, start) = held.place(block, shared, self.pass, |[low, high]| {

@@ -65,7 +65,7 @@ impl Table {
     pub(super) unsafe fn admit(
         &mut self,
         stream: &Stream,
-        mut lookup: Lookup,
+        lookup: Lookup,
         layout: &Layout,
         purpose: Purpose,
     ) -> Result<()> {
@@ -99,11 +99,14 @@ impl Table {
         // SAFETY: the caller's contract, and there is room for the keys that are admitted.
         unsafe {
             match self.config.accessor.for_kernel(1.0) {
+                KernelAccessor::Plain(accessor) if self.storage.is_aligned(lookup.output) => {
+                    stream.launch(Admit::<_, true> { admission, assigns, accessor }, threads)?
+                }
                 KernelAccessor::Plain(accessor) => {
-                    stream.launch(Admit { admission, assigns, accessor }, threads)?
+                    stream.launch(Admit::<_, false> { admission, assigns, accessor }, threads)?
                 }
                 KernelAccessor::Ctr(accessor) => {
-                    stream.launch(Admit { admission, assigns, accessor }, threads)?
+                    stream.launch(Admit::<_, false> { admission, assigns, accessor }, threads)?
                 }
             }
             stream.launch(Resolve(admission), threads)

@@ -3,7 +3,7 @@
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::batch::Batch;
 use warpstore_kernels::embedding::distinct::{Compact, Elect, Flag};
-use warpstore_kernels::embedding::lookup::Lookup;
+use warpstore_kernels::embedding::lookup::{AlignedLookup, Lookup};
 use warpstore_kernels::embedding::pooling::PoolBags;
 use warpstore_kernels::embedding::row::Numbers;
 
@@ -258,6 +258,9 @@ impl Mode<'_> {
             match self {
                 Self::Train(table) => {
                     table.admit(stream, lookup, &work.layout, Purpose::Training)?
+                }
+                Self::Infer(table) if table.storage.is_aligned(lookup.output) => {
+                    stream.launch(AlignedLookup(lookup), work.layout.threads())?
                 }
                 Self::Infer(_) => stream.launch(lookup, work.layout.threads())?,
             }

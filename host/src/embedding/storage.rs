@@ -1,8 +1,9 @@
 //! A table's device memory: the index, and a pool of rows for each dim.
 
 use bytemuck::Zeroable;
+use warpstore_kernels::embedding::gather::is_aligned;
 use warpstore_kernels::embedding::index::{Index, Rehash};
-use warpstore_kernels::embedding::row::{Row, Shape};
+use warpstore_kernels::embedding::row::{Numbers, Row, Shape};
 use warpstore_kernels::embedding::table::{self as kernel, Arrays, Clock, Header, Space};
 use warpstore_kernels::hash::Random;
 use warpstore_kernels::slots::BUCKET;
@@ -105,6 +106,11 @@ impl Storage {
     /// The shape of a key space's rows.
     pub fn shape(&self, space: usize) -> Shape {
         self.pools[self.pool_of[space]].shape
+    }
+
+    /// Whether the kernels for aligned outputs can write rows of every dim to `output`.
+    pub fn is_aligned(&self, output: Numbers) -> bool {
+        output.start.is_null() || self.pools.iter().all(|pool| is_aligned(pool.shape, output))
     }
 
     /// The table, for kernels on `stream` that only read it.

@@ -125,7 +125,7 @@ pub(crate) mod shared {
 }
 
 pub(crate) mod memory {
-    pub use super::shared as once;
+    pub(crate) use super::shared as once;
     use crate::Ptr;
 
     #[inline(always)]

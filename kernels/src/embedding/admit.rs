@@ -25,10 +25,10 @@ pub struct Admission {
     pub cutoffs: Ptr<u32>,
 }
 
-/// The first launch.
+/// The first launch. `ALIGNED` is as for an [`AlignedLookup`](super::lookup::AlignedLookup).
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Admit<A> {
+pub struct Admit<A, const ALIGNED: bool> {
     /// The batch.
     pub admission: Admission,
     /// Whether the caller overwrites the values next. Then new rows get none, and any position
@@ -38,7 +38,7 @@ pub struct Admit<A> {
     pub accessor: A,
 }
 
-impl<A: Accessor> Kernel for Admit<A>
+impl<A: Accessor, const ALIGNED: bool> Kernel for Admit<A, ALIGNED>
 where
     Self: crate::Entry,
 {
@@ -56,7 +56,7 @@ where
             if warp.is_first() {
                 field!(table.header, launch).set(launch);
             }
-            self.admission.lookup.sweep(
+            self.admission.lookup.sweep::<W, ALIGNED>(
                 warp,
                 #[inline(always)]
                 |tile, space, position, key| {
@@ -85,7 +85,7 @@ where
     }
 }
 
-impl<A: Accessor> Admit<A> {
+impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
     /// The whole warp calls it. Returns the row that this lane's key got, if it won the slot.
     #[inline(always)]
     unsafe fn create<W: Warp>(
@@ -201,7 +201,7 @@ impl Kernel for Resolve {
                                 table.faults.record(FaultKind::NoRoom, position);
                             }
                         }
-                        lookup.copy_out(
+                        lookup.copy_out::<W, false>(
                             warp,
                             tile,
                             &table.spaces.read(tile.slot.space),
@@ -241,7 +241,7 @@ impl Kernel for CountNew {
         };
         // SAFETY: the fields' contracts; the set holds only positions of the batch.
         unsafe {
-            bare.sweep(
+            bare.sweep::<W, true>(
                 warp,
                 #[inline(always)]
                 |tile, space, position, key| {
@@ -264,8 +264,9 @@ impl Kernel for CountNew {
 }
 
 entry!(
-    embedding_admit_plain [registers: 64] => Admit<Plain>,
-    embedding_admit_ctr [registers: 64] => Admit<Ctr>,
+    embedding_admit_plain [registers: 64] => Admit<Plain, false>,
+embedding_admit_plain_aligned [registers: 56] => Admit<Plain, true>,
+    embedding_admit_ctr [registers: 64] => Admit<Ctr, false>,
     embedding_resolve [registers: 64] => Resolve,
     embedding_count_new => CountNew,
 );

@@ -29,12 +29,33 @@ pub struct Lookup {
     pub barred: Ptr<u8>,
 }
 
+/// A [`Lookup`] without an output, or whose output [`is_aligned`](super::gather::is_aligned).
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct AlignedLookup(pub Lookup);
+
 impl Kernel for Lookup {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         // SAFETY: the fields' contracts.
+        unsafe { self.find_all::<W, false>(warp) }
+    }
+}
+
+impl Kernel for AlignedLookup {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: the fields' contracts.
+        unsafe { self.0.find_all::<W, true>(warp) }
+    }
+}
+
+impl Lookup {
+    #[inline(always)]
+    unsafe fn find_all<W: Warp, const ALIGNED: bool>(&self, warp: W) {
+        // SAFETY: the caller's contract.
         unsafe {
-            self.sweep(
+            self.sweep::<W, ALIGNED>(
                 warp,
                 #[inline(always)]
                 |tile, _, _, key| {
@@ -43,13 +64,11 @@ impl Kernel for Lookup {
             );
         }
     }
-}
 
-impl Lookup {
     /// Writes the outputs, with the rows that `find(tile, space, position, key)` gives. The whole
     /// warp calls `find`, some lanes without a key. A round with a pending row is not copied out.
     #[inline(always)]
-    pub(super) unsafe fn sweep<W: Warp>(
+    pub(super) unsafe fn sweep<W: Warp, const ALIGNED: bool>(
         &self,
         warp: W,
         find: impl Fn(&Tile, &Space, u32, Option<u64>) -> Row,
@@ -94,7 +113,7 @@ impl Lookup {
                     for first in tile.rounds::<W>() {
                         let row = rows[held(first)];
                         if !warp.any(row == Row::PENDING) {
-                            self.copy_out(warp, tile, &space, first, row);
+                            self.copy_out::<W, ALIGNED>(warp, tile, &space, first, row);
                         }
                     }
                 },
@@ -125,7 +144,7 @@ impl Lookup {
 
     /// Writes the output of the round that starts at position `first`.
     #[inline(always)]
-    pub(super) unsafe fn copy_out<W: Warp>(
+    pub(super) unsafe fn copy_out<W: Warp, const ALIGNED: bool>(
         &self,
         warp: W,
         tile: &Tile,
@@ -137,7 +156,7 @@ impl Lookup {
             let to = self.output.skip(tile.slot.offset_of(first - tile.slot.start));
             // SAFETY: the output has a row for each position of the slot.
             unsafe {
-                gather(
+                gather::<W, ALIGNED>(
                     warp,
                     self.table.arrays(space.pool),
                     space.shape,
@@ -150,4 +169,4 @@ impl Lookup {
     }
 }
 
-entry!(embedding_lookup [registers: 56] => Lookup);
+entry!(embedding_lookup [registers: 64] => Lookup, embedding_lookup_aligned [registers: 48] => AlignedLookup);
