@@ -260,6 +260,20 @@ atomics!(u32, word);
 atomics!(u64, double);
 
 impl Ptr<u64> {
+    /// As [`load`](Self::load), and sees what its writer wrote before a release.
+    #[inline(always)]
+    pub unsafe fn load_acquire(self) -> u64 {
+        // SAFETY: the caller's contract.
+        unsafe { atomic::load_acquire(self.0) }
+    }
+
+    /// As [`store`](Self::store), after this lane's earlier writes.
+    #[inline(always)]
+    pub unsafe fn store_release(self, value: u64) {
+        // SAFETY: the caller's contract.
+        unsafe { atomic::store_release(self.0, value) }
+    }
+
     /// Reads two aligned words that other lanes may be writing. Either may be out of date.
     #[inline(always)]
     pub unsafe fn load_changing(self) -> [u64; 2] {

@@ -402,7 +402,7 @@ impl BlockKernel for Scatter {
                 counts = u64::from(high) << 32 | u64::from(low);
                 status.store(OWN | counts);
             });
-            // Reading the pairs only now leaves registers for four blocks on a multiprocessor.
+            // Reading the pairs only now keeps them out of the registers while they are placed.
             held.write(
                 shared.keys(),
                 &places,
@@ -438,4 +438,4 @@ impl BlockKernel for Scatter {
     }
 }
 
-entry!(sort_tiles => SortTiles, sort_histogram => Histogram, sort_scatter [registers: 64] => Scatter);
+entry!(sort_tiles => SortTiles, sort_histogram => Histogram, sort_scatter => Scatter);

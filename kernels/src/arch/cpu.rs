@@ -46,7 +46,7 @@ impl Warp for Cpu {
 
 /// Atomics and fences.
 pub mod atomic {
-    use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+    use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
     macro_rules! width {
         ($module:ident, $t:ty, $atomic:ident) => {
@@ -98,6 +98,18 @@ pub mod atomic {
         // SAFETY: the caller's contract.
         let cell = unsafe { word::cell(to.address()) };
         cell.update(Relaxed, Relaxed, |bits| (f32::from_bits(bits) + value).to_bits());
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn load_acquire(address: usize) -> u64 {
+        // SAFETY: the caller's contract.
+        unsafe { double::cell(address) }.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn store_release(address: usize, value: u64) {
+        // SAFETY: the caller's contract.
+        unsafe { double::cell(address) }.store(value, Release)
     }
 
     /// An acquire and release fence at device scope.

@@ -265,7 +265,7 @@ impl Kernel for CountNew {
 
 entry!(
     embedding_admit_plain [registers: 64] => Admit<Plain, false>,
-embedding_admit_plain_aligned [registers: 56] => Admit<Plain, true>,
+embedding_admit_plain_aligned => Admit<Plain, true>,
     embedding_admit_ctr [registers: 64] => Admit<Ctr, false>,
     embedding_resolve [registers: 64] => Resolve,
     embedding_count_new => CountNew,

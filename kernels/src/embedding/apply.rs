@@ -204,12 +204,12 @@ impl<A: Accessor, const ALIGNED: bool> Apply<A, ALIGNED> {
                     let mut rows = [[0.0; 5]; 4];
                     unroll!(k < 4 => {
                         if has(k) && ALIGNED {
-                            let [a, b, c, d] = sources[k].0.at(base).once().load16();
+                            let [a, b, c, d] = sources[k].0.at(base).load16();
                             rows[k] = [a, b, c, d, 0.0];
                         }
                         unroll!(i < 5 => {
                             if !ALIGNED && has(k) && column(i) < width {
-                                rows[k][i] = sources[k].0.once().read(column(i));
+                                rows[k][i] = sources[k].0.read(column(i));
                             }
                         });
                     });
@@ -295,7 +295,7 @@ impl<A: Accessor, const ALIGNED: bool> Apply<A, ALIGNED> {
 }
 
 entry!(
-    embedding_apply_plain_aligned [registers: 64] => Apply<Plain, true>,
+    embedding_apply_plain_aligned [registers: 72] => Apply<Plain, true>,
     embedding_apply_plain [registers: 80] => Apply<Plain, false>,
-    embedding_apply_ctr [registers: 80] => Apply<Ctr, false>,
+    embedding_apply_ctr [registers: 72] => Apply<Ctr, false>,
 );

@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::row::Row;
-use crate::arch::atomic::fence;
+
 use crate::slots::{EMPTY, Identity, Slots};
 use crate::{Kernel, Ptr, Warp, entry};
 
@@ -199,7 +199,8 @@ impl Index {
                 }
                 let holds_key = tag.space() == space
                     && if tag.is_published() {
-                        fence();
+                        // Reading the tag again, now to acquire, makes its key visible.
+                        words.load_acquire();
                         words.at(1_u32).load() == key
                     } else {
                         keys.read(tag.0 as u32) == key
@@ -213,12 +214,11 @@ impl Index {
         Ptr::NULL
     }
 
-    /// Gives a claimed slot its row. The fence makes the key visible before the tag.
+    /// Gives a claimed slot its row. The release makes the key visible before the tag.
     #[inline(always)]
     pub unsafe fn publish(claimed: Ptr<u64>, space: u32, row: Row, launch: u32) {
-        fence();
         // SAFETY: the slot is this lane's.
-        unsafe { claimed.store(Tag::new((launch & 0x7fff) << 16 | space, row.0).0) }
+        unsafe { claimed.store_release(Tag::new((launch & 0x7fff) << 16 | space, row.0).0) }
     }
 }
 

@@ -169,4 +169,4 @@ impl Lookup {
     }
 }
 
-entry!(embedding_lookup [registers: 64] => Lookup, embedding_lookup_aligned [registers: 48] => AlignedLookup);
+entry!(embedding_lookup [registers: 64] => Lookup, embedding_lookup_aligned => AlignedLookup);

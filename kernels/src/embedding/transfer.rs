@@ -240,7 +240,7 @@ impl Kernel for Digest {
 
 entry!(
     embedding_elect_if_needed => ElectIfNeeded,
-    embedding_store [registers: 64] => Store,
+    embedding_store => Store,
     embedding_collect => Collect,
     embedding_read_rows => ReadRows,
     embedding_digest => Digest,

@@ -70,6 +70,24 @@ pub unsafe fn add_f32(to: Ptr<f32>, value: f32) {
     }
 }
 
+#[inline(always)]
+pub(crate) unsafe fn load_acquire(address: usize) -> u64 {
+    let value;
+    // SAFETY: the caller's contract.
+    unsafe {
+        asm!("ld.acquire.gpu.global.u64 {}, [{}];", out(reg64) value, in(reg64) address, options(nostack))
+    };
+    value
+}
+
+#[inline(always)]
+pub(crate) unsafe fn store_release(address: usize, value: u64) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        asm!("st.release.gpu.global.u64 [{}], {};", in(reg64) address, in(reg64) value, options(nostack))
+    }
+}
+
 /// An acquire and release fence at device scope.
 #[inline(always)]
 pub fn fence() {
