@@ -18,7 +18,7 @@ use crate::error::ensure_len;
 use crate::{Error, Result, Stream};
 
 /// Batches of spare rows that a training table keeps, so that the host can run ahead.
-const BATCHES_AHEAD: usize = 3;
+const BATCHES_AHEAD: usize = 2;
 
 #[derive(Default)]
 pub(super) struct AdmissionScratch {
