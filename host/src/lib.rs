@@ -15,3 +15,12 @@ pub use half::{bf16, f16};
 
 /// The most keys, ids or bags that one call takes.
 pub const MAX_BATCH: usize = (1 << 30) - 1;
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/embeddings.md")]
+    struct Embeddings;
+}

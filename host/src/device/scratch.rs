@@ -18,36 +18,21 @@ impl<T> Default for Scratch<T> {
 impl<T: Pod> Scratch<T> {
     /// At least `len` elements for kernels on `stream`. Growing loses the contents.
     pub fn get(&mut self, stream: &Stream, len: usize) -> Result<Ptr<T>> {
-        self.get_or(stream, len, |len| Buffer::uninit(stream, len))
-    }
-
-    /// As [`get`](Scratch::get), with every byte of new memory set. For kernels that restore what
-    /// they change, which spares each call a fill.
-    pub fn get_filled(&mut self, stream: &Stream, len: usize, byte: u8) -> Result<Ptr<T>> {
-        self.get_or(stream, len, |len| Buffer::filled(stream, len, byte))
-    }
-
-    /// The device memory held.
-    pub fn bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |buffer| buffer.len() * size_of::<T>())
-    }
-
-    fn get_or(
-        &mut self,
-        stream: &Stream,
-        len: usize,
-        allocate: impl FnOnce(usize) -> Result<Buffer<T>>,
-    ) -> Result<Ptr<T>> {
         let buffer = match self.0.take() {
             Some(buffer) if buffer.len() >= len => buffer,
             // Batches that have varied once will vary again, so leave some slack.
             Some(small) => {
                 drop(small);
-                allocate(len.saturating_add(len / 4))?
+                Buffer::uninit(stream, len.saturating_add(len / 4))?
             }
-            None => allocate(len)?,
+            None => Buffer::uninit(stream, len)?,
         };
         self.0.insert(buffer).write(stream)
+    }
+
+    /// The device memory held.
+    pub fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |buffer| buffer.len() * size_of::<T>())
     }
 }
 

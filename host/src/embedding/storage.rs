@@ -2,11 +2,11 @@
 
 use bytemuck::Zeroable;
 use warpstore_kernels::embedding::gather::is_aligned;
-use warpstore_kernels::embedding::index::{Index, Rehash};
+use warpstore_kernels::embedding::index::{BUCKET, Index, Rehash};
 use warpstore_kernels::embedding::row::{Numbers, Row, Shape};
 use warpstore_kernels::embedding::table::{self as kernel, Arrays, Clock, Header, Space};
 use warpstore_kernels::hash::Random;
-use warpstore_kernels::slots::BUCKET;
+
 use warpstore_kernels::{Ptr, field};
 
 use super::TableConfig;

@@ -9,6 +9,9 @@ use super::row::Row;
 use crate::slots::{EMPTY, Identity, Slots};
 use crate::{Kernel, Ptr, Warp, entry};
 
+/// Probing starts at a multiple of this many slots, which is what one DRAM access brings.
+pub const BUCKET: u64 = 4;
+
 /// The index of a table.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -114,7 +117,7 @@ impl Identity for Index {
 impl Index {
     /// The slots.
     #[inline(always)]
-    pub fn slots(self) -> Slots {
+    pub fn slots(self) -> Slots<BUCKET> {
         Slots { words: self.words, len: self.len, stride: 2 }
     }
 
