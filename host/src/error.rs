@@ -91,9 +91,47 @@ pub enum Error {
         operation: &'static str,
     },
 
+    /// A checkpoint could not be read or written.
+    #[error("{}: {problem}", path.display())]
+    Checkpoint {
+        /// The file or folder at fault.
+        path: std::path::PathBuf,
+        /// What is wrong with it.
+        problem: Problem,
+    },
+
     /// The device skipped elements of this call or of earlier ones, and did the rest of their work.
     #[error("{}", .0.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "))]
     Faults(Vec<Fault>),
+}
+
+/// What is wrong with a checkpoint's file or folder.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message documents it and its fields")]
+pub enum Problem {
+    #[error("{0}")]
+    Io(#[from] std::io::Error),
+    #[error("the file is missing")]
+    Missing,
+    #[error("the file has {found} bytes, but {expected} were saved")]
+    Size { expected: u64, found: u64 },
+    #[error("the file is damaged: its checksum differs from the saved one")]
+    Checksum,
+    #[error("the file is damaged, or is not warpstore's: {0}")]
+    Malformed(String),
+    #[error("it has format version {found}, and this warpstore reads up to {newest}; upgrade it")]
+    Version { found: u64, newest: u64 },
+    #[error("another writer is saving to this folder")]
+    Locked,
+    #[error("{0}")]
+    Unsuitable(String),
+}
+
+impl Problem {
+    pub(crate) fn at(self, path: &std::path::Path) -> Error {
+        Error::Checkpoint { path: path.to_owned(), problem: self }
+    }
 }
 
 /// The elements that the device skipped for one reason since the last report.

@@ -1,5 +1,6 @@
 //! GPU-resident embedding tables and graph sampling for sparse learning, all in Rust.
 
+pub mod checkpoint;
 pub mod data;
 mod device;
 pub mod embedding;

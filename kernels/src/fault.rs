@@ -33,6 +33,7 @@ kinds! {
     BadOffset => "offsets decrease or leave their range",
     NonFinite => "a gradient is not finite",
     DuplicateKey => "a key is repeated where keys must be distinct",
+    OutsidePass => "a training pull has a key that is not in the pass",
     IdOutOfRange => "a node id is out of range",
     MissingNode => "an edge has an endpoint that is not in its node list",
     MisplacedNode => "the source nodes do not begin with the destination nodes",

@@ -16,6 +16,7 @@ mod lockstep;
 mod memory;
 mod region;
 mod scratch;
+mod staging;
 mod stream;
 
 use std::fmt;
@@ -29,6 +30,7 @@ pub(crate) use capture::Recording;
 pub(crate) use faults::FaultLog;
 pub(crate) use region::{Mailbox, Region};
 pub(crate) use scratch::{Mirror, Scratch};
+pub(crate) use staging::Staging;
 pub use stream::Stream;
 
 use crate::{Error, Result};

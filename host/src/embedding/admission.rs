@@ -65,13 +65,23 @@ impl Table {
     pub(super) unsafe fn admit(
         &mut self,
         stream: &Stream,
-        lookup: Lookup,
+        mut lookup: Lookup,
         layout: &Layout,
         purpose: Purpose,
     ) -> Result<()> {
         let (len, threads) = (lookup.batch.len as usize, layout.threads());
         if len == 0 {
             return Ok(());
+        }
+        // SAFETY: the caller's contract.
+        unsafe {
+            match (&self.seal, &mut self.waiting, purpose) {
+                (Some(_), ..) => return self.find_in_pass(stream, lookup, layout),
+                (_, Some(waiting), Purpose::Training) => {
+                    lookup.barred = waiting.count(stream, lookup, layout)?
+                }
+                _ => {}
+            }
         }
         let mut offered = std::mem::take(&mut self.scratch.admission.offered);
         offered.clear();
@@ -262,7 +272,7 @@ impl Table {
     }
 
     /// Waits for each pool's length.
-    fn lengths(&self, stream: &Stream) -> Result<Vec<usize>> {
+    pub(crate) fn lengths(&self, stream: &Stream) -> Result<Vec<usize>> {
         Ok(self.storage.counts(stream)?.iter().map(|pool| pool.live as usize).collect())
     }
 

@@ -1,7 +1,8 @@
 //! The settings of a table.
 
 use serde::{Deserialize, Serialize};
-use warpstore_kernels::embedding::row::Format;
+use warpstore_kernels::embedding::row::{Format, Shape};
+use warpstore_kernels::embedding::usage::Usage;
 
 use super::{Accessor, Ctr, Optimizer};
 use crate::error::ensure_at_most;
@@ -40,6 +41,12 @@ pub struct TableConfig {
     pub precision: Precision,
     /// The most bytes for rows and the index. A key costs its values and state plus 44 bytes.
     pub memory_limit: Option<usize>,
+    /// Whether `plain` rows record their pushes, as [`evict`](super::Table::evict) needs. It adds
+    /// 16 bytes to a row and a launch to a push.
+    pub track_usage: bool,
+    /// A key gets a row in the training pull that is this many to contain it. Until then it pulls
+    /// zeros and its gradients are dropped. The default is 1.
+    pub min_count: u32,
 }
 
 /// The settings of one key space.
@@ -140,7 +147,16 @@ impl TableConfig {
     fn new(dims: impl IntoIterator<Item = usize>, accessor: Accessor) -> Self {
         let spaces: Vec<_> = dims.into_iter().map(SpaceConfig::new).collect();
         let slots = (0..spaces.len()).collect();
-        Self { accessor, spaces, slots, seed: 0, precision: Precision::F32, memory_limit: None }
+        Self {
+            accessor,
+            spaces,
+            slots,
+            seed: 0,
+            precision: Precision::F32,
+            memory_limit: None,
+            track_usage: false,
+            min_count: 1,
+        }
     }
 
     /// The columns of a pulled row of `slot`: its dim, and three more for `ctr`.
@@ -151,7 +167,25 @@ impl TableConfig {
         self.accessor.head() + self.spaces[self.slots[slot]].dim
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    /// The shape of the rows of one dim.
+    pub(super) fn shape(&self, dim: usize) -> Shape {
+        let shape = self.accessor.shape(dim, self.precision);
+        Shape { state_words: shape.state_words + self.usage_words(), ..shape }
+    }
+
+    /// Integers at the end of a row's state.
+    pub(super) fn tag_words(&self) -> usize {
+        self.accessor.tag_words() + self.usage_words() as usize
+    }
+
+    fn usage_words(&self) -> u32 {
+        if self.track_usage { Usage::WORDS } else { 0 }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.track_usage && matches!(self.accessor, Accessor::Ctr(_)) {
+            return Err(Error::invalid("track_usage", "`ctr` rows age by `shrink` instead"));
+        }
         ensure_at_most("the number of slots", self.slots.len(), MAX_SLOTS)?;
         ensure_at_most("the number of key spaces", self.spaces.len(), MAX_SLOTS)?;
         if self.slots.is_empty() {
@@ -162,7 +196,7 @@ impl TableConfig {
         self.spaces.iter().try_for_each(|space| space.validate(&self.accessor))
     }
 
-    pub(super) fn ensure_space(&self, space: usize) -> Result<()> {
+    pub(crate) fn ensure_space(&self, space: usize) -> Result<()> {
         if space < self.spaces.len() {
             return Ok(());
         }

@@ -52,6 +52,11 @@ impl Pool {
         (self.shape.value_bytes() + 4 * self.shape.state_words) as usize + BYTES_BESIDE_ROW
     }
 
+    /// Where its memory is, until it next grows.
+    pub fn arrays(&self) -> Arrays {
+        Arrays { values: self.values.ptr(), state: self.state.ptr(), free: self.free.ptr() }
+    }
+
     /// The memory held for values and state, and for the free stack.
     pub fn bytes(&self) -> (usize, usize) {
         (self.values.bytes() + self.state.bytes(), self.free.bytes())
@@ -70,7 +75,7 @@ impl Storage {
             .collect();
         let region = || Region::new(stream.device());
         let pool = |&dim| {
-            let shape = config.accessor.shape(dim, config.precision);
+            let shape = config.shape(dim);
             Pool {
                 shape,
                 capacity: 0,
@@ -154,6 +159,34 @@ impl Storage {
         Ok(self.header.to_vec(stream)?[0].clock)
     }
 
+    pub fn set_clock(&mut self, stream: &Stream, clock: Clock) -> Result<()> {
+        let table = self.write(stream)?;
+        // SAFETY: the header is live.
+        unsafe { stream.poke(&[clock], field!(table.header, clock)) }
+    }
+
+    /// Vacates every slot of the index. The pools' lengths must be set next.
+    pub fn clear_index(&mut self, stream: &Stream) -> Result<()> {
+        self.write(stream)?;
+        // SAFETY: the buffer has that length.
+        unsafe { stream.fill(self.index.write(stream)?, self.index.len(), 0xff) }
+    }
+
+    /// Declares the first rows of each pool in use, in a table that never admits or erases keys.
+    pub fn set_lengths(
+        &mut self,
+        stream: &Stream,
+        lengths: impl Iterator<Item = usize>,
+    ) -> Result<()> {
+        let table = self.write(stream)?;
+        for (index, (pool, len)) in self.pools.iter_mut().zip(lengths).enumerate() {
+            pool.offered = len as u64;
+            // SAFETY: the pool exists.
+            unsafe { stream.poke(&[len as u32], field!(table.pools.at(index), live))? };
+        }
+        Ok(())
+    }
+
     /// An upper bound on a pool's length once all queued work is done. Does not wait.
     pub fn bound(&self, pool: usize) -> usize {
         (self.pools[pool].offered - self.mailbox.get(pool)) as usize
@@ -209,8 +242,7 @@ impl Storage {
         let table = self.write(stream)?;
         let pool = &mut self.pools[index];
         let grown = grow(pool);
-        let arrays =
-            Arrays { values: pool.values.ptr(), state: pool.state.ptr(), free: pool.free.ptr() };
+        let arrays = pool.arrays();
         // SAFETY: the pool exists.
         unsafe { stream.poke(&[arrays], field!(table.pools.at(index), arrays))? };
         grown

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::erase::{Erase, Locate, Phase};
+use warpstore_kernels::embedding::table::Clock;
 
 use super::admission::AdmissionScratch;
 use super::batch::{Kind, Spares};
@@ -11,9 +13,11 @@ use super::capture::Capture;
 use super::config::ensure_non_negative;
 use super::push::PushScratch;
 use super::storage::Storage;
-use super::{Keys, TableConfig};
+use super::tier::Seal;
+use super::waiting::Waiting;
+use super::{Keys, Pulled, TableConfig};
 use crate::device::lock;
-use crate::{Device, Error, Result, Stream};
+use crate::{Device, Error, Input, Result, Stream};
 
 /// An embedding table: trainable rows on a device, keyed by any `u64`.
 ///
@@ -48,6 +52,10 @@ pub struct Table {
     /// Calls that may have freed rows.
     pub(super) erasures: u64,
     pub(super) capture: Option<Capture>,
+    /// Present if keys need a minimum count.
+    pub(super) waiting: Option<Box<Waiting>>,
+    /// Present if the table holds the passes of a host tier.
+    pub(super) seal: Option<Seal>,
 }
 
 /// Scratch that only lives for the length of a call that changes the table.
@@ -84,6 +92,8 @@ impl Table {
         config.validate()?;
         let storage = Storage::new(stream, &config)?;
         Ok(Self {
+            waiting: Waiting::new(stream, &config)?,
+            seal: None,
             config,
             storage,
             spares: Arc::default(),
@@ -135,22 +145,44 @@ impl Table {
     /// Removes keys, ignoring those that are absent. Their rows are reused.
     pub fn erase(&mut self, stream: &Stream, keys: Keys<'_>) -> Result<()> {
         let _span = tracing::debug_span!("erase", keys = keys.values.len()).entered();
-        self.enter_uncaptured(stream, "erase")?;
-        let work = &mut self.lay_out(&keys, Kind::Positions)?.work;
-        let (batch, slots, keys) =
-            (work.batch(stream)?, work.keys(stream)?, keys.values.stage(stream)?);
+        self.enter_whole(stream, "erase")?;
+        let batch = self.lay_out(&keys, Kind::Positions)?;
+        self.erase_batch(stream, batch, keys.values)
+    }
+
+    /// `keys` has the length of the layout.
+    pub(super) fn erase_batch(
+        &mut self,
+        stream: &Stream,
+        mut pulled: Pulled,
+        keys: Input<'_, u64>,
+    ) -> Result<()> {
+        let work = &mut pulled.work;
+        let (batch, found, keys) = (work.batch(stream)?, work.keys(stream)?, keys.stage(stream)?);
+        let locate = Locate { table: self.storage.read(stream)?, batch, keys: keys.ptr, found };
+        // SAFETY: the keys and the slots have the batch's length.
+        unsafe {
+            stream.launch(locate, work.layout.threads())?;
+            self.vacate(stream, found, batch.len)
+        }
+    }
+
+    /// Erases the entries in some index slots.
+    ///
+    /// # Safety
+    /// `slots` must address `len` occupied slots or `NO_SLOT`s, obtained for writing on `stream`.
+    pub(super) unsafe fn vacate(
+        &mut self,
+        stream: &Stream,
+        slots: Ptr<u64>,
+        len: u32,
+    ) -> Result<()> {
         self.storage.grow_free_stacks(stream)?;
         let table = self.storage.write(stream)?;
         self.erasures += 1;
-        // SAFETY: the keys and the slots have the batch's length, and the free stacks have room.
-        unsafe {
-            stream.launch(
-                Locate { table, batch, keys: keys.ptr, found: slots },
-                work.layout.threads(),
-            )?;
-            for phase in [Phase::Prepare, Phase::Mark, Phase::Elect, Phase::Repair] {
-                stream.launch(Erase { table, slots, len: batch.len, phase }, batch.len as usize)?;
-            }
+        for phase in [Phase::Prepare, Phase::Mark, Phase::Elect, Phase::Repair] {
+            // SAFETY: the caller's contract, and the free stacks have room.
+            unsafe { stream.launch(Erase { table, slots, len, phase }, len as usize)? };
         }
         Ok(())
     }
@@ -188,6 +220,31 @@ impl Table {
                 + pools.iter().map(|pool| pool.bytes().1).sum::<usize>(),
             scratch_bytes: spare_bytes + self.scratch.admission.bytes() + self.scratch.push.bytes(),
         })
+    }
+
+    /// Waits for the count of pushes and Adam's powers.
+    pub(crate) fn clock(&self, stream: &Stream) -> Result<Clock> {
+        self.enter_whole(stream, "a save")?;
+        self.storage.clock(stream)
+    }
+
+    pub(crate) fn set_clock(&mut self, stream: &Stream, clock: Clock) -> Result<()> {
+        self.enter_whole(stream, "a load")?;
+        self.storage.set_clock(stream, clock)
+    }
+
+    /// Starts a call that cannot be captured, and that needs more than the keys of a pass.
+    pub(super) fn enter_whole(&self, stream: &Stream, operation: &'static str) -> Result<()> {
+        self.enter_uncaptured(stream, operation)?;
+        self.ensure_whole(operation)
+    }
+
+    pub(super) fn ensure_whole(&self, operation: &str) -> Result<()> {
+        if self.seal.is_none() {
+            return Ok(());
+        }
+        let reason = format!("it holds only a pass, and {operation} needs the whole table");
+        Err(Error::invalid("table", reason))
     }
 
     /// Starts every call: the stream must be of this device, and must be the capturing one exactly

@@ -9,7 +9,7 @@ use warpstore_kernels::embedding::transfer::{Collect, Digest, ElectIfNeeded, Rea
 
 use super::admission::Purpose;
 use super::batch::Kind;
-use super::{Keys, Pulled, Table};
+use super::{Keys, Pulled, Selection, Table};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Input, MAX_BATCH, Result, Stream};
 
@@ -27,7 +27,8 @@ pub struct Rows {
     /// delta save, then the [state](super::CtrOptimizer) of the weight, then that of the vector.
     pub state: Vec<f32>,
     /// For `ctr`: the slot of the latest push (all ones before the first), the days without a
-    /// push, and 1 if the vector exists. None for `plain`.
+    /// push, and 1 if the vector exists. None for `plain`, unless it tracks usage: then the number
+    /// of pushes and the step of the latest, each as a low and a high word.
     pub tags: Vec<u32>,
 }
 
@@ -56,13 +57,17 @@ impl Table {
         ensure_at_most("the number of keys", len, MAX_BATCH)?;
         ensure_len("the state", rows.state.len(), len * floats)?;
         ensure_len("the list of tags", rows.tags.len(), len * tags)?;
-        let mut words: Vec<u32> = Vec::with_capacity(len * (floats + tags));
-        for row in 0..len {
-            words.extend(rows.state[row * floats..][..floats].iter().map(|float| float.to_bits()));
-            words.extend(&rows.tags[row * tags..][..tags]);
+        let (mut words, mut joined): (&[u32], _) = (bytemuck::cast_slice(&rows.state), Vec::new());
+        if tags > 0 {
+            joined.reserve(len * (floats + tags));
+            for row in 0..len {
+                joined.extend_from_slice(&words[row * floats..][..floats]);
+                joined.extend_from_slice(&rows.tags[row * tags..][..tags]);
+            }
+            words = &joined;
         }
         let batch = self.lay_out_slots([(space, len)].into_iter(), Kind::Positions);
-        self.store(stream, batch, (&rows.keys).into(), (&rows.values).into(), Some((&words).into()))
+        self.store(stream, batch, (&rows.keys).into(), (&rows.values).into(), Some(words.into()))
     }
 
     /// `keys` and `state` have been checked against the layout.
@@ -74,6 +79,7 @@ impl Table {
         values: Input<'_, f32>,
         state: Option<Input<'_, u32>>,
     ) -> Result<()> {
+        self.ensure_whole("setting rows")?;
         let work = &mut pulled.work;
         ensure_len("the list of values", values.len(), work.layout.elements)?;
         let (keys, values) = (keys.stage(stream)?, values.stage(stream)?);
@@ -103,8 +109,8 @@ impl Table {
         let _span = tracing::debug_span!("export").entered();
         self.check(stream)?;
         let mut entries = Vec::new();
-        self.for_each_entries(stream, |found| {
-            entries.extend_from_slice(found);
+        self.for_each_entries(stream, &Selection::ALL, |found| {
+            entries.extend(found);
             Ok(())
         })?;
         entries.par_sort_unstable_by_key(|entry| (entry.space, entry.key));
@@ -126,11 +132,12 @@ impl Table {
         Ok(sum.to_vec(stream)?[0])
     }
 
-    /// Gives `each` every entry of the index, a bounded number at a time and in no fixed order.
+    /// Gives `each` the selected entries, a bounded number at a time and in no fixed order.
     pub(super) fn for_each_entries(
         &self,
         stream: &Stream,
-        mut each: impl FnMut(&[Entry]) -> Result<()>,
+        selection: &Selection,
+        mut each: impl FnMut(Vec<Entry>) -> Result<()>,
     ) -> Result<()> {
         let (table, slots) = (self.storage.read(stream)?, self.storage.index_slots());
         let mut entries = Buffer::<Entry>::uninit(stream, slots.min(EXPORT_CHUNK))?;
@@ -140,12 +147,13 @@ impl Table {
                 table,
                 entries: entries.write(stream)?,
                 count: count.write(stream)?,
+                verdicts: selection.read(stream, self)?,
                 start: start as u64,
                 len: len as u32,
             };
             // SAFETY: the range lies in the index, and the list has room for all of it.
             unsafe { stream.launch(collect, len)? };
-            each(&entries.slice(0..count.to_vec(stream)?[0] as usize)?.to_vec(stream)?)?;
+            each(entries.slice(0..count.to_vec(stream)?[0] as usize)?.to_vec(stream)?)?;
         }
         Ok(())
     }
@@ -161,6 +169,9 @@ impl Table {
         let (width, (floats, tags)) =
             (self.storage.shape(space as usize).width() as usize, self.state_split(space as usize));
         rows.keys.extend(entries.iter().map(|entry| entry.key));
+        rows.values.reserve(entries.len() * width);
+        rows.state.reserve(entries.len() * floats);
+        rows.tags.reserve(entries.len() * tags);
         for chunk in entries.chunks(EXPORT_CHUNK / (1 + width + floats + tags)) {
             let numbers = Buffer::from_slice(
                 stream,
@@ -178,7 +189,10 @@ impl Table {
             };
             // SAFETY: the rows are real, and the outputs have room for them.
             unsafe { stream.launch(read, chunk.len())? };
-            rows.values.extend(values.to_vec(stream)?);
+            let filled = rows.values.len();
+            rows.values.resize(filled + values.len(), 0.0);
+            // SAFETY: the list has just grown by the buffer's length.
+            unsafe { stream.download(read.values, &mut rows.values[filled..])? };
             for words in state.to_vec(stream)?.chunks((floats + tags).max(1)) {
                 rows.state.extend(&words[..floats]);
                 rows.tags.extend(words[floats..].iter().map(|word| word.to_bits()));
@@ -189,7 +203,7 @@ impl Table {
 
     /// The floats and the integers in the state of a key space's rows.
     fn state_split(&self, space: usize) -> (usize, usize) {
-        let tags = self.config.accessor.tag_words();
-        (self.storage.shape(space).state_words as usize - tags, tags)
+        let layout = self.config.row_layout(space);
+        (layout.state, layout.tags)
     }
 }

@@ -52,7 +52,7 @@ impl HostDictionary {
         ensure_at_most("the number of nodes", self.ids.len() + 1, MAX_NODES)?;
         let vertex = self.ids.len() as u32;
         self.ids.push(id);
-        if self.cells.is_empty() && id == vertex.into() {
+        if self.cells.is_empty() && id == u64::from(vertex) {
             return Ok(vertex);
         }
         let mut unplaced = vertex;

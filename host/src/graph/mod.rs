@@ -20,6 +20,7 @@
 //! # Ok::<(), warpstore::Error>(())
 //! ```
 
+mod arrays;
 mod batch;
 mod build;
 mod csc;
@@ -37,6 +38,7 @@ mod table;
 mod walk;
 mod work;
 
+pub(crate) use arrays::{EdgeArrays, GraphArrays};
 pub use batch::{Block, Edges, KHop, MiniBatch};
 pub use csc::Csc;
 pub use features::{FeatureRows, FeatureTable, NodeFeature};

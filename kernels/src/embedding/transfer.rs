@@ -112,6 +112,8 @@ pub struct Collect {
     pub entries: Ptr<Entry>,
     /// Receives their number; zero before the launch.
     pub count: Ptr<u32>,
+    /// Null, or for each slot of the index whether to pass over it.
+    pub verdicts: Ptr<u8>,
     /// The first slot.
     pub start: u64,
     /// The number of slots.
@@ -126,7 +128,10 @@ impl Kernel for Collect {
             // SAFETY: the range lies in the index.
             unsafe {
                 let entry = self.table.index().entry(self.start + u64::from(at.min(self.len - 1)));
-                let occupied = at < self.len && entry.is_occupied();
+                let occupied = at < self.len
+                    && entry.is_occupied()
+                    && (self.verdicts.is_null()
+                        || self.verdicts.read(self.start + u64::from(at)) == 0);
                 let to = warp.take(self.count, occupied);
                 if occupied {
                     self.entries.at(to).store16(entry);

@@ -164,6 +164,7 @@ impl Table {
         for part in parts.iter_mut().filter(|part| part.pulled.erasures != self.erasures) {
             self.relocate(stream, &mut part.pulled.work)?;
         }
+        parts.iter_mut().try_for_each(|part| self.touch(stream, &mut part.pulled.work))?;
 
         let table = self.storage.write(stream)?;
         let begin = Begin { table, betas: self.config.accessor.betas() };

@@ -55,8 +55,9 @@ impl Accessor for Plain {
     }
 
     #[inline(always)]
-    fn initial_state(&self, _shape: Shape, _word: u32) -> u32 {
-        self.initial_state.to_bits()
+    fn initial_state(&self, shape: Shape, word: u32) -> u32 {
+        // A table that tracks usage has more words, which start at zero.
+        if word < self.state_words(shape.dim) { self.initial_state.to_bits() } else { 0 }
     }
 
     #[inline(always)]

@@ -1,0 +1,208 @@
+//! The manifest: what a checkpoint holds, and the size and checksum of each of its files.
+//!
+//! These types are the format. A change that an older reader would misread needs a new [`VERSION`].
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Problem;
+use super::part::{Part, hex, open};
+use crate::Result;
+use crate::embedding::TableConfig;
+
+/// The newest format version, which is the one that is written.
+pub const VERSION: u64 = 1;
+pub const MANIFEST: &str = "manifest.json";
+const FORMAT: &str = "warpstore";
+/// Enough for some tens of terabytes of parts.
+const MAX_BYTES: u64 = 256 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    format: String,
+    version: u64,
+    /// Of the text of `checkpoint`.
+    xxh3: String,
+    #[serde(borrow)]
+    checkpoint: &'a RawValue,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub contents: Contents,
+    pub metadata: serde_json::Value,
+    /// Oldest first.
+    pub layers: Vec<Layer>,
+}
+
+/// What a checkpoint holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Contents {
+    /// An embedding table.
+    Table(TableInfo),
+    /// A graph.
+    Graph(GraphInfo),
+}
+
+/// A saved table, apart from its rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TableInfo {
+    /// Its settings.
+    pub config: TableConfig,
+    /// Its number of keys. A save for serving holds fewer.
+    pub keys: u64,
+    /// Its number of pushes.
+    pub steps: u64,
+    /// For the `plain` accessor's Adam, each beta to the power of `steps`.
+    pub powers: [f64; 2],
+}
+
+/// A saved graph, apart from its arrays.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GraphInfo {
+    /// Its number of nodes.
+    pub nodes: u64,
+    /// Its number of edges.
+    pub edges: u64,
+    /// The names of its edge types.
+    pub edge_types: Vec<String>,
+}
+
+/// What one save wrote.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layer {
+    pub kind: LayerKind,
+    /// For each list of a table, the rows in `parts`.
+    pub rows: Vec<u64>,
+    /// The keys that are gone since the layers before.
+    pub erasures: Vec<Part>,
+    pub parts: Vec<Part>,
+}
+
+/// The kinds of save that a checkpoint is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LayerKind {
+    /// Everything.
+    Full,
+    /// What has changed since the layers before.
+    Increment,
+    /// The rows that are worth serving.
+    Base,
+    /// Those of them that have changed enough since they were last saved for serving.
+    Delta,
+}
+
+/// One of the saves that a checkpoint is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct LayerInfo {
+    /// Its kind.
+    pub kind: LayerKind,
+    /// The table rows that it wrote.
+    pub rows: u64,
+    /// Its files.
+    pub files: usize,
+    /// Their size.
+    pub bytes: u64,
+}
+
+impl LayerKind {
+    pub(super) fn is_for_serving(self) -> bool {
+        matches!(self, Self::Base | Self::Delta)
+    }
+}
+
+impl Layer {
+    pub fn new(kind: LayerKind) -> Self {
+        Self { kind, rows: Vec::new(), erasures: Vec::new(), parts: Vec::new() }
+    }
+
+    /// Its parts, in the order in which they are applied.
+    pub fn files(&self) -> impl Iterator<Item = &Part> {
+        self.erasures.iter().chain(&self.parts)
+    }
+
+    pub fn info(&self) -> LayerInfo {
+        LayerInfo {
+            kind: self.kind,
+            rows: self.rows.iter().copied().fold(0, u64::saturating_add),
+            files: self.files().count(),
+            bytes: self.files().map(|part| part.bytes).fold(0, u64::saturating_add),
+        }
+    }
+}
+
+impl Manifest {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(MANIFEST);
+        open(&path).and_then(Self::parse).map_err(|problem| problem.at(&path))
+    }
+
+    fn parse(mut file: File) -> Result<Self, Problem> {
+        /// All that a later version promises to keep.
+        #[derive(Deserialize)]
+        struct Label {
+            format: String,
+            version: u64,
+        }
+        if file.metadata()?.len() > MAX_BYTES {
+            return Err(Problem::Malformed(format!("it is larger than {MAX_BYTES} bytes")));
+        }
+        let mut text = Vec::new();
+        file.read_to_end(&mut text)?;
+        let Label { format, version } = serde_json::from_slice(&text).map_err(malformed)?;
+        if format != FORMAT || version == 0 {
+            return Err(Problem::Malformed(format!("its format is `{format}`, version {version}")));
+        }
+        if version > VERSION {
+            return Err(Problem::Version { found: version, newest: VERSION });
+        }
+        let Envelope { xxh3, checkpoint, .. } = serde_json::from_slice(&text).map_err(malformed)?;
+        if hex(xxh3_64(checkpoint.get().as_bytes())) != xxh3 {
+            return Err(Problem::Checksum);
+        }
+        let manifest: Self = serde_json::from_str(checkpoint.get()).map_err(malformed)?;
+        if let Contents::Table(table) = &manifest.contents {
+            table.config.validate().map_err(malformed)?;
+        }
+        manifest.files().try_for_each(Part::validate)?;
+        Ok(manifest)
+    }
+
+    /// One line with no ending, which no conversion of line endings can change.
+    pub fn to_bytes(&self) -> Result<Vec<u8>, Problem> {
+        let checkpoint = &*serde_json::value::to_raw_value(self).map_err(malformed)?;
+        let xxh3 = hex(xxh3_64(checkpoint.get().as_bytes()));
+        let envelope = Envelope { format: FORMAT.to_owned(), version: VERSION, xxh3, checkpoint };
+        let text = serde_json::to_vec(&envelope).map_err(malformed)?;
+        if text.len() as u64 > MAX_BYTES {
+            return Err(Problem::Unsuitable(format!("it would be larger than {MAX_BYTES} bytes")));
+        }
+        // Metadata can be nested more deeply than the parser goes.
+        serde_json::from_str::<Self>(checkpoint.get()).map_err(malformed)?;
+        Ok(text)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Part> {
+        self.layers.iter().flat_map(Layer::files)
+    }
+
+    pub fn is_for_serving(&self) -> bool {
+        self.layers.iter().any(|layer| layer.kind.is_for_serving())
+    }
+}
+
+pub fn malformed(error: impl std::fmt::Display) -> Problem {
+    Problem::Malformed(error.to_string())
+}

@@ -1,0 +1,217 @@
+//! Judges whole rows, for saves, shrinks and evictions.
+//!
+//! A verdict is a byte for each index slot, which [`Collect`](super::transfer::Collect) takes: it
+//! passes over the slots whose byte is set.
+
+use super::accessor::{Accessor, Ctr};
+use super::index::Entry;
+use super::row::Row;
+use super::table::{Space, Table};
+use super::usage::Usage;
+use crate::hash::splitmix64;
+use crate::{Kernel, Ptr, Warp, entry};
+
+/// A hash of a row's values, widened to `f32`, and its state. Checkpoints hold it, so it must
+/// never change.
+#[inline(always)]
+unsafe fn fingerprint(table: &Table, space: &Space, row: Row) -> u64 {
+    let term = |index: u32, word: u32| splitmix64(u64::from(index) << 32 | u64::from(word));
+    let (shape, mut sum) = (space.shape, 0_u64);
+    // SAFETY: the caller's row is real.
+    unsafe {
+        let arrays = table.arrays(space.pool);
+        let (values, state) = (arrays.values(shape, row), arrays.state(shape, row).cast::<u32>());
+        for column in 0..shape.width() {
+            sum = sum.wrapping_add(term(column, shape.column(values, column).to_bits()));
+        }
+        for word in 0..shape.state_words {
+            sum = sum.wrapping_add(term(shape.width() + word, state.read(word)));
+        }
+    }
+    sum
+}
+
+/// A number that describes a row.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Quantity {
+    /// The hash by which a checkpoint knows whether the row has changed.
+    Fingerprint,
+    /// The pushes that had its key. The row must have a [`Usage`].
+    Count,
+    /// The step of the latest such push. Likewise.
+    Step,
+}
+
+/// Writes a [`Quantity`] for each entry.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Measure {
+    /// The table.
+    pub table: Table,
+    /// `len` current entries.
+    pub entries: Ptr<Entry>,
+    /// Receives `len` numbers.
+    pub numbers: Ptr<u64>,
+    /// The number of entries.
+    pub len: u32,
+    /// What to measure.
+    pub quantity: Quantity,
+}
+
+impl Kernel for Measure {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        for at in warp.items(self.len) {
+            // SAFETY: the fields' contracts.
+            unsafe {
+                let Entry { row, space, .. } = self.entries.read(at);
+                let space = self.table.spaces.read(space);
+                let usage = || Usage::of(self.table.arrays(space.pool), space.shape, row);
+                let number = match self.quantity {
+                    Quantity::Fingerprint => fingerprint(&self.table, &space, row),
+                    Quantity::Count => usage().get(Usage::COUNT),
+                    Quantity::Step => usage().get(Usage::STEP),
+                };
+                self.numbers.write(at, number);
+            }
+        }
+    }
+}
+
+/// Sets the verdict of each stored key to whether its row has the given fingerprint.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Compare {
+    /// The table.
+    pub table: Table,
+    /// `len` keys.
+    pub keys: Ptr<u64>,
+    /// `len` fingerprints, or null if no row matches.
+    pub fingerprints: Ptr<u64>,
+    /// A byte for each index slot.
+    pub verdicts: Ptr<u8>,
+    /// Receives 1 for each key that is stored, else 0.
+    pub found: Ptr<u8>,
+    /// The key space.
+    pub space: u32,
+    /// The number of keys.
+    pub len: u32,
+}
+
+impl Kernel for Compare {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: the fields' contracts; a key that is found has a slot and a row.
+        unsafe {
+            let space = self.table.spaces.read(self.space);
+            for at in warp.items(self.len) {
+                let (slot, row) = self.table.index().find(self.space, self.keys.read(at));
+                self.found.write(at, row.exists().into());
+                if row.exists() {
+                    let matches = !self.fingerprints.is_null()
+                        && self.fingerprints.read(at) == fingerprint(&self.table, &space, row);
+                    self.verdicts.write(slot, matches.into());
+                }
+            }
+        }
+    }
+}
+
+/// What [`Age`] does to each row.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Action {
+    /// Sets its verdict unless it meets the bar.
+    Select,
+    /// Clears its delta score if it meets the bar.
+    ClearDelta,
+    /// Decays its shows and clicks, and sets its verdict if it then meets the bar.
+    Shrink,
+    /// Adds an unseen day.
+    EndDay,
+}
+
+/// What a `ctr` row must have.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Bar {
+    /// The lowest score.
+    pub score: f32,
+    /// The lowest score since the last delta save.
+    pub delta_score: f32,
+    /// The most days without a push.
+    pub unseen_days: u32,
+}
+
+/// Visits every row of a `ctr` table.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Age {
+    /// The table.
+    pub table: Table,
+    /// A byte for each index slot, if the action has verdicts.
+    pub verdicts: Ptr<u8>,
+    /// The table's accessor.
+    pub ctr: Ctr,
+    /// The bar.
+    pub bar: Bar,
+    /// The factor of a shrink.
+    pub decay: f32,
+    /// The action.
+    pub action: Action,
+}
+
+impl Kernel for Age {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: an occupied slot names a real row, which no other slot does.
+        unsafe {
+            let index = self.table.index();
+            warp.for_each_long(
+                index.len,
+                #[inline(always)]
+                |slot| {
+                    let entry = index.entry(slot);
+                    if entry.is_occupied() {
+                        self.visit(slot, entry);
+                    }
+                },
+            );
+        }
+    }
+}
+
+impl Age {
+    #[inline(always)]
+    unsafe fn visit(&self, slot: u64, entry: Entry) {
+        // SAFETY: a `ctr` row begins with its counts, and its state with the delta score.
+        unsafe {
+            let Space { shape, pool, .. } = self.table.spaces.read(entry.space);
+            let arrays = self.table.arrays(pool);
+            let counts = arrays.values(shape, entry.row).cast::<[f32; 2]>();
+            let delta_score = arrays.state(shape, entry.row);
+            let tags = delta_score.at(shape.state_words - self.ctr.tag_words()).cast::<u32>();
+            let days = tags.at(Ctr::UNSEEN_DAYS);
+            let meets = |[show, click]: [f32; 2]| {
+                self.ctr.score(show, click) >= self.bar.score
+                    && delta_score.get() >= self.bar.delta_score
+                    && days.get() <= self.bar.unseen_days
+            };
+            match self.action {
+                Action::Select => self.verdicts.write(slot, (!meets(counts.get())).into()),
+                Action::ClearDelta if meets(counts.get()) => delta_score.set(0.0),
+                Action::ClearDelta => {}
+                Action::Shrink => {
+                    let [show, click] = counts.get();
+                    let decayed = [show * self.decay, click * self.decay];
+                    counts.set(decayed);
+                    self.verdicts.write(slot, meets(decayed).into());
+                }
+                Action::EndDay => days.set(days.get().saturating_add(1)),
+            }
+        }
+    }
+}
+
+entry!(embedding_measure => Measure, embedding_compare => Compare, embedding_age => Age);
