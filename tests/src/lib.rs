@@ -5,12 +5,16 @@
 #[macro_use]
 mod support;
 
+mod ageing;
+mod checkpoint;
 mod command;
 mod device;
 mod embedding;
 mod files;
 mod graph;
 mod map;
+mod passes;
 mod readers;
+mod tables;
 mod train;
 mod train_model;

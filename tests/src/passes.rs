@@ -1,0 +1,138 @@
+//! The host tier and its passes.
+
+use warpstore::checkpoint::Writer;
+use warpstore::embedding::{HostTier, Keys, Optimizer, PassKeys, Table, TableConfig};
+use warpstore::{Device, FaultKind, Stream};
+
+use crate::files::Scratch;
+use crate::support::assert_fault;
+use crate::tables::{Step, assert_error, configs};
+
+on_each_device!(
+    passes_give_the_resident_bits,
+    a_step_too_large_for_a_pass_gives_the_resident_bits,
+    a_pass_has_fixed_keys,
+    the_life_cycle_is_enforced,
+    memory_moves_between_dims,
+);
+on_cpu_and_gpu!(a_pass_larger_than_the_staging_memory);
+
+fn tier(stream: &Stream, config: &TableConfig, memory: usize) -> (HostTier, Table) {
+    let whole = Table::new(&Device::cpu().stream().unwrap(), config.clone()).unwrap();
+    HostTier::new(stream, whole, memory).unwrap()
+}
+
+fn keys(tier: &HostTier, keys: &[u64], lengths: &[usize]) -> PassKeys {
+    let mut pass = tier.pass_keys();
+    assert!(pass.add(keys, lengths).unwrap());
+    pass
+}
+
+#[track_caller]
+fn assert_same(tier: &HostTier, stream: &Stream, resident: &Table) {
+    let (cpu, whole) = tier.whole().unwrap();
+    assert_eq!(whole.config(), resident.config());
+    assert_eq!(whole.stats(cpu).unwrap().steps, resident.stats(stream).unwrap().steps);
+    assert_eq!(whole.digest(cpu).unwrap(), resident.digest(stream).unwrap(), "{resident:?}");
+}
+
+fn passes_give_the_resident_bits(stream: &Stream) {
+    for config in configs() {
+        let mut resident = Table::new(stream, config.clone()).unwrap();
+        let (mut tier, mut table) = tier(stream, &config, 1 << 20);
+        for pass in 0..2 {
+            let steps = [0, 1].map(|step| Step::random(&config, 2 * pass + step, 8, 30));
+            let mut keys = tier.pass_keys();
+            assert!(steps.iter().all(|step| keys.add(&step.keys, &step.lengths).unwrap()));
+            tier.begin_pass(stream, &mut table, &keys).unwrap();
+            for step in steps {
+                assert_eq!(step.run(stream, &mut table), step.run(stream, &mut resident));
+            }
+            table.set_learning_rate(stream, 0.03).unwrap();
+            resident.set_learning_rate(stream, 0.03).unwrap();
+            tier.end_pass(stream, &mut table).unwrap();
+        }
+        assert_same(&tier, stream, &resident);
+    }
+}
+
+fn a_step_too_large_for_a_pass_gives_the_resident_bits(stream: &Stream) {
+    for config in [0, 2, 5].map(|index| configs().swap_remove(index)) {
+        let mut resident = Table::new(stream, config.clone()).unwrap();
+        let (mut tier, mut table) = tier(stream, &config, 1500);
+        for step in (0..2).map(|seed| Step::random(&config, seed, 40, 12)) {
+            let (batch, mut keys) = ((&step.keys[..], &step.lengths[..]), tier.pass_keys());
+            assert!(!keys.add(batch.0, batch.1).unwrap() && keys.is_empty());
+            tier.push_in_passes(stream, &mut table, batch, (&step.gradients).into(), 2).unwrap();
+            step.run(stream, &mut resident);
+        }
+        assert_same(&tier, stream, &resident);
+    }
+}
+
+fn a_pass_larger_than_the_staging_memory(stream: &Stream) {
+    let config = TableConfig::plain([33], Optimizer::adam(), 0.1);
+    let mut resident = Table::new(stream, config.clone()).unwrap();
+    let (mut tier, mut table) = tier(stream, &config, 1 << 30);
+    for step in (0..2).map(|seed| Step::random(&config, seed, 150_000, 400_000)) {
+        tier.begin_pass(stream, &mut table, &keys(&tier, &step.keys, &step.lengths)).unwrap();
+        assert!(step.run(stream, &mut table) == step.run(stream, &mut resident));
+        tier.end_pass(stream, &mut table).unwrap();
+    }
+    assert_same(&tier, stream, &resident);
+}
+
+fn a_pass_has_fixed_keys(stream: &Stream) {
+    let (mut tier, mut table) = tier(stream, &TableConfig::plain([1], Optimizer::Sgd, 1.0), 1000);
+    let (cpu, whole) = tier.whole_mut().unwrap();
+    whole.assign(cpu, Keys::even(&[1, 2, 3]), &[1.0, 2.0, 3.0]).unwrap();
+    tier.begin_pass(stream, &mut table, &keys(&tier, &[1], &[1])).unwrap();
+    let mut rows = [9.0_f32; 2];
+    table.lookup(stream, Keys::even(&[1, 2]), &mut rows).unwrap();
+    let pulled = table.pull(stream, Keys::even(&[1, 2]), &mut rows).unwrap();
+    assert_eq!(rows, [1.0, 0.0]);
+    assert_fault(tier.end_pass(stream, &mut table), FaultKind::OutsidePass, 1, 1);
+
+    // Key 3 now has the row that key 1 had at the pull.
+    tier.begin_inference_pass(stream, &mut table, &keys(&tier, &[3, 4], &[2])).unwrap();
+    table.push(stream, pulled, &[5.0, 5.0]).unwrap();
+    assert_eq!(table.len(stream).unwrap(), 1);
+    tier.end_pass(stream, &mut table).unwrap();
+    let (cpu, whole) = tier.whole().unwrap();
+    assert_eq!(whole.export(cpu).unwrap()[0].values, [1.0, 2.0, 3.0]);
+}
+
+fn the_life_cycle_is_enforced(stream: &Stream) {
+    let (scratch, mut config) = (Scratch::new(), TableConfig::plain([1], Optimizer::Sgd, 1.0));
+    let ((mut tier, mut table), (_, mut foreign)) =
+        (tier(stream, &config, 1000), tier(stream, &config, 1000));
+    let none = tier.pass_keys();
+    assert_error(tier.end_pass(stream, &mut table), "none is open");
+    tier.begin_pass(stream, &mut table, &none).unwrap();
+    assert_error(tier.begin_pass(stream, &mut table, &none), "one is open");
+    assert_error(tier.whole(), "one is open");
+    assert_error(tier.end_pass(stream, &mut foreign), "not the one");
+    assert_error(Writer::open(scratch.path("")).unwrap().save(stream, &table), "only a pass");
+    assert_error(table.erase(stream, Keys::even(&[1])), "only a pass");
+    assert_error(table.assign(stream, Keys::even(&[1]), &[1.0]), "only a pass");
+    tier.end_pass(stream, &mut table).unwrap();
+    assert_error(tier.pass_keys().add(&[1, 2], &[3]), "length");
+
+    let whole = |config| Table::new(&Device::cpu().stream().unwrap(), config).unwrap();
+    assert_error(HostTier::new(stream, whole(config.clone()), 10), "memory limit is 10");
+    config.min_count = 2;
+    assert_error(HostTier::new(stream, whole(config), 1000), "minimum count");
+}
+
+fn memory_moves_between_dims(stream: &Stream) {
+    let config = TableConfig::plain([1, 2], Optimizer::Sgd, 1.0);
+    let (mut tier, mut table) = tier(stream, &config, 4 * 52);
+    for lengths in [[4, 0], [0, 4], [2, 2]] {
+        let mut pass = keys(&tier, &[1, 2, 3, 4], &lengths);
+        assert!(!pass.add(&[5], &[1, 0]).unwrap());
+        tier.begin_pass(stream, &mut table, &pass).unwrap();
+        let stats = table.stats(stream).unwrap();
+        assert_eq!((stats.len, stats.capacity), (4, 4));
+        tier.end_pass(stream, &mut table).unwrap();
+    }
+}
