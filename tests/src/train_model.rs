@@ -174,7 +174,11 @@ fn a_steady_step_allocates_nothing(stream: &Stream) {
     let config = FmConfig::for_keys_per_row(3.0);
     let mut model = FactorizationMachine::new(stream, dataset.schema(), config).unwrap();
     let mut allocations_after = |steps| {
-        (0..steps).for_each(|_| drop(model.train(&batches[0]).unwrap()));
+        for _ in 0..steps {
+            model.train(&batches[0]).unwrap();
+            // A host that runs ahead makes room for keys that may turn out not to be new.
+            stream.synchronize().unwrap();
+        }
         stream.device().allocations()
     };
     assert_eq!(allocations_after(4), allocations_after(4));
