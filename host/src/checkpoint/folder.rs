@@ -104,6 +104,12 @@ impl Writer {
         Ok(writer)
     }
 
+    /// What the folder's checkpoint holds, if it has one. A table never replaces a graph, nor a
+    /// graph a table.
+    pub fn contents(&self) -> Option<&Contents> {
+        self.current.as_ref().map(|manifest| &manifest.contents)
+    }
+
     /// Sets what later saves keep besides the table or graph, such as a model's settings.
     pub fn set_metadata(&mut self, metadata: serde_json::Value) {
         self.metadata = metadata;

@@ -37,11 +37,11 @@ impl Dataset {
     /// others must have the same columns, in any order.
     pub fn open(paths: &[impl AsRef<Path>], columns: &Columns) -> Result<Self, DataError> {
         let first = paths.first().ok_or(Cause::NoFiles)?.as_ref();
-        let layout = detect(first, columns)?;
+        let layout = Layout::detect(regular(first)?, columns)?;
         let schema = Schema::of(&layout.fields, columns, has_shared_keys(&layout))
             .map_err(|cause| cause.in_file(first))?;
         let mut unseen: Vec<_> = columns.ignore.iter().chain(&columns.numeric).collect();
-        let dataset = Self::bind(paths, schema, |fields, roles| {
+        let dataset = Self::bind(paths, schema, labelled, |fields, roles| {
             let index = NameIndex::new(&fields.names);
             unseen.retain(|name| index.find(name).is_none());
             match fields.unread(columns, roles) {
@@ -60,21 +60,29 @@ impl Dataset {
 
     /// Opens files to be read into the slots of an earlier data set. Other columns are left out.
     pub fn with_schema(paths: &[impl AsRef<Path>], schema: &Schema) -> Result<Self, DataError> {
-        match (paths, &schema.slots[..]) {
-            ([], _) => Err(Cause::NoFiles.into()),
-            (_, []) => Err(Cause::NoFeatures.into()),
-            _ => Self::bind(paths, schema.clone(), |_, _| Ok(())),
-        }
+        Self::bind(paths, schema.clone(), labelled, |_, _| Ok(()))
+    }
+
+    /// As [`with_schema`](Dataset::with_schema), for predicting: delimited text need not have a
+    /// label column, and its rows all get the label 0.
+    pub fn unlabelled(paths: &[impl AsRef<Path>], schema: &Schema) -> Result<Self, DataError> {
+        Self::bind(paths, schema.clone(), Layout::detect_unlabelled, |_, _| Ok(()))
     }
 
     fn bind(
         paths: &[impl AsRef<Path>],
         schema: Schema,
+        detect: fn(&Path, &Schema) -> Result<Layout, DataError>,
         mut check: impl FnMut(&Fields, &[Role]) -> Result<(), Cause>,
     ) -> Result<Self, DataError> {
+        match (paths, &schema.slots[..]) {
+            ([], _) => return Err(Cause::NoFiles.into()),
+            (_, []) => return Err(Cause::NoFeatures.into()),
+            _ => {}
+        }
         let mut files = Vec::new();
         for path in paths.iter().map(AsRef::as_ref) {
-            let mut layout = detect(path, &schema.requested)?;
+            let mut layout = detect(regular(path)?, &schema)?;
             if has_shared_keys(&layout) != schema.shared_keys {
                 return Err(Cause::MixedKeys.in_file(path));
             }
@@ -166,9 +174,13 @@ impl Source {
     }
 }
 
-fn detect(path: &Path, columns: &Columns) -> Result<Layout, DataError> {
+fn labelled(path: &Path, schema: &Schema) -> Result<Layout, DataError> {
+    Layout::detect(path, &schema.requested)
+}
+
+fn regular(path: &Path) -> Result<&Path, DataError> {
     match fs::metadata(path) {
-        Ok(metadata) if metadata.is_file() => Layout::detect(path, columns),
+        Ok(metadata) if metadata.is_file() => Ok(path),
         Ok(_) => Err(Cause::NotAFile.in_file(path)),
         Err(error) => Err(Cause::Io(error).in_file(path)),
     }

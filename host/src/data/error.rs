@@ -121,6 +121,14 @@ pub enum Cause {
     RepeatedFeature { name: String },
     #[error("`{value}` in feature `{name}` is not of type {kind}")]
     BadFeature { name: String, value: String, kind: &'static str },
+    #[error("there are no files named part-*, and no numbered folders of them")]
+    NoTableFiles,
+    #[error("the line has {found} fields; with this optimizer it must have {expected}")]
+    TableFieldCount { found: usize, expected: String },
+    #[error("field {field} is `{value}`; expected {expected}")]
+    BadTableField { field: usize, value: String, expected: &'static str },
+    #[error("the file changed while being read")]
+    TableChanged,
     #[error("the batch size is {found}; with these columns it must be from 1 to {limit}")]
     BatchSize { found: usize, limit: usize },
     #[error("one batch holds more than {limit} bytes of text; lower the batch size")]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::delimited::Splitter;
 use super::error::listing;
-use super::schema::{Columns, Fields, MAX_COLUMNS, NameIndex};
+use super::schema::{Columns, Fields, MAX_COLUMNS, NameIndex, Schema};
 use super::{Cause, DataError, Lines, cell, multislot};
 
 /// How much of a file is looked at.
@@ -73,6 +73,28 @@ impl Layout {
             None => (String::new(), *number),
         };
         Err(Cause::NoLabel { label: label.to_owned(), found }.at(path, line))
+    }
+
+    /// As [`detect`](Layout::detect), but delimited text need not have a label, and none is read.
+    pub fn detect_unlabelled(path: &Path, schema: &Schema) -> Result<Self, DataError> {
+        let own = Self::detect(path, &schema.requested);
+        let (Some(column), false) = (schema.slots.first(), schema.shared_keys) else { return own };
+        let is_delimited = |layout: &Self| matches!(layout.syntax, Syntax::Delimited(_));
+        let by_feature = Columns { label: Some(column.name.clone()), ..Columns::default() };
+        let mut layout = match Self::detect(path, &by_feature).ok().filter(is_delimited) {
+            Some(layout) => layout,
+            None => match (own, criteo_without_label(path)?) {
+                (Ok(layout), _) if is_delimited(&layout) => layout,
+                (_, Some(layout)) => layout,
+                (Err(DataError { cause: Cause::NoLabel { found, .. }, .. }), None) => {
+                    let name = column.name.clone();
+                    return Err(Cause::NoSuchColumn { name, found }.in_file(path));
+                }
+                (other, None) => return other,
+            },
+        };
+        layout.fields.label = layout.fields.names.len();
+        Ok(layout)
     }
 }
 
@@ -155,6 +177,16 @@ fn criteo_without_header(row: &Row, titles: usize) -> Result<Layout, Cause> {
     let mut cells: Vec<_> = ["label".to_owned()].into_iter().chain(criteo_features()).collect();
     cells.resize(row.cells.len(), String::new());
     Ok(Layout { preamble: titles, ..with_header(&Row { cells, ..*row }, 0, 0)? })
+}
+
+/// Criteo's test file has neither a header nor a label.
+fn criteo_without_label(path: &Path) -> Result<Option<Layout>, DataError> {
+    let Some((_, text)) = read_head(path)?.into_iter().next() else { return Ok(None) };
+    let (mut row, names) = (Row::split(&text), Vec::from_iter(criteo_features()));
+    row.cells.insert(0, "0".to_owned());
+    let fits = row.cells.len() == 1 + names.len() && row.is_criteo(&[]);
+    let layout = with_header(&Row { cells: names, ..row }, 0, 0).ok().filter(|_| fits);
+    Ok(layout.map(|layout| Layout { preamble: 0, ..layout }))
 }
 
 /// The names of the feature columns of Criteo's layout.

@@ -59,6 +59,7 @@ pub(super) enum Role {
 #[derive(Debug)]
 pub(super) struct Fields {
     pub names: Vec<String>,
+    /// Past the last field if no label is read.
     pub label: usize,
     /// Fields that the layout itself makes numeric.
     pub numeric: Vec<bool>,
@@ -145,7 +146,9 @@ impl Schema {
     pub(super) fn roles(&self, fields: &Fields) -> Result<Vec<Role>, Cause> {
         let index = NameIndex::new(&fields.names);
         let mut roles = vec![Role::Ignored; fields.names.len()];
-        roles[fields.label] = Role::Label;
+        if let Some(role) = roles.get_mut(fields.label) {
+            *role = Role::Label;
+        }
         for (slot, Column { name, numeric }) in self.slots.iter().enumerate() {
             let Some(field) = index.find(name).filter(|&field| roles[field] == Role::Ignored)
             else {

@@ -13,6 +13,7 @@ use super::dataset::Sources;
 use super::delimited::{self, Splitter};
 use super::holdout::RowCount;
 use super::layout::Syntax;
+use super::schema::Role;
 use super::{Batch, Cause, DataError, Holdout, Lines, multislot};
 
 /// The most rows times slots in a batch.
@@ -185,6 +186,7 @@ fn parse_lines(sources: &Sources, job: &Job, rows: &mut Rows) -> Result<(), Data
     for lines in job.lines.chunk_by(|line, next| line.file == next.file) {
         let (source, schema) = (&sources.files[lines[0].file], &sources.schema);
         let (roles, mut splitter) = (&source.roles, None);
+        let has_label = roles.contains(&Role::Label);
         for line in lines {
             let text = &job.text[start..line.end];
             start = line.end;
@@ -199,6 +201,9 @@ fn parse_lines(sources: &Sources, job: &Job, rows: &mut Rows) -> Result<(), Data
                 }
             };
             parsed.map_err(|cause| cause.at(&source.path, line.number))?;
+            if !has_label {
+                rows.labels.push(0.0);
+            }
         }
     }
     Ok(())

@@ -190,6 +190,17 @@ pub enum CtrOptimizer {
 }
 
 impl CtrRule {
+    /// Words of state for `n` weights.
+    pub(crate) fn state_words(self, n: usize) -> usize {
+        self.for_kernel().state_words(n as u32) as usize
+    }
+
+    /// The state of `n` weights that have had no step.
+    pub(crate) fn initial_state(self, n: usize) -> impl Iterator<Item = f32> {
+        let rule = self.for_kernel();
+        (1..=rule.state_words(n as u32)).rev().map(move |from_end| rule.initial_state(from_end))
+    }
+
     fn for_kernel(self) -> kernel::Rule {
         let optimizer = match self.optimizer {
             CtrOptimizer::Adagrad => kernel::CtrOptimizer::Adagrad,
@@ -264,7 +275,16 @@ impl Accessor {
         }
     }
 
-    pub(super) fn set_learning_rate(&mut self, rate: f32) {
+    /// The rate of spaces that have none of their own: for `ctr`, of the vector.
+    pub fn learning_rate(&self) -> f32 {
+        match self {
+            Self::Plain { learning_rate, .. } => *learning_rate,
+            Self::Ctr(ctr) => ctr.vector.learning_rate,
+        }
+    }
+
+    /// Sets the rate of spaces that have none of their own: for `ctr`, of the weight and the vector.
+    pub fn set_learning_rate(&mut self, rate: f32) {
         match self {
             Self::Plain { learning_rate, .. } => *learning_rate = rate,
             Self::Ctr(ctr) => (ctr.weight.learning_rate, ctr.vector.learning_rate) = (rate, rate),

@@ -1,6 +1,6 @@
 //! One pass of a model over a data set.
 
-use super::{FactorizationMachine, Metrics, Scores};
+use super::{FactorizationMachine, Metrics, Prediction, Scores, passes};
 use crate::Error;
 use crate::data::{Batch, Batches, DataError};
 
@@ -28,20 +28,48 @@ pub enum EpochError {
 /// each. The host waits for the device's results only at the end.
 pub fn run_epoch(
     model: &mut FactorizationMachine,
-    mut batches: Batches,
+    batches: Batches,
     mut progress: impl FnMut(&Batch),
 ) -> Result<Epoch, EpochError> {
     let _span = tracing::info_span!("epoch").entered();
     let stream = &model.stream().clone();
     let (mut training, mut held_out) = (Metrics::new(stream)?, Metrics::new(stream)?);
-    while let Some(batch) = batches.next_batch()? {
-        let (prediction, metrics) = match batch.is_held_out() {
-            true => (model.predict(batch)?, &mut held_out),
-            false => (model.train(batch)?, &mut training),
-        };
-        metrics.add(stream, prediction.logits, prediction.labels)?;
-        progress(batch);
-    }
-    model.table().check(stream)?;
+    feed(
+        model,
+        batches,
+        |batch| !batch.is_held_out(),
+        |batch, prediction| {
+            let metrics = if batch.is_held_out() { &mut held_out } else { &mut training };
+            metrics.add(stream, prediction.logits, prediction.labels)?;
+            progress(batch);
+            Ok::<_, EpochError>(())
+        },
+    )?;
     Ok(Epoch { training: training.scores(stream)?, held_out: held_out.scores(stream)? })
+}
+
+/// Gives `each` the prediction for every batch, without changing the model.
+pub fn predict_all<E: From<EpochError>>(
+    model: &mut FactorizationMachine,
+    batches: Batches,
+    each: impl FnMut(&Batch, Prediction<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    feed(model, batches, |_| false, each)
+}
+
+/// Trains on the batches that the model `learns` from, predicts the others, and checks the table.
+fn feed<E: From<EpochError>>(
+    model: &mut FactorizationMachine,
+    mut batches: Batches,
+    learns: impl Fn(&Batch) -> bool,
+    mut each: impl FnMut(&Batch, Prediction<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    if let Some(none) = model.pass_keys() {
+        return passes::feed(model, &none, batches, learns, each);
+    }
+    while let Some(batch) = batches.next_batch().map_err(EpochError::from)? {
+        let prediction = if learns(batch) { model.train(batch) } else { model.predict(batch) };
+        each(batch, prediction.map_err(EpochError::from)?)?;
+    }
+    Ok(model.table().check(model.stream()).map_err(EpochError::from)?)
 }

@@ -6,8 +6,11 @@ use warpstore_kernels::Ptr;
 use warpstore_kernels::fm::{FmPass, VECTOR};
 
 use crate::data::{Batch, Schema};
-use crate::embedding::{Ctr, CtrOptimizer, Initializer, Keys, Precision, Push, Table, TableConfig};
-use crate::{Buffer, Input, Result, Stream};
+use crate::embedding::{
+    Accessor, Ctr, CtrOptimizer, HostTier, Initializer, Keys, PassKeys, Precision, Push, Table,
+    TableConfig,
+};
+use crate::{Buffer, Error, Input, Result, Stream};
 
 /// A click model: the logit of a row is the sum of its keys' weights, plus the dot product of the
 /// vectors of every pair of its keys.
@@ -16,6 +19,8 @@ use crate::{Buffer, Input, Result, Stream};
 pub struct FactorizationMachine {
     stream: Stream,
     table: Table,
+    /// Present if `table` holds only a pass.
+    tier: Option<HostTier>,
     keys: Buffer<u64>,
     offsets: Buffer<u32>,
     labels: Buffer<f32>,
@@ -58,7 +63,8 @@ impl FmConfig {
         Self { dim: Self::DEFAULT_DIM, rate, seed: 0, precision: Precision::F32 }
     }
 
-    fn table(&self, schema: &Schema) -> TableConfig {
+    /// The settings of the model's table, for data with this schema.
+    pub fn table(&self, schema: &Schema) -> TableConfig {
         let mut ctr = Ctr::new(CtrOptimizer::Adagrad);
         (ctr.weight.learning_rate, ctr.vector.learning_rate) = (self.rate, self.rate);
         ctr.weight.initial_g2sum = 1.0;
@@ -80,15 +86,42 @@ impl FmConfig {
 impl FactorizationMachine {
     /// An untrained model for data with this schema. All its work is queued on `stream`.
     pub fn new(stream: &Stream, schema: &Schema, config: FmConfig) -> Result<Self> {
+        Self::with_table(stream, Table::new(stream, config.table(schema))?)
+    }
+
+    /// A model whose weights are `table`, such as a loaded one. It must be on the stream's device,
+    /// and have `ctr` rows of one dim.
+    pub fn with_table(stream: &Stream, table: Table) -> Result<Self> {
+        stream.device().ensure_same(table.device())?;
+        let TableConfig { accessor, spaces, .. } = table.config();
+        if !matches!(accessor, Accessor::Ctr(_)) || spaces.iter().any(|it| it.dim != spaces[0].dim)
+        {
+            let reason = "a factorization machine needs `ctr` rows that all have one dim";
+            return Err(Error::invalid("table", reason));
+        }
         Ok(Self {
             stream: stream.clone(),
-            table: Table::new(stream, config.table(schema))?,
+            table,
+            tier: None,
             keys: Buffer::zeroed(stream, 0)?,
             offsets: Buffer::zeroed(stream, 0)?,
             labels: Buffer::zeroed(stream, 0)?,
             rows: Buffer::zeroed(stream, 0)?,
             logits: Buffer::zeroed(stream, 0)?,
         })
+    }
+
+    /// As [`with_table`](Self::with_table) for a table that stays on the CPU. Then
+    /// [`run_epoch`](super::run_epoch) and [`predict_all`](super::predict_all) work in passes, each
+    /// with at most `device_memory` bytes of it on the device, and give the same bits.
+    pub fn in_passes(stream: &Stream, whole: Table, device_memory: usize) -> Result<Self> {
+        let (tier, table) = HostTier::new(stream, whole, device_memory)?;
+        Ok(Self { tier: Some(tier), ..Self::with_table(stream, table)? })
+    }
+
+    /// The table that has every row, and a stream for it.
+    pub fn whole(&self) -> Result<(&Stream, &Table)> {
+        self.tier.as_ref().map_or(Ok((&self.stream, &self.table)), HostTier::whole)
     }
 
     /// The stream that the model works on.
@@ -125,6 +158,46 @@ impl FactorizationMachine {
         self.table.lookup(&self.stream, keys, self.rows.slice_mut(0..values)?)?;
         // SAFETY: the batch is loaded.
         unsafe { self.pass(batch, Ptr::NULL)? };
+        self.prediction(batch)
+    }
+
+    /// An empty set of keys, if the model works in passes.
+    pub(super) fn pass_keys(&self) -> Option<PassKeys> {
+        self.tier.as_ref().map(HostTier::pass_keys)
+    }
+
+    pub(super) fn begin_pass(&mut self, keys: &PassKeys, learns: bool) -> Result<()> {
+        match (tier(&mut self.tier), learns) {
+            (tier, true) => tier.begin_pass(&self.stream, &mut self.table, keys),
+            (tier, false) => tier.begin_inference_pass(&self.stream, &mut self.table, keys),
+        }
+    }
+
+    pub(super) fn end_pass(&mut self) -> Result<()> {
+        tier(&mut self.tier).end_pass(&self.stream, &mut self.table)
+    }
+
+    /// Trains on or predicts a batch that has too many keys for one pass.
+    pub(super) fn step_on_many_keys(
+        &mut self,
+        batch: &Batch,
+        learns: bool,
+    ) -> Result<Prediction<'_>> {
+        let mut rows = vec![0.0_f32; self.load(batch)?];
+        let (keys, lengths) = (batch.keys(), batch.slot_lengths());
+        let (cpu, whole) = tier(&mut self.tier).whole_mut()?;
+        match learns {
+            true => drop(whole.pull(cpu, Keys::new(keys, lengths), &mut rows)?),
+            false => whole.lookup(cpu, Keys::new(keys, lengths), &mut rows)?,
+        }
+        upload(&self.stream, &mut self.rows, &rows)?;
+        let labels = if learns { self.labels.read(&self.stream)? } else { Ptr::NULL };
+        // SAFETY: the batch is loaded, its labels included.
+        unsafe { self.pass(batch, labels)? };
+        if learns {
+            let (tier, gradients) = (tier(&mut self.tier), self.rows.slice(0..rows.len())?);
+            tier.push_in_passes(&self.stream, &mut self.table, (keys, lengths), gradients, 1)?;
+        }
         self.prediction(batch)
     }
 
@@ -165,6 +238,10 @@ impl FactorizationMachine {
             labels: self.labels.slice(rows)?,
         })
     }
+}
+
+fn tier(tier: &mut Option<HostTier>) -> &mut HostTier {
+    tier.as_mut().expect("only a model that has pass keys is run in passes")
 }
 
 /// Makes `buffer` at least `len` long. Growing loses the contents.

@@ -22,7 +22,8 @@
 mod epoch;
 mod fm;
 mod metrics;
+mod passes;
 
-pub use epoch::{Epoch, EpochError, run_epoch};
+pub use epoch::{Epoch, EpochError, predict_all, run_epoch};
 pub use fm::{FactorizationMachine, FmConfig, Prediction};
 pub use metrics::{Metrics, Scores};

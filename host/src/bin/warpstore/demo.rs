@@ -4,10 +4,9 @@ use std::io::{Write, stdout};
 
 use anyhow::{Context, Result};
 use warpstore::data::synthetic;
-use warpstore::embedding::Precision;
 use warpstore::models::FmConfig;
 
-use crate::device::DeviceChoice;
+use crate::device::{DeviceChoice, Placement};
 use crate::generate;
 use crate::train::{self, ColumnArguments, ModelArguments, Schedule, figure};
 
@@ -32,9 +31,10 @@ pub fn run(&Arguments { device, json }: &Arguments) -> Result<()> {
         train::train(&train::Arguments {
             data: vec![log.clone()],
             columns: ColumnArguments { ignore: synthetic::noise_columns(), ..Default::default() },
-            model: ModelArguments { dim, rate: None, seed: 0, precision: Precision::F32 },
-            schedule: Schedule { holdout: 0.2, epochs: 4, batch_size: 1024 },
-            device,
+            model: ModelArguments { dim: Some(dim), ..Default::default() },
+            schedule: Schedule { holdout: None, epochs: 4, batch_size: Some(1024) },
+            saving: Default::default(),
+            placement: Placement { device, ..Default::default() },
             json,
         })
     };

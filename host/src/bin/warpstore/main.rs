@@ -2,9 +2,13 @@
 
 mod demo;
 mod device;
+mod eval;
 mod generate;
+mod inspect;
+mod paddle;
 mod progress;
 mod sample;
+mod saved;
 mod train;
 
 use std::process::ExitCode;
@@ -17,6 +21,16 @@ use clap::Parser;
 enum Command {
     /// Train a factorization machine on click logs.
     Train(train::Arguments),
+    /// Score a saved model on click logs.
+    Eval(eval::EvalArguments),
+    /// Print a saved model's click probability for each row.
+    Predict(eval::PredictArguments),
+    /// Check a checkpoint and describe it.
+    Inspect(inspect::Arguments),
+    /// Turn Paddle's saved text tables into a checkpoint.
+    Import(paddle::ImportArguments),
+    /// Write a checkpoint as Paddle's text tables.
+    Export(paddle::ExportArguments),
     /// Generate a click log with pairwise effects, and train on it with and without vectors.
     Demo(demo::Arguments),
     /// Sample the neighbourhood of some nodes from an edge list.
@@ -28,6 +42,11 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Train(arguments) => train::run(&arguments),
+        Command::Eval(arguments) => eval::eval(&arguments),
+        Command::Predict(arguments) => eval::predict(&arguments),
+        Command::Inspect(arguments) => inspect::run(&arguments),
+        Command::Import(arguments) => paddle::import(&arguments),
+        Command::Export(arguments) => paddle::export(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Sample(arguments) => sample::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),

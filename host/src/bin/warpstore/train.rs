@@ -5,16 +5,22 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use serde::Serialize;
+use warpstore::Device;
+use warpstore::checkpoint::{Contents, Writer};
 use warpstore::data::{Columns, Dataset, Holdout};
-use warpstore::embedding::Precision;
+use warpstore::embedding::{Precision, Table, TableConfig};
 use warpstore::models::{FactorizationMachine, FmConfig, Scores, run_epoch};
 
-use crate::device::{self, DeviceChoice};
+use crate::device::{self, Placement};
 use crate::progress::Progress;
+use crate::saved::{Notes, Saved};
+
+pub const DEFAULT_BATCH_SIZE: usize = 4096;
+const DEFAULT_HOLDOUT: f64 = 0.2;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,9 +34,10 @@ pub struct Arguments {
     pub model: ModelArguments,
     #[command(flatten)]
     pub schedule: Schedule,
-    /// Where to train.
-    #[arg(long, value_enum, default_value_t, help_heading = None)]
-    pub device: DeviceChoice,
+    #[command(flatten)]
+    pub saving: Saving,
+    #[command(flatten)]
+    pub placement: Placement,
     /// Print the result as one line of JSON.
     #[arg(long, help_heading = None)]
     pub json: bool,
@@ -53,35 +60,49 @@ pub struct ColumnArguments {
     pub slots: Vec<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArguments {
-    /// The length of each key's vector. 0 is logistic regression.
-    #[arg(long, value_name = "N", default_value_t = FmConfig::DEFAULT_DIM)]
-    pub dim: usize,
+    /// The length of each key's vector. 0 is logistic regression [default: 8]
+    #[arg(long, value_name = "N")]
+    pub dim: Option<usize>,
     /// The learning rate [default: 2 / the keys in a row, at most 0.3]
     #[arg(long, alias = "lr", alias = "learning-rate", allow_negative_numbers = true)]
     pub rate: Option<f32>,
-    /// Decides the initial vectors.
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub seed: u64,
-    /// How the vectors are stored. Arithmetic is always f32.
-    #[arg(long, default_value = "f32", value_parser = precision())]
-    pub precision: Precision,
+    /// Decides the initial vectors [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// How the vectors are stored. Arithmetic is always f32 [default: f32]
+    #[arg(long, value_parser = precision())]
+    pub precision: Option<Precision>,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Schedule")]
 pub struct Schedule {
-    /// The share of rows, at the end of the data, that is scored and not trained on.
-    #[arg(long, value_name = "SHARE", default_value_t = 0.2, allow_negative_numbers = true)]
-    pub holdout: f64,
-    /// Passes over the data.
+    /// The share of rows, at the end of the data, that is scored and not trained on [default: 0.2]
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    pub holdout: Option<f64>,
+    /// Times to go through the data; with --resume, further times.
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     pub epochs: u32,
-    /// Rows in one training step.
-    #[arg(long, alias = "batch", value_name = "N", default_value_t = 4096)]
-    pub batch_size: usize,
+    /// Rows in one training step [default: 4096]
+    #[arg(long, alias = "batch", value_name = "N")]
+    pub batch_size: Option<usize>,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Checkpoints")]
+pub struct Saving {
+    /// Save the model to this folder at the end, in place of the checkpoint that is there.
+    #[arg(long, value_name = "DIR")]
+    pub save: Option<PathBuf>,
+    /// Also save after every N epochs.
+    #[arg(long, value_name = "N", requires = "save", value_parser = value_parser!(u32).range(1..))]
+    pub save_every: Option<u32>,
+    /// Go on from a saved model, whose columns and settings become the defaults.
+    #[arg(long, value_name = "DIR")]
+    pub resume: Option<PathBuf>,
 }
 
 fn precision() -> impl TypedValueParser<Value = Precision> {
@@ -108,45 +129,104 @@ pub struct Report {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let report = train(arguments)?;
-    match arguments.json {
-        true => writeln!(stdout(), "{}", serde_json::to_string(&report)?)?,
-        false => writeln!(stdout(), "{report}")?,
-    }
-    Ok(())
+    train(arguments)?.print(arguments.json)
 }
 
 pub fn train(arguments: &Arguments) -> Result<Report> {
-    let device = arguments.device.open()?;
+    let Arguments { schedule, saving, placement, .. } = arguments;
+    let device = placement.device.open()?;
     let started = Instant::now();
-    let dataset = Dataset::open(&arguments.data, &arguments.columns.to_columns())?;
-    let config = arguments.model.to_config(&dataset)?;
-    let mut model = FactorizationMachine::new(&device.stream()?, dataset.schema(), config)?;
-    let (slots, FmConfig { dim, rate, .. }) = (dataset.schema().slots.len(), config);
-    let numeric = dataset.schema().slots.iter().filter(|column| column.numeric).count();
+    // The lock comes before the model is read, so that no other run can save in between.
+    let writer = saving.save.as_ref().map(Writer::open).transpose();
+    let mut writer = writer.context("cannot use --save")?;
+    let replaced = writer.as_ref().and_then(Writer::contents);
+    ensure!(matches!(replaced, None | Some(Contents::Table(_))), "the --save folder holds a graph");
+    let (mut model, dataset, mut notes) = match &saving.resume {
+        Some(folder) => resume(arguments, &device, Saved::open(folder)?)?,
+        None => start(arguments, &device)?,
+    };
+    let holdout = schedule.holdout.or(notes.holdout).unwrap_or(DEFAULT_HOLDOUT);
+    let batch_size = schedule.batch_size.or(notes.batch_size).unwrap_or(DEFAULT_BATCH_SIZE);
+    (notes.holdout, notes.batch_size) = (Some(holdout), Some(batch_size));
+    let (slots, config) = (&dataset.schema().slots, model.table().config());
     eprintln!(
-        "Training on {}: {slots} slots ({numeric} numeric), dim {dim}, rate {rate:.3}.",
-        device::describe(&device)
+        "Training on {}: {} slots ({} numeric), dim {}, rate {:.3}.",
+        device::describe(&device),
+        slots.len(),
+        slots.iter().filter(|column| column.numeric).count(),
+        config.spaces[0].dim,
+        config.accessor.learning_rate(),
     );
 
-    let (training_rows, held_out_rows, scores) = arguments.schedule.run(&mut model, &dataset)?;
-    let (rows, seconds) = (training_rows + held_out_rows, started.elapsed().as_secs_f64());
-    Ok(Report {
-        rows,
-        training_rows,
-        held_out_rows,
-        keys: model.table().len(model.stream())?,
-        auc: scores.auc,
-        log_loss: scores.log_loss,
-        device: device::kind(&device),
-        seconds,
-        samples_per_second: rows as f64 * f64::from(arguments.schedule.epochs) / seconds,
-        digest: format!("{:016x}", model.table().digest(model.stream())?),
-    })
+    let (last, mut number) = (notes.epochs.saturating_add(schedule.epochs.into()), 0);
+    loop {
+        (number, notes.epochs) = (number + 1, notes.epochs.saturating_add(1));
+        let title = format!("epoch {}/{last}", notes.epochs);
+        let ([training, held_out], scores) =
+            epoch(&mut model, &dataset, title, batch_size, holdout)?;
+        let is_last = number == schedule.epochs;
+        let is_due = is_last || saving.save_every.is_some_and(|every| number % every == 0);
+        if let Some(writer) = writer.as_mut().filter(|_| is_due) {
+            let (stream, table) = model.whole()?;
+            writer.set_metadata(notes.to_metadata());
+            writer.save(stream, table).context("cannot save the model")?;
+        }
+        if is_last {
+            if writer.is_none() && saving.resume.is_some() {
+                eprintln!("The saved model is unchanged. To keep these epochs, add --save.");
+            }
+            let rows = [training + held_out, training, held_out];
+            return Report::new(&model, rows, scores, schedule.epochs, started);
+        }
+    }
+}
+
+type Run = (FactorizationMachine, Dataset, Notes);
+
+fn start(arguments: &Arguments, device: &Device) -> Result<Run> {
+    let dataset = Dataset::open(&arguments.data, &arguments.columns.to_columns())?;
+    let config = arguments.model.to_config(&dataset)?.table(dataset.schema());
+    let model = arguments.placement.model(device, |stream| Table::new(stream, config))?;
+    let notes = Notes { schema: Some(dataset.schema().clone()), ..Notes::default() };
+    Ok((model, dataset, notes))
+}
+
+fn resume(arguments: &Arguments, device: &Device, mut saved: Saved) -> Result<Run> {
+    ensure!(
+        !saved.checkpoint.is_for_serving(),
+        "cannot --resume from a base or delta save, which leaves rows out; use a full checkpoint"
+    );
+    let schema = saved.schema(&arguments.data, &arguments.columns)?;
+    let dataset = Dataset::with_schema(&arguments.data, &schema)?;
+    arguments.model.amend(&mut saved.config)?;
+    let notes = saved.notes.clone();
+    Ok((saved.load(device, &arguments.placement)?, dataset, notes))
+}
+
+/// Returns the training rows and the held-out rows, and the scores.
+fn epoch(
+    model: &mut FactorizationMachine,
+    dataset: &Dataset,
+    title: String,
+    batch_size: usize,
+    holdout: f64,
+) -> Result<([u64; 2], Scores)> {
+    let mut progress = Progress::new(title.clone());
+    let epoch = run_epoch(model, dataset.batches(batch_size, Holdout::new(holdout)?)?, |batch| {
+        progress.update(batch.first_row() + batch.rows() as u64, dataset.known_rows());
+    })?;
+    drop(progress);
+    let (training, held_out) = (epoch.training.rows, epoch.held_out.rows);
+    ensure!(training + held_out > 0, "the data has a header but no rows");
+    ensure!(training > 0, "--holdout {holdout} leaves no row to train on");
+    let scores = if held_out > 0 { epoch.held_out } else { epoch.training };
+    let (auc, loss) = (figure(scores.auc), figure(scores.log_loss));
+    eprintln!("{title}: {} AUC {auc}, log loss {loss}", scored_rows(held_out));
+    Ok(([training, held_out], scores))
 }
 
 impl ColumnArguments {
-    fn to_columns(&self) -> Columns {
+    pub fn to_columns(&self) -> Columns {
         Columns {
             label: self.label.clone(),
             ignore: self.ignore.clone(),
@@ -158,39 +238,63 @@ impl ColumnArguments {
 
 impl ModelArguments {
     fn to_config(&self, dataset: &Dataset) -> Result<FmConfig> {
-        let Self { dim, rate, seed, precision } = *self;
         let default = FmConfig::for_keys_per_row(dataset.keys_per_row()?);
-        Ok(FmConfig { dim, rate: rate.unwrap_or(default.rate), seed, precision })
+        Ok(FmConfig {
+            dim: self.dim.unwrap_or(default.dim),
+            rate: self.rate.unwrap_or(default.rate),
+            seed: self.seed.unwrap_or(default.seed),
+            precision: self.precision.unwrap_or(default.precision),
+        })
+    }
+
+    /// Of a saved model's settings, only the rate can change.
+    fn amend(&self, saved: &mut TableConfig) -> Result<()> {
+        fn keep<T: PartialEq + fmt::Debug>(flag: &str, given: Option<T>, own: T) -> Result<()> {
+            let (shown, differs) =
+                (format!("{own:?}").to_lowercase(), given.is_some_and(|it| it != own));
+            ensure!(
+                !differs,
+                "the model was made with {flag} {shown}, which --resume cannot change"
+            );
+            Ok(())
+        }
+        keep("--dim", self.dim, saved.spaces[0].dim)?;
+        keep("--seed", self.seed, saved.seed)?;
+        keep("--precision", self.precision, saved.precision)?;
+        if let Some(rate) = self.rate {
+            saved.accessor.set_learning_rate(rate);
+        }
+        Ok(())
     }
 }
 
-impl Schedule {
-    /// Runs every epoch. Returns the training rows, the held-out rows and the final scores.
-    fn run(
-        &self,
-        model: &mut FactorizationMachine,
-        dataset: &Dataset,
-    ) -> Result<(u64, u64, Scores)> {
-        let holdout = Holdout::new(self.holdout)?;
-        let mut number = 1;
-        loop {
-            let title = format!("epoch {number}/{}", self.epochs);
-            let mut progress = Progress::new(title.clone());
-            let epoch = run_epoch(model, dataset.batches(self.batch_size, holdout)?, |batch| {
-                progress.update(batch.first_row() + batch.rows() as u64, dataset.known_rows());
-            })?;
-            drop(progress);
-            let (training, held_out) = (epoch.training.rows, epoch.held_out.rows);
-            ensure!(training + held_out > 0, "the data has a header but no rows");
-            ensure!(training > 0, "--holdout {} leaves no row to train on", self.holdout);
-            let scores = if held_out > 0 { epoch.held_out } else { epoch.training };
-            let (auc, loss) = (figure(scores.auc), figure(scores.log_loss));
-            eprintln!("{title}: {} AUC {auc}, log loss {loss}", scored_rows(held_out));
-            if number == self.epochs {
-                return Ok((training, held_out, scores));
-            }
-            number += 1;
-        }
+impl Report {
+    /// The counts are of all rows, those trained on and those held out, in one of `epochs` epochs.
+    pub fn new(
+        model: &FactorizationMachine,
+        [rows, training_rows, held_out_rows]: [u64; 3],
+        scores: Scores,
+        epochs: u32,
+        started: Instant,
+    ) -> Result<Self> {
+        let (seconds, (stream, table)) = (started.elapsed().as_secs_f64(), model.whole()?);
+        Ok(Self {
+            rows,
+            training_rows,
+            held_out_rows,
+            keys: table.len(stream)?,
+            auc: scores.auc,
+            log_loss: scores.log_loss,
+            device: device::kind(model.stream().device()),
+            seconds,
+            samples_per_second: rows as f64 * f64::from(epochs) / seconds,
+            digest: format!("{:016x}", table.digest(stream)?),
+        })
+    }
+
+    pub fn print(&self, json: bool) -> Result<()> {
+        let text = if json { serde_json::to_string(self)? } else { self.to_string() };
+        Ok(writeln!(stdout(), "{text}")?)
     }
 }
 

@@ -200,7 +200,7 @@ impl Rule {
 
     /// The first value of the word that is `from_end` before the end of the state.
     #[inline(always)]
-    fn initial_state(&self, from_end: u32) -> f32 {
+    pub fn initial_state(&self, from_end: u32) -> f32 {
         match (self.optimizer, from_end) {
             (CtrOptimizer::Adam | CtrOptimizer::SharedAdam, 2) => self.betas[0],
             (CtrOptimizer::Adam | CtrOptimizer::SharedAdam, 1) => self.betas[1],

@@ -1,0 +1,83 @@
+//! `warpstore inspect`.
+
+use std::collections::BTreeSet;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use warpstore::checkpoint::{Checkpoint, Contents, TableInfo};
+use warpstore::embedding::Accessor;
+
+use crate::saved::Notes;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The checkpoint's folder.
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// Check only the files' sizes, and not their checksums.
+    #[arg(long)]
+    quick: bool,
+    /// Print one line of JSON, which also has every setting.
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Arguments { folder, quick, json }: &Arguments) -> Result<()> {
+    let checkpoint = Checkpoint::open(folder)?;
+    if !quick {
+        checkpoint.verify()?;
+    }
+    let mut facts = match checkpoint.contents() {
+        Contents::Table(table) => table_facts(table, &Notes::of(&checkpoint)?),
+        Contents::Graph(graph) => vec![
+            ("kind", json!("graph")),
+            ("nodes", json!(graph.nodes)),
+            ("edges", json!(graph.edges)),
+            ("edge_types", json!(graph.edge_types)),
+        ],
+        _ => Vec::new(),
+    };
+    let layers = checkpoint.layers();
+    facts.extend([
+        ("saves", json!(Vec::from_iter(layers.iter().map(|layer| layer.kind)))),
+        ("saved_rows", json!(Vec::from_iter(layers.iter().map(|layer| layer.rows)))),
+        ("files", json!(layers.iter().map(|layer| layer.files).sum::<usize>())),
+        ("bytes", json!(layers.iter().map(|layer| layer.bytes).sum::<u64>())),
+        ("verified", json!(!quick)),
+    ]);
+    if *json {
+        facts.push(("config", json!(checkpoint.table().ok().map(|table| &table.config))));
+        facts.push(("metadata", checkpoint.metadata().clone()));
+        return Ok(writeln!(stdout(), "{}", Value::from_iter(facts))?);
+    }
+    for (name, value) in facts.iter().filter(|(_, value)| !value.is_null()) {
+        writeln!(stdout(), "{:<12}{}", name.replace('_', " "), plain(value))?;
+    }
+    Ok(())
+}
+
+fn table_facts(table: &TableInfo, notes: &Notes) -> Vec<(&'static str, Value)> {
+    let TableInfo { config, keys, steps, .. } = table;
+    let columns = notes.schema.as_ref().map(|schema| schema.slots.iter().map(|slot| &slot.name));
+    vec![
+        ("kind", json!("table")),
+        ("accessor", json!(if let Accessor::Ctr(_) = config.accessor { "ctr" } else { "plain" })),
+        ("keys", json!(keys)),
+        ("key_spaces", json!(config.spaces.len())),
+        ("dims", json!(BTreeSet::from_iter(config.spaces.iter().map(|space| space.dim)))),
+        ("precision", json!(config.precision)),
+        ("steps", json!(steps)),
+        ("epochs", json!(notes.schema.is_some().then_some(notes.epochs))),
+        ("columns", json!(columns.map(Vec::from_iter))),
+    ]
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(values) => Vec::from_iter(values.iter().map(plain)).join(", "),
+        other => other.to_string(),
+    }
+}
