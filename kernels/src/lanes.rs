@@ -140,9 +140,11 @@ pub trait Warp: Copy {
         if ballot == 0 {
             return 0;
         }
-        // SAFETY: the caller's counter is live.
-        let first =
-            if self.lane() == 0 { unsafe { counter.fetch_add(ballot.count_ones()) } } else { 0 };
+        let mut first = 0;
+        if self.lane() == 0 {
+            // SAFETY: the caller's counter is live.
+            first = unsafe { counter.fetch_add(ballot.count_ones()) };
+        }
         self.shuffle(first, 0) + self.rank(ballot)
     }
 

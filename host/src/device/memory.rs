@@ -152,18 +152,24 @@ fn wait_for(_stream: &Stream, _other: &Stream) -> Result<()> {
     Ok(())
 }
 
-impl Drop for Memory {
-    fn drop(&mut self) {
+impl Memory {
+    fn release(&self) -> Result<()> {
         let mut users = lock(&self.users);
         let last = users.writer.clone();
         // The owner of borrowed memory frees it in the order of its own stream, so that waits too.
-        let released = users.admit(&last, Access::Write).and_then(|()| match self.owner {
+        users.admit(&last, Access::Write)?;
+        match self.owner {
             #[cfg(feature = "cuda")]
             // SAFETY: the pool allocated it, and `last` now follows every use.
             Owner::Pool => unsafe { last.cuda().free(self.address) },
             Owner::Host { .. } | Owner::Nobody => Ok(()),
-        });
-        if let Err(error) = released {
+        }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Err(error) = self.release() {
             tracing::warn!(%error, "device memory could not be released");
         }
     }

@@ -114,8 +114,8 @@ impl Stream {
             // SAFETY: the caller's contract.
             Backend::Cpu => self.run_on_host(move || unsafe { cpu::run(&kernel, threads) }),
             #[cfg(feature = "lockstep")]
-            // SAFETY: the caller's contract.
             Backend::Lockstep => {
+                // SAFETY: the caller's contract.
                 self.run_on_host(move || unsafe { super::lockstep::run(&kernel, threads) })
             }
             #[cfg(feature = "cuda")]

@@ -35,12 +35,12 @@ impl AdmissionScratch {
 }
 
 /// Why rows are being created.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Purpose {
     /// Batches like this one will follow.
     Training,
-    /// The caller overwrites the values next.
-    Assignment,
+    /// The caller overwrites the values next. If keys may repeat, the set is vacated for their election.
+    Assignment(FirstSet),
 }
 
 impl Table {
@@ -105,7 +105,11 @@ impl Table {
         }
         self.scratch.admission.offered = offered;
         let (admission, assigns) =
-            (Admission { lookup, cutoffs }, (purpose == Purpose::Assignment).into());
+            (Admission { lookup, cutoffs }, matches!(purpose, Purpose::Assignment(_)).into());
+        let vacate = match purpose {
+            Purpose::Assignment(set) => set,
+            Purpose::Training => FirstSet { cells: Ptr::NULL, len: 0 },
+        };
         // SAFETY: the caller's contract, and there is room for the keys that are admitted.
         unsafe {
             match self.config.accessor.for_kernel(1.0) {
@@ -119,7 +123,7 @@ impl Table {
                     stream.launch(Admit::<_, false> { admission, assigns, accessor }, threads)?
                 }
             }
-            stream.launch(Resolve(admission), threads)
+            stream.launch(Resolve { admission, vacate }, threads)
         }
     }
 
@@ -190,8 +194,8 @@ impl Table {
         }
         let wish = |(index, &needed): (usize, &usize)| {
             // A batch of mostly new keys is a bulk load, which says nothing about later batches.
-            let is_steady =
-                purpose == Purpose::Training && 2 * new_keys[index] as usize <= offered[index];
+            let is_steady = matches!(purpose, Purpose::Training)
+                && 2 * new_keys[index] as usize <= offered[index];
             let ahead = if is_steady { BATCHES_AHEAD * offered[index] } else { 0 };
             needed
                 + ahead.max(if needed > self.storage.pools[index].capacity {

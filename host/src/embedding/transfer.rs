@@ -92,8 +92,8 @@ impl Table {
         let state = state.as_ref().map_or(Ptr::NULL, |state| state.ptr);
         // SAFETY: every argument has the length of the layout.
         unsafe {
-            self.admit(stream, lookup, &work.layout, Purpose::Assignment)?;
-            stream.fill(leaders.set.cells, leaders.set.len as usize, 0xff)?;
+            self.admit(stream, lookup, &work.layout, Purpose::Assignment(leaders.set))?;
+
             let elect = Elect { batch, rows, keys: Ptr::NULL, leaders };
             stream.launch(ElectIfNeeded { table, elect }, work.layout.threads())?;
             stream.launch(

@@ -11,7 +11,7 @@ use super::lookup::Lookup;
 use super::row::{Numbers, Row, team_shift};
 use super::table::Space;
 use crate::fault::FaultKind;
-use crate::first::FirstSet;
+use crate::first::{FirstSet, VACANT};
 use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Steps, Warp, entry, field};
 
@@ -161,14 +161,19 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
 /// The second launch. It also reports the pools' lengths to the host.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Resolve(pub Admission);
+pub struct Resolve {
+    /// The batch.
+    pub admission: Admission,
+    /// A set that is vacated if any position was unresolved. It may have no cells.
+    pub vacate: FirstSet,
+}
 
 impl Kernel for Resolve {
     const WAVES: u32 = 1;
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let lookup = &self.0.lookup;
+        let lookup = &self.admission.lookup;
         let table = lookup.table;
         // SAFETY: the lookup's contracts; only positions of a tile are touched.
         unsafe {
@@ -180,6 +185,7 @@ impl Kernel for Resolve {
             if !table.has_unresolved() {
                 return;
             }
+            warp.items(self.vacate.len).for_each(|cell| self.vacate.cells.write(cell, VACANT));
             lookup.batch.for_each_tile(
                 warp,
                 #[inline(always)]

@@ -62,8 +62,8 @@ impl Entries {
     /// The gradient row of an entry of `group`, and its scale.
     #[inline(always)]
     pub unsafe fn gradient(&self, group: &Group, width: u32, entry: u32) -> (Ptr<f32>, f32) {
-        // SAFETY: the caller's contract.
         if self.dense.is_null() {
+            // SAFETY: the caller's contract.
             unsafe { self.source(entry) }
         } else {
             (self.dense_rows(group, width)(entry), 1.0)

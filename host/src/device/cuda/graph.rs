@@ -34,8 +34,9 @@ impl<'a> Capture<'a> {
         let capture = std::mem::ManuallyDrop::new(self);
         let mut raw = null_mut();
         // SAFETY: `finish` passes a live graph.
-        capture
-            .finish(|graph| unsafe { driver!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)) })?;
+        let instantiate =
+            |graph| unsafe { driver!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)) };
+        capture.finish(instantiate)?;
         Ok(Graph { gpu: capture.0.gpu.clone(), raw })
     }
 

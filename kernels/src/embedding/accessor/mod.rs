@@ -78,10 +78,10 @@ impl Update<'_> {
     /// The slot of the row's first entry.
     #[inline(always)]
     unsafe fn slot(&self) -> u32 {
-        // SAFETY: the entry exists.
         if self.entries.slots.is_null() {
             self.group_index
         } else {
+            // SAFETY: the entry exists.
             unsafe { self.entries.slots.read(self.entry) }
         }
     }
