@@ -86,7 +86,7 @@ impl Layout {
             let (shape, len) = (table.storage.shape(space), len as u32);
             let (rows, tasks, is_matrix) = match kind {
                 Kind::Pooled { samples, is_matrix, .. } => {
-                    (samples, samples.div_ceil(bags_in_task(shape)), is_matrix)
+                    (samples, samples.div_ceil(bags_in_task(shape, len, samples)), is_matrix)
                 }
                 Kind::Positions | Kind::Distinct => (len, 0, false),
             };

@@ -62,10 +62,12 @@ impl Bags {
     }
 }
 
-/// The bags in one pooling task: one for each team of a 32-lane warp.
+/// The bags in one pooling task of a slot with `keys` keys: one for each team of a 32-lane warp, or
+/// more if they are so short that finding the task would cost more than summing them.
 #[inline(always)]
-pub fn bags_in_task(shape: Shape) -> u32 {
-    32 >> shape.team_shift()
+pub fn bags_in_task(shape: Shape, keys: u32, samples: u32) -> u32 {
+    let each = if keys / 4 <= samples { 8 } else { 1 };
+    each * (32 >> shape.team_shift())
 }
 
 /// Writes one output row for each bag. A bag with bad offsets gives zeros and a fault.
@@ -99,8 +101,9 @@ impl Kernel for PoolBags {
                 let space = table.spaces.read(slot.space);
                 let (shape, arrays) = (space.shape, table.arrays(space.pool));
                 let team = warp.team(shape.team_shift());
-                let first = (task - slot.first_task) * bags_in_task(shape);
-                let last = bags.samples.min(first + bags_in_task(shape));
+                let size = bags_in_task(shape, slot.len, bags.samples);
+                let first = (task - slot.first_task) * size;
+                let last = bags.samples.min(first + size);
                 for sample in Steps::new(first + team.index(), last, team.count()) {
                     let bag = slot_index * bags.samples + sample;
                     let range = bags.range(slot_index, &slot, sample);
