@@ -62,6 +62,11 @@ impl<'a> Bags<'a> {
     pub fn as_matrix(self) -> Self {
         Self { is_matrix: true, ..self }
     }
+
+    /// The number of bags: slots times samples.
+    pub fn count(&self) -> usize {
+        self.offsets.len().saturating_sub(1)
+    }
 }
 
 /// The outputs of a de-duplicated pull.
