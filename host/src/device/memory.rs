@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::account::Charge;
 use super::cpu::HostBlock;
 use super::{Device, Stream, lock};
 use crate::Result;
@@ -18,6 +19,7 @@ pub struct Memory {
     pub address: usize,
     device: Device,
     owner: Owner,
+    _charge: Charge,
     users: Mutex<Users>,
     captured: AtomicBool,
 }
@@ -49,10 +51,10 @@ impl Memory {
         if bytes == 0 {
             return Ok(Self::borrowed(stream, ALIGNMENT));
         }
-        stream.device().count_allocation();
+        stream.device().account.begin_allocation(bytes)?;
         #[cfg(feature = "cuda")]
         if let Some(queue) = &stream.0.cuda {
-            return Ok(Self::new(stream, queue.allocate(bytes)?, Owner::Pool));
+            return Ok(Self::new(stream, queue.allocate(bytes)?, bytes, Owner::Pool));
         }
         let mut block = HostBlock::EMPTY;
         block.grow(bytes.saturating_add(ALIGNMENT))?;
@@ -68,20 +70,21 @@ impl Memory {
                 )?
             };
         }
-        Ok(Self::new(stream, address, Owner::Host { _block: block }))
+        Ok(Self::new(stream, address, bytes, Owner::Host { _block: block }))
     }
 
     /// Memory that someone else frees, and that was last written on `stream`.
     pub fn borrowed(stream: &Stream, address: usize) -> Arc<Self> {
-        Self::new(stream, address, Owner::Nobody)
+        Self::new(stream, address, 0, Owner::Nobody)
     }
 
-    fn new(stream: &Stream, address: usize, owner: Owner) -> Arc<Self> {
+    fn new(stream: &Stream, address: usize, bytes: usize, owner: Owner) -> Arc<Self> {
         let users = Mutex::new(Users { writer: stream.clone(), readers: Vec::new() });
         Arc::new(Self {
             address,
             device: stream.device().clone(),
             owner,
+            _charge: stream.device().account.charge(bytes),
             users,
             captured: false.into(),
         })

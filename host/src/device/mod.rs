@@ -4,6 +4,7 @@
 //! [`Input::stage`], which order the stream after earlier uses of that memory, and pass it to
 //! [`Stream::launch`].
 
+mod account;
 mod arguments;
 mod buffer;
 mod capture;
@@ -21,7 +22,7 @@ mod stream;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use arguments::{Input, Output};
 pub(crate) use arguments::{Staged, StagedOutput};
@@ -50,7 +51,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub struct Device {
     backend: Backend,
-    allocations: Arc<AtomicU64>,
+    account: Arc<account::Account>,
 }
 
 #[derive(Clone)]
@@ -96,7 +97,7 @@ impl Device {
     }
 
     fn with(backend: Backend) -> Self {
-        Self { backend, allocations: Arc::default() }
+        Self { backend, account: Arc::default() }
     }
 
     /// A new stream on this device.
@@ -120,7 +121,20 @@ impl Device {
 
     /// How many times device memory has been allocated through this value and its clones.
     pub fn allocations(&self) -> u64 {
-        self.allocations.load(Relaxed)
+        self.account.allocations.load(Relaxed)
+    }
+
+    /// The bytes that those allocations still hold. Freed memory that the driver keeps for reuse
+    /// is not counted.
+    pub fn allocated_bytes(&self) -> usize {
+        self.account.bytes.load(Relaxed)
+    }
+
+    /// For tests: the allocations with these [numbers](Device::allocations), counted from 0, run
+    /// out of memory.
+    #[cfg(feature = "lockstep")]
+    pub fn refuse_allocations(&self, numbers: std::ops::Range<u64>) {
+        *lock(&self.account.refused) = numbers;
     }
 
     /// Whether block-wide kernels run here. Where not, a primitive uses its CPU form.
@@ -146,10 +160,6 @@ impl Device {
     #[cfg(feature = "cuda")]
     fn gpu(&self) -> Option<&Arc<cuda::Gpu>> {
         if let Backend::Cuda(gpu) = &self.backend { Some(gpu) } else { None }
-    }
-
-    fn count_allocation(&self) {
-        self.allocations.fetch_add(1, Relaxed);
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use warpstore_kernels::Ptr;
 
 use super::Device;
+use super::account::Charge;
 use super::cpu::HostBlock;
 #[cfg(feature = "cuda")]
 use super::cuda;
@@ -18,7 +19,7 @@ pub(crate) struct Region {
     host: HostBlock,
     #[cfg(feature = "cuda")]
     mapped: Option<cuda::Mapping>,
-    bytes: usize,
+    held: Charge,
 }
 
 impl Region {
@@ -28,20 +29,20 @@ impl Region {
             host: HostBlock::EMPTY,
             #[cfg(feature = "cuda")]
             mapped: device.gpu().map(cuda::Mapping::new),
-            bytes: 0,
+            held: device.account.charge(0),
         }
     }
 
     /// Grows to at least `bytes`. On a GPU the address then stays the same for good; on the CPU,
     /// where no work is ever queued, it may change.
     pub fn grow(&mut self, bytes: usize) -> Result<()> {
-        if bytes <= self.bytes {
+        if bytes <= self.bytes() {
             return Ok(());
         }
-        self.device.count_allocation();
+        self.device.account.begin_allocation(bytes - self.bytes())?;
         #[cfg(feature = "cuda")]
         if let Some(mapping) = &mut self.mapped {
-            self.bytes = mapping.grow(bytes)?;
+            self.held.raise_to(mapping.grow(bytes)?);
             return Ok(());
         }
         self.host.grow(bytes)?;
@@ -50,12 +51,12 @@ impl Region {
             // SAFETY: the block has just grown to `bytes`.
             unsafe {
                 self.ptr::<u8>()
-                    .at(self.bytes)
+                    .at(self.bytes())
                     .raw()
-                    .write_bytes(super::lockstep::JUNK, bytes - self.bytes)
+                    .write_bytes(super::lockstep::JUNK, bytes - self.bytes())
             };
         }
-        self.bytes = bytes;
+        self.held.raise_to(bytes);
         Ok(())
     }
 
@@ -69,7 +70,7 @@ impl Region {
 
     /// The device memory held.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.held.bytes()
     }
 }
 
