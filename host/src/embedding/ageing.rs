@@ -7,8 +7,9 @@ use warpstore_kernels::embedding::sweep::{Action, Age, Bar, Quantity};
 use warpstore_kernels::embedding::usage::Touch;
 
 use super::accessor::KernelAccessor;
-use super::batch::Workspace;
+use super::batch::{Kind, Workspace};
 use super::config::{ensure_non_negative, ensure_number};
+use super::sweep::ERASE_CHUNK;
 use super::{Selection, Table};
 use crate::{Error, Result, Stream};
 
@@ -68,7 +69,8 @@ pub enum Eviction {
 /// # Ageing
 ///
 /// No row leaves a table unless one of these is called. Freed rows are reused. They wait for the
-/// device, and leave faults for the next [`check`](Table::check).
+/// device, and leave faults for the next [`check`](Table::check). Rows go in batches of 2^22, so
+/// a call that erases more and then runs out of memory may have erased some.
 impl Table {
     /// Decays the shows and clicks of every `ctr` row, and erases the rows that are then too weak
     /// or too old. Returns their number.
@@ -79,16 +81,19 @@ impl Table {
         ensure_non_negative("min_score", min_score)?;
         let bar =
             Bar { score: min_score, delta_score: f32::NEG_INFINITY, unseen_days: max_unseen_days };
-        let (age, mut doomed) = (self.age(stream, Action::Shrink, bar)?, Selection::ALL);
-        let verdicts = doomed.write(stream, self)?;
-        self.storage.grow_free_stacks(stream)?;
-        self.change_rows(stream, Age { verdicts, decay, ..age })?;
+        let (age, mut doomed) = (self.age(stream, Action::Spare, bar)?, Selection::ALL);
+        let age = Age { verdicts: doomed.write(stream, self)?, decay, ..age };
+        // SAFETY: the rows are `ctr` rows, which this action only reads.
+        unsafe { stream.launch(age, self.storage.index_slots())? };
         let mut keys = Vec::new();
         self.for_each_entries(stream, &doomed, |entries| {
             keys.extend(entries.iter().map(|entry| (entry.space, entry.key)));
             Ok(())
         })?;
-        self.erase_all(stream, keys)
+        // The decay comes last, since it alone cannot run out of memory.
+        let erased = self.erase_all(stream, keys)?;
+        self.change_rows(stream, Age { verdicts: Ptr::NULL, action: Action::Decay, ..age })?;
+        Ok(erased)
     }
 
     /// Adds one to the unseen days of every `ctr` row. A push sets them to zero.
@@ -161,15 +166,15 @@ impl Table {
         self.change_rows(stream, age)
     }
 
-    /// Counts the coming push for the rows of a pull, if the table tracks usage.
-    pub(super) fn touch(&mut self, stream: &Stream, work: &mut Workspace) -> Result<()> {
-        if !self.config.track_usage {
-            return Ok(());
-        }
+    /// The kernel, with its threads, that counts the coming push for the rows of a pull.
+    pub(super) fn touch(
+        &mut self,
+        stream: &Stream,
+        work: &mut Workspace,
+    ) -> Result<(Touch, usize)> {
         let table = self.storage.write(stream)?;
         let touch = Touch { table, batch: work.batch(stream)?, rows: work.rows(stream)? };
-        // SAFETY: the pull's rows are current, and have a usage.
-        unsafe { stream.launch(touch, work.layout.threads()) }
+        Ok((touch, work.layout.threads()))
     }
 
     /// The accessor, if it is `ctr`.
@@ -198,9 +203,12 @@ impl Table {
     /// Erases (key space, key) pairs, and returns their number.
     fn erase_all(&mut self, stream: &Stream, mut keys: Vec<(u32, u64)>) -> Result<usize> {
         keys.par_sort_unstable_by_key(|&(space, _)| space);
-        for same_space in keys.chunk_by(|a, b| a.0 == b.0) {
-            let list: Vec<u64> = same_space.iter().map(|&(_, key)| key).collect();
-            self.erase_in(stream, same_space[0].0 as usize, &list)?;
+        // All spaces share a batch, so that its memory is had before any row goes.
+        for chunk in keys.chunks(ERASE_CHUNK) {
+            let runs = chunk.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0 as usize, run.len()));
+            let batch = self.lay_out_slots(runs, Kind::Positions);
+            let list: Vec<u64> = chunk.iter().map(|&(_, key)| key).collect();
+            self.erase_batch(stream, batch, (&list).into())?;
         }
         Ok(keys.len())
     }

@@ -11,7 +11,7 @@ use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Input, MAX_BATCH, Result, Stream};
 
 /// The most keys that one erase is given, which bounds its scratch.
-const ERASE_CHUNK: usize = 1 << 22;
+pub(super) const ERASE_CHUNK: usize = 1 << 22;
 
 /// The columns of each list in [`Rows`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -126,8 +126,10 @@ pub enum Action {
     Select,
     /// Clears its delta score if it meets the bar.
     ClearDelta,
-    /// Decays its shows and clicks, and sets its verdict if it then meets the bar.
-    Shrink,
+    /// Sets its verdict if it would meet the bar after a decay.
+    Spare,
+    /// Decays its shows and clicks.
+    Decay,
     /// Adds an unseen day.
     EndDay,
 }
@@ -198,16 +200,13 @@ impl Age {
                     && delta_score.get() >= self.bar.delta_score
                     && days.get() <= self.bar.unseen_days
             };
+            let decayed = |[show, click]: [f32; 2]| [show * self.decay, click * self.decay];
             match self.action {
                 Action::Select => self.verdicts.write(slot, (!meets(counts.get())).into()),
                 Action::ClearDelta if meets(counts.get()) => delta_score.set(0.0),
                 Action::ClearDelta => {}
-                Action::Shrink => {
-                    let [show, click] = counts.get();
-                    let decayed = [show * self.decay, click * self.decay];
-                    counts.set(decayed);
-                    self.verdicts.write(slot, meets(decayed).into());
-                }
+                Action::Spare => self.verdicts.write(slot, meets(decayed(counts.get())).into()),
+                Action::Decay => counts.set(decayed(counts.get())),
                 Action::EndDay => days.set(days.get().saturating_add(1)),
             }
         }

@@ -9,6 +9,7 @@ use warpstore_kernels::embedding::distinct::Elect;
 use warpstore_kernels::embedding::plan::{Begin, CHUNK, Piece, Plan, Split};
 use warpstore_kernels::embedding::table as kernel;
 use warpstore_kernels::embedding::unsorted::ListLeaders;
+use warpstore_kernels::embedding::usage::Touch;
 use warpstore_kernels::sort::TILE;
 
 use super::entries::{EntryList, Share};
@@ -32,6 +33,23 @@ pub(in crate::embedding) struct PushScratch {
     groups: Mirror<Slot>,
 }
 
+/// The first kernels of a push that change the table.
+pub(super) struct Start {
+    pub begin: Begin,
+    /// One for each pull, with its threads, if the table tracks usage.
+    pub touches: Vec<(Touch, usize)>,
+}
+
+impl Start {
+    unsafe fn launch(&self, stream: &Stream, pools: usize) -> Result<()> {
+        // SAFETY: the caller's pulls have current rows, and the table has this many pools.
+        unsafe {
+            self.touches.iter().try_for_each(|&(touch, threads)| stream.launch(touch, threads))?;
+            stream.launch(self.begin, pools)
+        }
+    }
+}
+
 /// A push whose pieces are listed.
 #[derive(Clone, Copy)]
 struct Pieces {
@@ -47,22 +65,22 @@ impl PushScratch {
     /// Everything is allocated before the step begins, so a push that fails changes nothing.
     ///
     /// # Safety
-    /// `begin` must hold `table`, obtained for writing, and the parts must have been checked against it.
+    /// `start` must hold `table`, obtained for writing, and the parts must have been checked against it.
     pub(super) unsafe fn run(
         &mut self,
         stream: &Stream,
         table: &Table,
-        begin: Begin,
+        start: &Start,
         parts: &mut [Ready<'_>],
         merge: Merge,
         accessor: KernelAccessor,
     ) -> Result<()> {
         // SAFETY: the caller's contract; the lists have room for the pieces of every entry.
         unsafe {
-            let entries = self.list.build(stream, table, begin.table, parts)?;
+            let entries = self.list.build(stream, table, start.begin.table, parts)?;
             let whole = self.whole.get(stream, self.list.layout.len as usize)?;
             let mut pieces = Pieces {
-                table: begin.table,
+                table: start.begin.table,
                 entries,
                 order: Ptr::NULL,
                 whole,
@@ -70,9 +88,9 @@ impl PushScratch {
                 partials: Ptr::NULL,
             };
             match merge {
-                Merge::Deterministic => self.sort(stream, table, begin, &mut pieces)?,
+                Merge::Deterministic => self.sort(stream, table, start, &mut pieces)?,
                 Merge::Atomic | Merge::AlreadyMerged => {
-                    self.elect(stream, table, begin, &mut pieces, merge)?
+                    self.elect(stream, table, start, &mut pieces, merge)?
                 }
             }
             for (pool, share) in self.list.pools.iter().enumerate() {
@@ -99,7 +117,7 @@ impl PushScratch {
         &mut self,
         stream: &Stream,
         table: &Table,
-        begin: Begin,
+        start: &Start,
         pieces: &mut Pieces,
     ) -> Result<()> {
         let (pools, layout) = (&table.storage.pools, &self.list.layout);
@@ -127,10 +145,10 @@ impl PushScratch {
                 bits,
             )?;
             pieces.order = sorted.pairs.origins;
-            stream.launch(begin, pools.len())?;
+            start.launch(stream, pools.len())?;
             let (segments, tiles) = (sorted.segments, sorted.tiles);
             let plan = Plan {
-                table: begin.table,
+                table: start.begin.table,
                 sorted: sorted.pairs,
                 segments,
                 groups: entries.groups,
@@ -146,7 +164,7 @@ impl PushScratch {
         &mut self,
         stream: &Stream,
         table: &Table,
-        begin: Begin,
+        start: &Start,
         pieces: &mut Pieces,
         merge: Merge,
     ) -> Result<()> {
@@ -162,9 +180,17 @@ impl PushScratch {
                 pieces.entries.dense = sums;
             }
             Election::hold(stream, Elect { batch, rows: entries.rows, keys: Ptr::NULL, leaders })?;
-            stream.launch(begin, table.storage.pools.len())?;
+            start.launch(stream, table.storage.pools.len())?;
             stream.launch(
-                ListLeaders { table: begin.table, batch, entries, leaders, whole, sums, counters },
+                ListLeaders {
+                    table: start.begin.table,
+                    batch,
+                    entries,
+                    leaders,
+                    whole,
+                    sums,
+                    counters,
+                },
                 layout.threads(),
             )
         }

@@ -92,7 +92,8 @@ impl<'a> Push<'a> {
         })
     }
 
-    /// Adds a gradient for each key, without a pull. Missing rows are created first.
+    /// Adds a gradient for each key, without a pull. Missing rows are created first, as by a
+    /// pull, and stay if the push then runs out of memory.
     pub fn keys(self, keys: Keys<'a>, gradients: impl Into<Input<'a, f32>>) -> Self {
         self.with(Part {
             pulled: None,
@@ -164,14 +165,20 @@ impl Table {
         for part in parts.iter_mut().filter(|part| part.pulled.erasures != self.erasures) {
             self.relocate(stream, &mut part.pulled.work)?;
         }
-        parts.iter_mut().try_for_each(|part| self.touch(stream, &mut part.pulled.work))?;
+        let mut touches = Vec::new();
+        if self.config.track_usage {
+            for part in parts.iter_mut() {
+                touches.push(self.touch(stream, &mut part.pulled.work)?);
+            }
+        }
 
         let table = self.storage.write(stream)?;
         let begin = Begin { table, betas: self.config.accessor.betas() };
+        let start = &merge::Start { begin, touches };
         let mut scratch = std::mem::take(&mut self.scratch.push);
         let accessor = self.config.accessor.for_kernel(batch_size);
         // SAFETY: the table was obtained for writing, and `check_part` checked the parts.
-        let pushed = unsafe { scratch.run(stream, self, begin, parts, push.merge, accessor) };
+        let pushed = unsafe { scratch.run(stream, self, start, parts, push.merge, accessor) };
         self.scratch.push = scratch;
         pushed?;
 
