@@ -1,0 +1,237 @@
+//! Each allocation of a call fails in turn. The call must say so, change nothing and then work.
+
+use std::fmt::Debug;
+
+use warpstore::checkpoint::{Checkpoint, Save, Writer};
+use warpstore::embedding::{
+    Bags, Distinct, Eviction, Keys, Merge, Push, Shrink, Table, TableConfig,
+};
+use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Method, Sampling};
+use warpstore::map::HashMap;
+use warpstore::{Buffer, Error, Result, Stream};
+
+use crate::files::Scratch;
+use crate::tables::{Step, configs, train, trained};
+
+on_cpu_and_gpu!(pulls, pushes, removals, saves_and_loads, maps, graphs);
+
+#[test]
+fn the_sort_and_the_scan_of_a_gpu() {
+    let stream = &warpstore::Device::lockstep().stream().unwrap();
+    push_one(stream, &configs()[1], Merge::default());
+}
+
+/// Runs `call` on a fresh `subject` with one allocation refused, and then with all from that one
+/// on. `state` gives what a user can see of the subject, and goes on to use it.
+#[track_caller]
+fn at_each_allocation<Subject, State: PartialEq + Debug, Answer: PartialEq + Debug>(
+    what: &str,
+    stream: &Stream,
+    subject: impl Fn() -> Subject,
+    state: impl Fn(Subject) -> State,
+    call: impl Fn(&mut Subject) -> Result<Answer>,
+) {
+    let (device, held) = (stream.device(), stream.device().allocated_bytes());
+    let (untouched, mut undisturbed) = (state(subject()), subject());
+    let first = device.allocations();
+    let answer = call(&mut undisturbed).unwrap();
+    let (count, changed) = (device.allocations() - first, state(undisturbed));
+    assert!(count > 0, "{what} allocates nothing");
+
+    for (number, failures) in (0..count).flat_map(|number| [(number, 1), (number, 1 << 40)]) {
+        let (what, mut subject) = (format!("{what}, allocation {number} of {count}"), subject());
+        let first = device.allocations() + number;
+        device.refuse_allocations(first..first + failures);
+        let result = call(&mut subject);
+        device.refuse_allocations(0..0);
+        match result {
+            Ok(found) => assert_eq!(found, answer, "{what}"),
+            Err(Error::OutOfMemory { .. }) if failures == 1 => {
+                assert_eq!(state(subject), untouched, "{what}");
+                continue;
+            }
+            Err(Error::OutOfMemory { .. }) => {
+                assert_eq!(call(&mut subject).unwrap(), answer, "{what}")
+            }
+            Err(other) => panic!("{what}: {other}"),
+        }
+        assert_eq!(state(subject), changed, "{what}");
+    }
+    assert_eq!(device.allocated_bytes(), held, "{what} leaks");
+}
+
+/// A table's digest and number of pushes, and its digest after one more.
+fn table_state(stream: &Stream, mut table: Table) -> [u64; 3] {
+    let (digest, steps) = (table.digest(stream).unwrap(), table.stats(stream).unwrap().steps);
+    train(stream, &mut table, 50..51);
+    [digest, steps, table.digest(stream).unwrap()]
+}
+
+#[track_caller]
+fn on_table<Answer: PartialEq + Debug>(
+    what: &str,
+    stream: &Stream,
+    config: &TableConfig,
+    call: impl Fn(&mut Table) -> Result<Answer>,
+) {
+    let state = |table| table_state(stream, table);
+    at_each_allocation(what, stream, || trained(stream, config, 1), state, call);
+}
+
+/// A batch with enough new keys to grow the rows, the index and all scratch.
+fn large(config: &TableConfig) -> Step {
+    Step::random(config, 9, 400, 5000)
+}
+
+fn pulls(stream: &Stream) {
+    for config in [&configs()[2], &configs()[4]] {
+        let step = large(config);
+        let (keys, zeros) = (Keys::even(&step.keys), || vec![0.0_f32; step.gradients.len()]);
+        let offsets: Vec<u32> = (0..=step.keys.len() as u32).collect();
+        on_table("pull", stream, config, |table| {
+            let mut rows = zeros();
+            table.pull(stream, keys, &mut rows).map(|_| rows)
+        });
+        on_table("pooled pull", stream, config, |table| {
+            let mut rows = zeros();
+            table.pull_pooled(stream, keys, Bags::mean(&offsets), &mut rows).map(|_| rows)
+        });
+        on_table("distinct pull", stream, config, |table| {
+            let (mut rows, mut restore, mut counts) = (zeros(), vec![0; step.keys.len()], [0; 5]);
+            _ = table.pull_distinct(
+                stream,
+                keys,
+                Distinct::new(&mut rows, &mut restore, &mut counts),
+            )?;
+            Ok((rows, restore, counts))
+        });
+        on_table("assign", stream, config, |table| table.assign(stream, keys, &step.gradients));
+        on_table("reserve", stream, config, |table| table.reserve(stream, &[900_000; 4]));
+    }
+}
+
+/// A push of keys that the table has, so that the pull before it changes nothing.
+fn push_one(stream: &Stream, config: &TableConfig, merge: Merge) {
+    let step =
+        Step::random(config, 9, if stream.device().name() == "lockstep" { 20 } else { 400 }, 40);
+    // Whole gradients give one sum in any order.
+    let gradients: Vec<f32> = step.gradients.iter().map(|gradient| gradient.ceil()).collect();
+    let pull =
+        |table: &mut Table| table.pull(stream, Keys::even(&step.keys), &mut gradients.clone());
+    let subject = || {
+        let mut table = Table::new(stream, config.clone()).unwrap();
+        drop(pull(&mut table).unwrap());
+        table
+    };
+    at_each_allocation(
+        "push",
+        stream,
+        subject,
+        |table| table_state(stream, table),
+        |table| {
+            let push =
+                Push::new().pulled(pull(table)?, &gradients).pulled(pull(table)?, &gradients);
+            table.apply(stream, push.merge(merge).batch_size(2))
+        },
+    );
+}
+
+fn pushes(stream: &Stream) {
+    for index in [0, 2, 4] {
+        push_one(stream, &configs()[index], Merge::default());
+    }
+    push_one(stream, &configs()[2], Merge::Atomic);
+    // The step that the table was trained with, so again no row is new.
+    let (config, step) = (&configs()[2], Step::random(&configs()[2], 0, 12, 40));
+    on_table("push of keys", stream, config, |table| {
+        let (keys, gradients) = (Keys::even(&step.keys), &step.gradients);
+        table.apply(stream, Push::new().keys(keys, gradients).keys(keys, gradients))
+    });
+}
+
+fn removals(stream: &Stream) {
+    let (plain, ctr) = (&configs()[2], &configs()[4]);
+    let keys: Vec<u64> = (0..500).map(|position| position % 20).collect();
+    on_table("erase", stream, plain, |table| table.erase(stream, Keys::even(&keys)));
+    on_table("evict", stream, plain, |table| table.evict(stream, Eviction::LeastRecent, 5));
+    on_table("shrink", stream, ctr, |table| table.shrink(stream, Shrink::default()));
+}
+
+fn saves_and_loads(stream: &Stream) {
+    let (config, scratch) = (&configs()[4], Scratch::new());
+    let load = |name| Checkpoint::open(scratch.path(name))?.load_table(stream)?.digest(stream);
+    let save = |name, table: &mut Table, save| {
+        Writer::open(scratch.path(name))?.save_as(stream, table, save).map(drop)
+    };
+    save("later", &mut trained(stream, config, 9), Save::Full).unwrap();
+    on_table("load", stream, config, |_| load("later"));
+    on_table("export", stream, config, |table| Ok(table.export(stream)?.remove(0).keys));
+
+    let subject = || {
+        let mut table = trained(stream, config, 1);
+        save("model", &mut table, Save::Full).unwrap();
+        train(stream, &mut table, 1..2);
+        table
+    };
+    let state = |table| (load("model").unwrap(), table_state(stream, table));
+    for kind in [Save::Increment, Save::EndOfDay] {
+        at_each_allocation("save", stream, subject, state, |table| save("model", table, kind));
+    }
+}
+
+fn maps(stream: &Stream) {
+    type Map = HashMap<u64, u64>;
+    let keys: Vec<u64> = (0..5000).map(|position| position % 3000).collect();
+    let subject = || {
+        let mut map = Map::new(stream).unwrap();
+        map.insert(stream, &keys[..50], &keys[100..150]).unwrap();
+        map
+    };
+    let state = |mut map: Map| {
+        map.insert(stream, &[u64::MAX], &[1]).unwrap();
+        let (keys, values) = map.export(stream).unwrap();
+        let [keys, values] = [keys, values].map(|buffer| buffer.to_vec(stream).unwrap());
+        keys.into_iter().zip(values).collect::<std::collections::BTreeMap<_, _>>()
+    };
+    let check = |what, call: &dyn Fn(&mut Map) -> Result<()>| {
+        at_each_allocation(what, stream, subject, state, call)
+    };
+    check("insert", &|map| map.insert(stream, &keys, &keys));
+    check("assign", &|map| map.assign(stream, &keys, &keys));
+    check("add", &|map| map.add(stream, &keys[..3000], &keys[..3000]));
+    check("erase", &|map| map.erase(stream, &keys[20..3000]));
+    check("reserve", &|map| map.reserve(stream, 100_000));
+    check("export", &|map| map.export(stream).map(drop));
+}
+
+fn graphs(stream: &Stream) {
+    let mut edges = EdgeList::from_pairs((0..900).map(|edge| (edge % 70 * 1001, edge % 97 * 1001)));
+    edges.weights = Some((0..900).map(|edge| (edge % 5) as f32).collect());
+    let host = std::sync::Arc::new(HostGraph::new(&edges).unwrap());
+    let (nodes, hops) = ([0, 1001, 5, 0, 69_069], [Hop::new(3), Hop::new(2)]);
+    let batch = |graph: &GraphTable, method| {
+        graph
+            .mini_batch(stream, &nodes, &hops, Sampling::new(1).method(method))?
+            .nodes
+            .to_vec(stream)
+    };
+    let whole = || GraphTable::new(stream, &host);
+    let partial = || GraphTable::partial(stream, host.clone(), &host.nodes()[..30]);
+    for make in [&whole as &dyn Fn() -> Result<GraphTable>, &partial] {
+        let check = |what, call: &dyn Fn(&GraphTable) -> Result<Vec<u64>>| {
+            let state = |graph| batch(&graph, Method::Uniform).unwrap();
+            at_each_allocation(what, stream, || make().unwrap(), state, |graph| call(graph))
+        };
+        let read = |buffer: Buffer<u64>| buffer.to_vec(stream);
+        let sampling = Sampling::new(2);
+        check("upload", &|_| make().map(|graph| vec![graph.node_count() as u64]));
+        check("mini-batch", &|graph| batch(graph, Method::Weighted));
+        check("walks", &|graph| read(graph.random_walks(stream, &nodes, &[0; 2], sampling)?.paths));
+        check("negatives", &|graph| {
+            read(graph.sample_negatives(stream, 0, &nodes, 2, 3)?.neighbors)
+        });
+        check("neighbours", &|graph| {
+            read(graph.sample_neighbors(stream, 0, &nodes, 4, sampling)?.neighbors)
+        });
+    }
+}
