@@ -46,9 +46,7 @@ impl Driver {
         let link = folder.join("lib64/libcuda.so");
         if fs::read_link(&link).ok().as_ref() != Some(&self.library) {
             crate::fresh_folder(&folder.join("lib64"))?;
-            #[cfg(unix)]
-            std::os::unix::fs::symlink(&self.library, &link)
-                .with_context(|| format!("cannot create {}", link.display()))?;
+            crate::link(&self.library, &link)?;
         }
         Ok(folder)
     }

@@ -3,6 +3,7 @@
 mod bundle;
 mod cargo;
 mod driver;
+mod install;
 mod ptx;
 mod run;
 
@@ -20,6 +21,7 @@ const USAGE: &str = "cargo xtask TASK
   bundle          pack tests, benchmarks and the command for a CUDA machine without Rust
   build-ptx       compile the kernels to the committed PTX
   check-ptx       fail if that PTX is stale or invalid
+  check-install   install and use the crate from outside the checkout
 
 demo, test and bench use the GPU if there is an NVIDIA driver, and otherwise the CPU.";
 
@@ -32,6 +34,7 @@ fn main() -> ExitCode {
         Some(("bundle", [])) => bundle::bundle(),
         Some(("build-ptx", [])) => ptx::build(),
         Some(("check-ptx", [])) => ptx::check(),
+        Some(("check-install", [])) => install::check(),
         None | Some(("help" | "--help" | "-h", _)) => {
             println!("{USAGE}");
             Ok(())
@@ -55,4 +58,13 @@ fn fresh_folder(folder: &Path) -> Result<()> {
         fs::remove_dir_all(folder).with_context(|| format!("cannot clear {}", folder.display()))?;
     }
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
+}
+
+/// Makes `link` a symbolic link to `_original`.
+fn link(_original: &Path, link: &Path) -> Result<()> {
+    #[cfg(unix)]
+    let linked = std::os::unix::fs::symlink(_original, link);
+    #[cfg(not(unix))]
+    let linked = Err(std::io::Error::from(std::io::ErrorKind::Unsupported));
+    linked.with_context(|| format!("cannot create {}", link.display()))
 }
