@@ -8,6 +8,7 @@ mod floor;
 mod graph;
 mod map;
 mod pytorch;
+mod storage;
 
 /// Every subject, in the order of the report.
 pub const SUBJECTS: &[(&str, harness::Subject)] = &[
@@ -23,6 +24,8 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("step options", embedding::step::run_options),
     ("cliff", embedding::step::run_cliffs),
     ("cpu-step", embedding::cpu::run),
+    ("checkpoint", storage::run_checkpoint),
+    ("pass", storage::run_pass),
     ("pytorch", pytorch::run),
     ("reindex", graph::reindex),
     ("sample", graph::sample),
