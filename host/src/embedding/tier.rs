@@ -214,13 +214,15 @@ impl HostTier {
     fn lend(&mut self, stream: &Stream, table: &mut Table, lists: &[&[u64]]) -> Result<()> {
         let mut lent = std::mem::take(&mut self.lent);
         lent.resize(table.storage.pools.len(), Vec::new());
-        lent.iter_mut().for_each(Vec::clear);
+        // The lists keep their old contents, which spares filling them.
+        let mut lengths = vec![0; lent.len()];
         let view = table.storage.write(stream)?;
         for (space, &keys) in lists.iter().enumerate() {
-            let rows = &mut lent[table.storage.pool_of[space]];
-            let first = rows.len();
-            rows.resize(first + keys.len(), Row::MISSING);
-            self.find_or_create(space, keys, &mut rows[first..])?;
+            let pool = table.storage.pool_of[space];
+            let (rows, first) = (&mut lent[pool], lengths[pool]);
+            lengths[pool] += keys.len();
+            rows.resize(rows.len().max(lengths[pool]), Row::MISSING);
+            self.find_or_create(space, keys, &mut rows[first..lengths[pool]])?;
             let place = Place {
                 table: view,
                 keys: self.keys.get(stream, keys.len())?,
@@ -239,6 +241,7 @@ impl HostTier {
                 stream.launch(place, keys.len())?;
             }
         }
+        lent.iter_mut().zip(lengths).for_each(|(rows, len)| rows.truncate(len));
         self.lent = lent;
         for array in self.arrays(stream, table)? {
             let rows = &self.lent[array.pool];
@@ -293,11 +296,11 @@ impl HostTier {
 
     fn find_or_create(&mut self, space: usize, keys: &[u64], rows: &mut [Row]) -> Result<()> {
         self.locate(space, keys, rows, false)?;
-        let missing = keys.par_iter().zip(&*rows).filter(|(_, row)| !row.exists());
-        let missing: Vec<u64> = missing.map(|(&key, _)| key).collect();
-        if missing.is_empty() {
+        if rows.par_chunks(1 << 14).all(|rows| rows.iter().all(|row| row.exists())) {
             return Ok(());
         }
+        let missing = keys.par_iter().zip(&*rows).filter(|(_, row)| !row.exists());
+        let missing: Vec<u64> = missing.map(|(&key, _)| key).collect();
         let mut created = vec![Row::MISSING; missing.len()];
         self.locate(space, &missing, &mut created, true)?;
         if !created.iter().all(|row| row.exists()) {
