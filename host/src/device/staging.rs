@@ -7,8 +7,8 @@ use warpstore_kernels::Ptr;
 use super::{Device, Mailbox, Stream};
 use crate::Result;
 
-/// Large enough to hide the cost of a copy's launch and wait, small enough to stay in cache.
-const HALF_BYTES: usize = 8 << 20;
+/// Each piece wakes the host's threads, so smaller ones are slower. Larger ones gained nothing.
+const HALF_BYTES: usize = 16 << 20;
 
 /// Page-locked memory in two halves: the host works on one while the other is copied.
 pub(crate) struct Staging(Mailbox);
