@@ -65,7 +65,7 @@ fn read_file(path: &Path, format: &EdgeFormat, edges: &mut EdgeList) -> Result<(
             return Err(Cause::NotText.in_file(path));
         } else if text.starts_with(b"%%MatrixMarket") {
             return Err(Cause::MatrixMarket.in_file(path));
-        } else if matches!(text.trim_ascii_start(), [b'#' | b'%', ..] | [b'"', b'#', ..]) {
+        } else if is_comment(text.trim_ascii_start()) {
             continue;
         }
         let delimiter = cells.split(text);
@@ -246,6 +246,14 @@ fn id(text: &[u8]) -> Option<u64> {
 fn bad_id(cells: &[String]) -> Cause {
     let value = cells.iter().find(|cell| id(cell.as_bytes()).is_none());
     Cause::BadNodeId { value: excerpt(value.map_or(&[], |cell| cell.as_bytes())) }
+}
+
+/// A spreadsheet's error values also begin with `#`, but stand for a damaged id.
+fn is_comment(line: &[u8]) -> bool {
+    const ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+    let line = line.strip_prefix(b"\"").unwrap_or(line);
+    matches!(line, [b'#' | b'%', ..])
+        && !ERRORS.iter().any(|error| line.starts_with(error.as_bytes()))
 }
 
 /// Whether a cell is meant as a number, valid or not.

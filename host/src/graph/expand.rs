@@ -9,7 +9,7 @@ use warpstore_kernels::Ptr;
 use warpstore_kernels::graph::column::{Column, Len};
 use warpstore_kernels::graph::dictionary::{Dictionary, Locate, Name};
 use warpstore_kernels::graph::exclude::{EdgeArrays, EdgeSet, Exclude, PairUp};
-use warpstore_kernels::graph::label::{Claim, Marks, Number, Resolve};
+use warpstore_kernels::graph::label::{Claim, Marks, Number, OfferWindow, Resolve};
 use warpstore_kernels::graph::rows::{Rows, Sink};
 
 use super::draw::{Adjacent, Request};
@@ -20,6 +20,11 @@ use crate::{Buffer, Error, Input, MAX_BATCH, Result, Stream};
 
 /// Rather than allocate for a higher bound on its edges, a hop waits for their true number.
 const MAX_UNSEEN_EDGES: u64 = 1 << 27;
+
+/// The marks that stay in an H100's L2 cache while edges stream past them.
+const CACHED_MARKS: u64 = 6 << 20;
+/// Beyond this, reading the edges once for each window costs more than it saves.
+const MAX_WINDOWS: u64 = 8;
 
 /// Which nodes a hop samples for.
 #[derive(Clone, Copy, PartialEq)]
@@ -114,7 +119,7 @@ impl<'a> Expansion<'a> {
         // SAFETY: the caller's contract. No more than `max_nodes` vertices get a label.
         let (mut ids, mut blocks) = unsafe {
             stream.launch(located, nodes.len())?;
-            progress.label(labels, Len::known(len), nodes.len(), !self.hops.is_empty())?;
+            progress.label(marks, labels, Len::known(len), nodes.len(), !self.hops.is_empty())?;
             let blocks = self.sample(&mut progress, max_nodes)?;
             let (ids, to) = output(stream, progress.nodes_bound)?;
             let name =
@@ -276,15 +281,29 @@ impl Progress<'_> {
                 _ => counted.wait_for_total(work)?,
             };
             let (edges, to) = edge_buffers(work.stream, bound, request.sampling)?;
+            let (vertices, mut marks) = (adjacent.adjacency.vertices, self.marks);
+            let windows = vertices.div_ceil(CACHED_MARKS);
+            // With few edges for the vertices, these ways around the cache's misses do not pay.
+            if windows > 1 && 64 * bound as u64 >= vertices {
+                marks.repeats = work.zeros(bound.div_ceil(8))?.cast();
+            }
             if let Some(excluded) = excluded {
                 let (_held, from) = edge_buffers::<T>(work.stream, bound, request.sampling)?;
                 counted.draw(work, sink(from, Marks::zeroed()), bound)?;
-                let (vertices, marks, len) = (self.vertices, self.marks, Len::at(drawn));
+                let (vertices, len) = (self.vertices, Len::at(drawn));
                 work.sum(Exclude { excluded, vertices, from, to, len, kept, marks }, bound)?;
+            } else if (2..=MAX_WINDOWS).contains(&windows) && 8 * bound as u64 >= vertices {
+                counted.draw(work, sink(to, Marks::zeroed()), bound)?;
+                let (cells, len) = (to.neighbors, Len::at(kept));
+                let width = vertices.div_ceil(windows) as u32;
+                for first in (0..windows as u32).rev().map(|window| window * width) {
+                    let offer = OfferWindow { cells, len, marks, first, width };
+                    work.stream.launch(offer, bound.div_ceil(4))?;
+                }
             } else {
-                counted.draw(work, sink(to, self.marks), bound)?;
+                counted.draw(work, sink(to, marks), bound)?;
             }
-            self.label(to.neighbors, Len::at(kept), bound, keeps)?;
+            self.label(marks, to.neighbors, Len::at(kept), bound, keeps)?;
             Ok((edges, slot))
         }
     }
@@ -292,6 +311,7 @@ impl Progress<'_> {
     /// Replaces `len` vertices, which were offered their positions, by their labels.
     unsafe fn label(
         &mut self,
+        marks: Marks,
         labels: Ptr<u32>,
         len: Len,
         bound: usize,
@@ -299,7 +319,7 @@ impl Progress<'_> {
     ) -> Result<()> {
         let before = if self.slots == 0 { Len::known(0) } else { self.size(self.nodes) };
         self.nodes = self.next_slot();
-        let (marks, after, cells) = (self.marks, self.sizes.at(self.nodes), self.vertices);
+        let (after, cells) = (self.sizes.at(self.nodes), self.vertices);
         // SAFETY: the caller's contract.
         unsafe {
             self.work.sum(Number { labels, len, marks, before, after, cells, keeps }, bound)?;
@@ -338,7 +358,13 @@ impl MarkTable {
         }
         self.lowest -= span;
         self.cells = Some(cells);
-        Ok(Marks { cells: start, base: self.lowest, floor: labels })
+        Ok(Marks {
+            cells: start,
+            base: self.lowest,
+            floor: labels,
+            span: span.into(),
+            repeats: Ptr::NULL,
+        })
     }
 
     pub fn bytes(&self) -> usize {

@@ -107,9 +107,10 @@ impl<'a> Work<'a> {
     }
 }
 
-/// The cells of a set for `items` items. Distinct items fill it to two thirds at most.
+/// The cells of a set for `items` items. Distinct items fill it to two thirds at most. A small
+/// batch takes as long as its longest probe, so it gets more room.
 pub fn set_cells(items: usize) -> usize {
-    items + items / 2 + 1
+    (items + items / 2).max((4 * items).min(1 << 21)) + 1
 }
 
 /// The status words of a prefix sum of at most `bound` terms.

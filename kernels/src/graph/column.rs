@@ -46,6 +46,14 @@ impl Column {
         }
     }
 
+    /// As [`read`](Column::read), for an element that will not be needed again soon.
+    #[inline(always)]
+    pub unsafe fn read_once(self, index: u64) -> u64 {
+        let words = self.start.cast::<u32>().once();
+        // SAFETY: the caller's contract.
+        unsafe { if self.width == 4 { words.read(index).into() } else { self.read(index) } }
+    }
+
     /// Writes the low bytes of `value`.
     #[inline(always)]
     pub unsafe fn write(self, index: impl Offset, value: u64) {

@@ -11,7 +11,7 @@ use super::sum::{Sum, Terms};
 use crate::fault::{FaultKind, Faults};
 use crate::first::{FirstSet, VACANT};
 use crate::hash::splitmix64;
-use crate::{Kernel, Ptr, Warp, entry};
+use crate::{Kernel, Ptr, Warp, entry, unroll};
 
 /// Set in a word that holds not a label but the position that has it.
 const PENDING: u32 = 1 << 31;
@@ -29,15 +29,71 @@ pub struct Marks {
     pub base: u32,
     /// More than any label that a cell is given.
     pub floor: u32,
+    /// More than `floor` plus any position.
+    pub span: u64,
+    /// If given, a zero for each position, which is set unless the position is its item's first.
+    /// That spares [`Number`] most cells, which pays when they are too many for the cache.
+    pub repeats: Ptr<u8>,
 }
 
 impl Marks {
     /// Notes that the item with this cell occurs at `position`.
     #[inline(always)]
     pub unsafe fn offer(self, cell: u32, position: u32) {
-        if !self.cells.is_null() {
-            // SAFETY: the caller's contract.
-            unsafe { self.cells.at(cell).fetch_min(self.base + self.floor + position) };
+        if self.cells.is_null() {
+            return;
+        }
+        let (zero, own) = (self.base + self.floor, self.base + self.floor + position);
+        // SAFETY: the caller's contract. A cell within this call's span holds a label, which is
+        // below `own`, or an earlier offer of this round. Of two offers one loses, and only once.
+        unsafe {
+            if self.repeats.is_null() {
+                self.cells.at(cell).fetch_min(own);
+            } else {
+                let other = self.cells.at(cell).fetch_min(own);
+                if u64::from(other - self.base) < self.span {
+                    self.repeats.write(other.max(own) - zero, 1);
+                }
+            }
+        }
+    }
+}
+
+/// Offers the positions whose cell lies in a window that fits the cache. A few such passes cost
+/// less than one in which most offers go to memory.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct OfferWindow {
+    /// Each position's cell.
+    pub cells: Ptr<u32>,
+    /// The number of positions.
+    pub len: Len,
+    /// The cells.
+    pub marks: Marks,
+    /// The window's first cell.
+    pub first: u32,
+    /// The cells in the window.
+    pub width: u32,
+}
+
+impl Kernel for OfferWindow {
+    const WAVES: u32 = 1;
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: only positions below the length are read and offered.
+        unsafe {
+            let len = self.len.get();
+            for tile in warp.tiles(len.div_ceil(4)) {
+                let position = |i: usize| 4 * tile + i as u32 * W::LANES + warp.lane();
+                let mut cells = [0; 4];
+                unroll!(i < 4 => { cells[i] = self.cells.once().read(position(i).min(len - 1)); });
+                unroll!(i < 4 => {
+                    if position(i) < len && cells[i].wrapping_sub(self.first) < self.width {
+                        self.marks.offer(cells[i], position(i));
+                    }
+                });
+            }
         }
     }
 }
@@ -147,20 +203,28 @@ impl Terms for Number {
 
     #[inline(always)]
     unsafe fn key(&self, at: u32) -> u64 {
+        let repeats = self.marks.repeats;
         // SAFETY: the caller's contract.
-        unsafe { self.labels.read(at).into() }
+        unsafe {
+            let known_first = !repeats.is_null() && repeats.read(at) == 0;
+            u64::from(known_first) << 32 | u64::from(self.labels.read(at))
+        }
     }
 
     #[inline(always)]
-    unsafe fn term(&self, at: u32, cell: u64) -> (u32, (u32, u32)) {
-        // SAFETY: the cell exists. It may be taking its label meanwhile, and either value will do.
-        let mark = unsafe { self.marks.cells.at(cell).load() } - self.marks.base;
-        ((mark == self.marks.floor + at).into(), (cell as u32, mark))
+    unsafe fn term(&self, at: u32, key: u64) -> (u32, (u32, u32)) {
+        let (Marks { cells, base, floor, .. }, cell) = (self.marks, key as u32);
+        let mut mark = base + floor + at;
+        if key >> 32 == 0 {
+            // SAFETY: the cell exists. It may be taking its label meanwhile; either value will do.
+            mark = unsafe { cells.at(cell).load() };
+        }
+        ((mark - base == floor + at).into(), (cell, mark - base))
     }
 
     #[inline(always)]
     unsafe fn emit(&self, at: u32, label: u32, (cell, mark): (u32, u32)) {
-        let Marks { cells, base, floor } = self.marks;
+        let Marks { cells, base, floor, .. } = self.marks;
         let is_first = mark == floor + at;
         let found = if mark < floor { mark } else { PENDING | (mark - floor) };
         // SAFETY: `at` is a position, and there is room for a label for each distinct cell.
@@ -170,7 +234,8 @@ impl Terms for Number {
                 self.cells.write(label, cell);
             }
             if is_first && self.keeps {
-                cells.at(cell).store(base + label);
+                // As good as a store, and measurably faster.
+                cells.at(cell).fetch_min(base + label);
             }
         }
     }
@@ -260,6 +325,7 @@ impl Kernel for Publish {
 }
 
 entry!(
+    graph_offer_window => OfferWindow,
     graph_claim => Claim,
     graph_claim_direct => ClaimDirect,
     graph_number => Sum<Number>,

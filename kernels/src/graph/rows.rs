@@ -228,11 +228,11 @@ pub struct Sink {
     pub neighbors: Column,
     /// The id of each vertex, or none to keep the vertices.
     pub names: Column,
-    /// If given, receives the position of each edge's row.
+    /// If given, receives the position of each edge's row. A neighbour must then be a vertex.
     pub rows: Ptr<u32>,
     /// If given, receives the edge ids.
     pub edge_ids: Column,
-    /// If given, each neighbour is offered its position. One that is no vertex is a fault.
+    /// If given, with `rows`, each neighbour is offered its position.
     pub marks: Marks,
 }
 
@@ -249,7 +249,7 @@ impl Sink {
         // SAFETY: `at` is below the total, and a marked neighbour is a vertex. Vertex 0 exists,
         // since a row has an edge.
         unsafe {
-            if !self.marks.cells.is_null() && neighbor >= plan.adjacency.vertices {
+            if !self.rows.is_null() && neighbor >= plan.adjacency.vertices {
                 report(plan.faults, FaultKind::IdOutOfRange, edge);
                 neighbor = 0;
             }

@@ -85,7 +85,7 @@ impl Kernel for DrawFew {
                         let (lane, draw) = (owner & 31, owner >> 5);
                         let pick = u64::from(pick_of(lane, draw).get());
                         let edge = warp.shuffle64(span.begin, lane) + pick;
-                        found[i] = (first + lane, edge, plan.adjacency.neighbors.read(edge));
+                        found[i] = (first + lane, edge, plan.adjacency.neighbors.read_once(edge));
                     });
                     unroll!(i < 4 => {
                         let (row, edge, neighbor) = found[i];

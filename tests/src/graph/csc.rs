@@ -41,6 +41,25 @@ fn arrays_sample_as_a_table_of_them_does(stream: &Stream) {
     }
 }
 
+/// Relabelling takes other paths once the nodes are too many for the cache.
+fn a_graph_of_many_nodes_relabels_as_a_small_one(stream: &Stream) {
+    let run = |stride: i32, fanouts: [u32; 2]| {
+        let mut rng = Rng::new(2);
+        let colptr: Vec<i32> =
+            (0..=1000 * stride).map(|node| (node + stride - 1) / stride * 20).collect();
+        let row: Vec<i32> = (0..20_000).map(|_| rng.below(1000) as i32 * stride).collect();
+        let nodes: Vec<i32> = (0..120).map(|node| node * 7 * stride).collect();
+        let found = Csc::new(&colptr, &row)
+            .k_hop(stream, &nodes, &fanouts.map(Fanout::Count), Sampling::new(1))
+            .unwrap();
+        let nodes: Vec<i32> = read(stream, &found.nodes).iter().map(|id| id / stride).collect();
+        (nodes, read(stream, &found.edges.src), read(stream, &found.edges.dst))
+    };
+    for fanouts in [[1000, 3], [10_000, 1]] {
+        assert!(run(6400, fanouts) == run(1, fanouts), "{fanouts:?}");
+    }
+}
+
 fn bad_arrays_are_reported(stream: &Stream) {
     let (sampling, all) = (Sampling::new(0), [Fanout::All; 2]);
     let good = Csc::new(&[0_i64, 2, 3], &[1, 0, 1]);
@@ -106,5 +125,9 @@ fn edges_past_two_to_the_31_are_their_nodes_own(stream: &Stream) {
     assert_eq!(run(2.into())[0].iter().filter(|id| last.contains(id)).count(), 2);
 }
 
-on_each_device!(arrays_sample_as_a_table_of_them_does, bad_arrays_are_reported);
+on_each_device!(
+    arrays_sample_as_a_table_of_them_does,
+    a_graph_of_many_nodes_relabels_as_a_small_one,
+    bad_arrays_are_reported
+);
 on_gpu!(edges_past_two_to_the_31_are_their_nodes_own);

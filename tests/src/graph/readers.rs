@@ -58,6 +58,7 @@ fn a_bad_edge_names_its_file_line_and_cause() {
         ("1 2\nx 3\n", None, "line 2: `x` is not a node id"),
         ("x 3\n1 2\n", None, "line 1: `x` is not a node id"),
         ("3 x\n1 2\n", None, "line 1: `x` is not a node id"),
+        ("1,2\n#N/A,3\n", None, "line 2: `#N/A` is not a node id"),
         ("-1,2\n", None, "line 1: `-1` is not a node id"),
         ("1,,2\n", None, "line 1: `` is not a node id"),
         ("1 18446744073709551616\n", None, "is not a node id"),

@@ -160,7 +160,7 @@ unsafe fn number<T: Id>(
         let terms = Number {
             labels,
             len: Len::known(len),
-            marks: Marks { cells: set.cells, base: 0, floor: 0 },
+            marks: Marks { cells: set.cells, ..Marks::zeroed() },
             before: Len::known(0),
             after,
             cells: Ptr::NULL,
