@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use warpstore::embedding::{Keys, Optimizer, Table, TableConfig};
 use warpstore::graph::{
     EdgeList, Excluded, Fanout, GraphTable, Hop, HostGraph, Method, Sampling, Shard, ShardNode,
 };
-use warpstore::{Device, Stream};
+use warpstore::{Buffer, Device, Error, Stream};
 
 use super::model::{Batch, Random, assert_error, first_appearance, neighbor_rows, read, table};
 
@@ -209,7 +210,22 @@ fn k_hop_expands_each_node_once(stream: &Stream) {
     assert_eq!(read(stream, &found.edges.edge_ids.unwrap()), [10, 11, 12, 13, 14, 15, 16]);
 }
 
+fn a_batch_feeds_an_embedding_table_but_is_not_captured(stream: &Stream) {
+    let graph = table(stream, &EdgeList::from_pairs([(7, u64::MAX), (7, 0)]));
+    let mut embeddings = Table::new(stream, TableConfig::plain([4], Optimizer::Sgd, 0.5)).unwrap();
+    let nodes = Buffer::from_slice(stream, &[7]).unwrap();
+    let sample =
+        |stream: &Stream| graph.mini_batch(stream, &nodes, &[Hop::new(5)], Sampling::new(0));
+    let (batch, mut pulled, mut expected) = (sample(stream).unwrap(), [0.0_f32; 12], [1.0_f32; 12]);
+    drop(embeddings.pull(stream, Keys::new(&batch.nodes, &[3]), &mut pulled).unwrap());
+    embeddings.lookup(stream, Keys::new(&[7, u64::MAX, 0], &[3]), &mut expected).unwrap();
+    assert_eq!((pulled, embeddings.len(stream).unwrap()), (expected, 3));
+    let captured = embeddings.capture(stream, |_, stream| sample(stream).map(drop));
+    assert!(matches!(captured, Err(Error::NotCapturable { .. })));
+}
+
 on_each_device!(
+    a_batch_feeds_an_embedding_table_but_is_not_captured,
     a_mini_batch_obeys_the_model,
     repeated_nodes_are_two_rows_but_one_node,
     nodes_without_neighbours_stay_in_the_block,
