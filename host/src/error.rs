@@ -100,6 +100,38 @@ pub enum Error {
         problem: Problem,
     },
 
+    /// Several processes were asked of a build without the cargo feature for them.
+    #[error("this build cannot join other ranks: rebuild with `--features {feature}`")]
+    FeatureNotBuilt {
+        /// `mpi` or `nccl`.
+        feature: &'static str,
+    },
+
+    /// The library that connects the ranks is missing, or has failed.
+    #[error("{library} failed: {reason}")]
+    Transport {
+        /// `MPI` or `NCCL`.
+        library: &'static str,
+        /// The cause.
+        reason: String,
+    },
+
+    /// Another rank has failed, has left, or disagrees with this one.
+    #[error("rank {rank} cannot take part: {reason}")]
+    Rank {
+        /// That rank.
+        rank: usize,
+        /// Its own error, or the disagreement.
+        reason: String,
+    },
+
+    /// Another rank did not answer in time. The cluster cannot be used again.
+    #[error("another rank did not answer within {waited:?}: it has died, or is stuck")]
+    Timeout {
+        /// The cluster's timeout.
+        waited: std::time::Duration,
+    },
+
     /// The device skipped elements of this call or of earlier ones, and did the rest of their work.
     #[error("{}", .0.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "))]
     Faults(Vec<Fault>),

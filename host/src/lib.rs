@@ -1,6 +1,7 @@
 //! GPU-resident embedding tables and graph sampling for sparse learning, all in Rust.
 
 pub mod checkpoint;
+pub mod cluster;
 pub mod data;
 mod device;
 pub mod embedding;

@@ -21,6 +21,7 @@
 extern crate std;
 
 pub mod arch;
+pub mod cluster;
 pub mod embedding;
 pub mod fault;
 pub mod first;

@@ -15,6 +15,7 @@ mod faults;
 #[cfg(feature = "lockstep")]
 mod lockstep;
 mod memory;
+mod peer;
 mod region;
 mod scratch;
 mod staging;
@@ -150,7 +151,7 @@ impl Device {
         Err(Error::WrongDevice { expected: self.to_string(), found: other.to_string() })
     }
 
-    fn ordinal(&self) -> Option<u32> {
+    pub(crate) fn ordinal(&self) -> Option<u32> {
         #[cfg(feature = "cuda")]
         return self.gpu().map(|gpu| gpu.ordinal);
         #[cfg(not(feature = "cuda"))]

@@ -50,6 +50,15 @@ pub(super) struct Workspace {
     pub scanner: Scanner,
     /// In a push, the first entry of each slot.
     pub starts: Mirror<u32>,
+    pub route: Route,
+}
+
+/// In a sharded table, the distinct keys of a batch, by shard and then by slot.
+#[derive(Default)]
+pub(super) struct Route {
+    pub keys: Scratch<u64>,
+    /// Where each slot of each shard starts, and the total.
+    pub starts: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -133,8 +142,13 @@ impl Table {
     pub(super) fn lay_out(&self, keys: &Keys<'_>, kind: Kind) -> Result<Pulled> {
         let (len, spaces) = (keys.values.len(), &self.config.slots);
         ensure_at_most("the number of keys", len, MAX_BATCH)?;
+        let mut slots = spaces.len();
         if let Some(lengths) = keys.lengths {
-            ensure_len("the list of slot lengths", lengths.len(), spaces.len())?;
+            if keys.is_stacked {
+                slots = lengths.len().max(1).next_multiple_of(slots);
+                ensure_at_most("the number of callers times that of slots", slots, 1 << 24)?;
+            }
+            ensure_len("the list of slot lengths", lengths.len(), slots)?;
             ensure_len(
                 "the list of keys",
                 len,
@@ -148,7 +162,7 @@ impl Table {
         }
         let length = |slot: usize| keys.lengths.map_or(len / spaces.len(), |lengths| lengths[slot]);
         Ok(self.lay_out_slots(
-            spaces.iter().enumerate().map(|(slot, &space)| (space, length(slot))),
+            (0..slots).zip(spaces.iter().cycle()).map(|(slot, &space)| (space, length(slot))),
             kind,
         ))
     }

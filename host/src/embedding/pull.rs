@@ -14,26 +14,26 @@ use crate::error::{ensure_at_most, ensure_len};
 use crate::{Error, MAX_BATCH, Output, Result, Stream};
 
 /// Everything that a pull writes.
-pub(super) struct Outputs<'a, T> {
-    rows: Option<Output<'a, T>>,
-    bags: Option<Bags<'a>>,
+pub(crate) struct Outputs<'a, T> {
+    pub rows: Option<Output<'a, T>>,
+    pub bags: Option<Bags<'a>>,
     /// The restore index and the counts.
-    distinct: Option<(Output<'a, u32>, Output<'a, u32>)>,
-    found: Option<Output<'a, u8>>,
+    pub distinct: Option<(Output<'a, u32>, Output<'a, u32>)>,
+    pub found: Option<Output<'a, u8>>,
 }
 
 impl<'a, T> Outputs<'a, T> {
     pub const NONE: Self = Self { rows: None, bags: None, distinct: None, found: None };
 
-    fn positions(rows: impl Into<Output<'a, T>>) -> Self {
+    pub fn positions(rows: impl Into<Output<'a, T>>) -> Self {
         Self { rows: Some(rows.into()), ..Self::NONE }
     }
 
-    fn pooled(bags: Bags<'a>, rows: impl Into<Output<'a, T>>) -> Self {
+    pub fn pooled(bags: Bags<'a>, rows: impl Into<Output<'a, T>>) -> Self {
         Self { bags: Some(bags), ..Self::positions(rows) }
     }
 
-    fn distinct(Distinct { rows, restore, counts }: Distinct<'a, T>) -> Self {
+    pub fn distinct(Distinct { rows, restore, counts }: Distinct<'a, T>) -> Self {
         Self { distinct: Some((restore, counts)), ..Self::positions(rows) }
     }
 }
@@ -83,7 +83,7 @@ impl Table {
         self.pull_to(stream, keys, Outputs::distinct(output))
     }
 
-    pub(super) fn pull_to<T: Element>(
+    pub(crate) fn pull_to<T: Element>(
         &mut self,
         stream: &Stream,
         keys: Keys<'_>,
@@ -146,7 +146,7 @@ impl Table {
         self.lookup_to(stream, keys, Outputs::distinct(output))
     }
 
-    fn lookup_to<T: Element>(
+    pub(crate) fn lookup_to<T: Element>(
         &self,
         stream: &Stream,
         keys: Keys<'_>,
@@ -158,7 +158,11 @@ impl Table {
     }
 
     /// Checks every argument of a pull.
-    fn plan_pull<T: Element>(&self, keys: &Keys<'_>, outputs: &Outputs<'_, T>) -> Result<Pulled> {
+    pub(super) fn plan_pull<T: Element>(
+        &self,
+        keys: &Keys<'_>,
+        outputs: &Outputs<'_, T>,
+    ) -> Result<Pulled> {
         let (len, slots) = (keys.values.len(), self.config.slots.len());
         let mut kind = Kind::Positions;
         if let Some(Bags { offsets, weights, is_mean, is_matrix }) = outputs.bags {
@@ -280,7 +284,7 @@ impl Mode<'_> {
 ///
 /// # Safety
 /// The lookup and the outputs must have the lengths of the workspace's layout.
-unsafe fn deduplicate(
+pub(super) unsafe fn deduplicate(
     stream: &Stream,
     work: &mut Workspace,
     lookup: &mut Lookup,

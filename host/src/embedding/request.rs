@@ -11,19 +11,26 @@ use crate::{Input, Output};
 /// The index of a key in this order is its *position*.
 #[derive(Clone, Copy)]
 pub struct Keys<'a> {
-    pub(super) values: Input<'a, u64>,
+    pub(crate) values: Input<'a, u64>,
     pub(super) lengths: Option<&'a [usize]>,
+    /// Whether the lengths are those of several batches, one after another.
+    pub(super) is_stacked: bool,
 }
 
 impl<'a> Keys<'a> {
     /// Keys of which slot `s` has `lengths[s]`. Any slot may have none.
     pub fn new(values: impl Into<Input<'a, u64>>, lengths: &'a [usize]) -> Self {
-        Self { values: values.into(), lengths: Some(lengths) }
+        Self { values: values.into(), lengths: Some(lengths), is_stacked: false }
     }
 
     /// Keys of which every slot has equally many.
     pub fn even(values: impl Into<Input<'a, u64>>) -> Self {
-        Self { values: values.into(), lengths: None }
+        Self { values: values.into(), lengths: None, is_stacked: false }
+    }
+
+    /// The batches that a shard got from its callers, as one.
+    pub(crate) fn stacked(values: impl Into<Input<'a, u64>>, lengths: &'a [usize]) -> Self {
+        Self { is_stacked: true, ..Self::new(values, lengths) }
     }
 }
 

@@ -10,6 +10,7 @@ use warpstore_kernels::graph::uniform::{ClaimDraws, DrawEach, DrawFew};
 use warpstore_kernels::graph::weighted::{CountEligible, PickWeighted};
 
 use super::build::offsets_of;
+use super::shard::{Shards, sample_on_shards};
 use super::work::{Work, batch_len, on_host, output, output_if};
 use super::{Fanout, HostGraph, Method, Neighbors, Sampling, Value};
 use crate::{Device, Error, Result};
@@ -38,6 +39,8 @@ pub struct Elsewhere<'a> {
     /// A flag for each vertex.
     pub resident: Ptr<u8>,
     pub graph: &'a HostGraph,
+    /// If given, they sample in place of the CPU. The column is the id of each vertex.
+    pub shards: Option<(&'a dyn Shards, Column)>,
 }
 
 /// What to sample.
@@ -150,7 +153,9 @@ impl Adjacent<'_> {
         };
         // SAFETY: the caller's contract; each temporary has an element for each row.
         unsafe {
-            if let Some(elsewhere) = self.elsewhere.filter(|_| sampling.fallback) {
+            if let Some(shards) = self.elsewhere.and_then(|elsewhere| elsewhere.shards) {
+                sample_on_shards(work, shards, self.edge_type, request, &mut plan)?;
+            } else if let Some(elsewhere) = self.elsewhere.filter(|_| sampling.fallback) {
                 self.sample_guests(work, elsewhere, request, &mut plan)?;
             }
             if weighted && !self.all_eligible {
@@ -195,7 +200,7 @@ impl Adjacent<'_> {
     unsafe fn sample_guests(
         &self,
         work: &mut Work,
-        Elsewhere { resident, graph }: Elsewhere,
+        Elsewhere { resident, graph, .. }: Elsewhere,
         request: Request,
         plan: &mut Plan,
     ) -> Result<()> {

@@ -33,6 +33,7 @@ mod id;
 mod neighbors;
 mod options;
 mod relabel;
+pub(crate) mod shard;
 mod source;
 mod table;
 mod walk;

@@ -14,6 +14,7 @@ use super::dictionary::{DeviceDictionary, HostDictionary};
 use super::draw::{Adjacent, Elsewhere};
 use super::expand::MarkTable;
 use super::host::{EdgeType, HostEdges};
+use super::shard::Shards;
 use super::work::concatenate;
 use crate::device::lock;
 use crate::{Buffer, Device, Result, Stream};
@@ -58,9 +59,11 @@ struct Part {
     chosen: Buffer<u64>,
     /// For each vertex, 1 if it is chosen.
     resident: Buffer<u8>,
+    /// If given, all edges are there, and both buffers are empty.
+    shards: Option<Arc<dyn Shards>>,
 }
 
-struct DeviceEdges {
+pub(super) struct DeviceEdges {
     offsets: Buffer<u64>,
     neighbors: Buffer<u32>,
     weights: Option<Buffer<f32>>,
@@ -89,10 +92,23 @@ impl GraphTable {
             graph: graph.clone(),
             chosen: Buffer::from_slice(stream, nodes)?,
             resident: Buffer::from_slice(stream, &resident)?,
+            shards: None,
         };
         Self::load(stream, &graph, Some(part), |edges| {
             DeviceEdges::new(stream, &edges.cut(&resident))
         })
+    }
+
+    /// A caller's end of a sharded graph, which has the nodes and asks `shards` for every edge.
+    pub(crate) fn front(
+        stream: &Stream,
+        graph: Arc<HostGraph>,
+        shards: Arc<dyn Shards>,
+    ) -> Result<Self> {
+        let (chosen, resident) = (Buffer::zeroed(stream, 0)?, Buffer::zeroed(stream, 0)?);
+        let part = Part { graph: graph.clone(), chosen, resident, shards: Some(shards) };
+        let none = vec![0; graph.dictionary.ids().len()];
+        Self::load(stream, &graph, Some(part), |edges| DeviceEdges::new(stream, &edges.cut(&none)))
     }
 
     fn load(
@@ -196,8 +212,8 @@ impl GraphTable {
     /// A buffer that starts with the device's nodes, and their number.
     pub(super) fn listed(&self) -> Option<(&Buffer<u64>, usize)> {
         self.stored.as_ref().map(|stored| match &stored.part {
-            Some(part) => (&part.chosen, part.chosen.len()),
-            None => (&stored.dictionary.ids, stored.nodes),
+            Some(Part { chosen, shards: None, .. }) => (chosen, chosen.len()),
+            _ => (&stored.dictionary.ids, stored.nodes),
         })
     }
 
@@ -216,8 +232,11 @@ impl GraphTable {
             return Ok(edge_type.adjacent(index, Adjacency::zeroed()));
         };
         let mut adjacent = edge_type.adjacent(index, edges[index].view(stream)?);
-        if let Some(Part { graph, resident, .. }) = part {
-            adjacent.elsewhere = Some(Elsewhere { resident: resident.read(stream)?, graph });
+        if let Some(Part { graph, resident, shards, .. }) = part {
+            let names = self.dictionary(stream)?.ids;
+            let shards = shards.as_deref().map(|shards| (shards, names));
+            adjacent.elsewhere =
+                Some(Elsewhere { resident: resident.read(stream)?, graph, shards });
         }
         Ok(adjacent)
     }
@@ -230,7 +249,7 @@ impl fmt::Debug for GraphTable {
 }
 
 impl DeviceEdges {
-    fn new(stream: &Stream, edges: &HostEdges) -> Result<Self> {
+    pub fn new(stream: &Stream, edges: &HostEdges) -> Result<Self> {
         let HostEdges { offsets, neighbors, weights, edge_ids } = edges;
         Ok(Self {
             offsets: Buffer::from_slice(stream, offsets)?,
@@ -255,7 +274,7 @@ impl DeviceEdges {
         })
     }
 
-    fn view(&self, stream: &Stream) -> Result<Adjacency> {
+    pub fn view(&self, stream: &Stream) -> Result<Adjacency> {
         let edge_ids =
             self.edge_ids.as_ref().map_or(Ok(Ptr::NULL), |buffer| buffer.read(stream))?;
         Ok(Adjacency {
@@ -268,7 +287,7 @@ impl DeviceEdges {
         })
     }
 
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         let optional =
             self.weights.as_ref().map_or(0, bytes) + self.edge_ids.as_ref().map_or(0, bytes);
         bytes(&self.offsets) + bytes(&self.neighbors) + optional

@@ -101,7 +101,7 @@ where
                         .gradient(&entries.groups.read(ahead.group()), shape.width(), ahead.origin)
                         .0
                         .prefetch();
-                } else if active && !is_split {
+                } else if active && !is_split && !A::FORWARDS {
                     self.prefetch(team, values, state);
                 }
 
@@ -132,7 +132,7 @@ where
                     finite &= (merged.read(column) * self.accessor.gain()).is_finite();
                 }
                 if team.any(!finite) && active {
-                    active = false;
+                    active = A::FORWARDS;
                     if team.lane() == 0 {
                         table.faults.record(FaultKind::NonFinite, entries.position(piece.origin));
                     }

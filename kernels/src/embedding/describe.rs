@@ -56,6 +56,8 @@ pub struct Entries {
     pub sources: Ptr<Source>,
     /// The gradient rows at the groups' offsets. If null, the sources say where they are.
     pub dense: Ptr<f32>,
+    /// The table's number of slots.
+    pub slot_count: u32,
 }
 
 impl Entries {

@@ -2,6 +2,7 @@
 
 mod graph;
 mod mapping;
+pub mod peer;
 mod queue;
 
 use std::collections::HashMap;

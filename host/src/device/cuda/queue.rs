@@ -61,12 +61,16 @@ impl Queue {
 
     /// Makes later work here wait for what is queued on `other`.
     pub fn wait_for(&self, other: &Queue) -> Result<()> {
-        self.gpu.enter()?;
+        // An event is recorded in its own context, and may be waited for in any.
+        other.gpu.enter()?;
         let mut event = null_mut();
         // SAFETY: both streams are live. The driver keeps a destroyed event until it has fired.
         unsafe {
             driver!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
             let waited = driver!(cuEventRecord(event, other.raw))
+                .and_then(|()| {
+                    if Arc::ptr_eq(&self.gpu, &other.gpu) { Ok(()) } else { self.gpu.enter() }
+                })
                 .and_then(|()| driver!(cuStreamWaitEvent(self.raw, event, 0)));
             waited.and(driver!(cuEventDestroy_v2(event)))
         }

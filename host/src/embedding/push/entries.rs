@@ -88,11 +88,20 @@ impl EntryList {
                 Kind::Positions,
             );
         }
-        let groups = self.send_groups(stream, table)?;
+        let (groups, slot_count) =
+            (self.send_groups(stream, table)?, table.config.slots.len() as u32);
         if is_direct {
             let (work, dense) = (&mut parts[0].pulled.work, parts[0].gradients.ptr);
             let (rows, keys) = (work.rows(stream)?, work.keys(stream)?);
-            return Ok(Entries { groups, rows, keys, slots: Ptr::NULL, sources: Ptr::NULL, dense });
+            return Ok(Entries {
+                groups,
+                rows,
+                keys,
+                slots: Ptr::NULL,
+                sources: Ptr::NULL,
+                dense,
+                slot_count,
+            });
         }
 
         let len = self.layout.len as usize;
@@ -105,6 +114,7 @@ impl EntryList {
             slots: words.at(len),
             sources,
             dense: Ptr::NULL,
+            slot_count,
         };
         self.cursors.iter_mut().zip(&self.groups).for_each(|(cursor, group)| *cursor = group.start);
         for part in parts {

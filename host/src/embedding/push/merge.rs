@@ -1,6 +1,7 @@
 //! Groups the entries of a push by row, and launches the optimizer.
 
 use warpstore_kernels::Ptr;
+use warpstore_kernels::cluster::collect::Collect;
 use warpstore_kernels::embedding::accessor::Accessor;
 use warpstore_kernels::embedding::apply::Apply;
 use warpstore_kernels::embedding::batch::Slot;
@@ -50,6 +51,14 @@ impl Start {
     }
 }
 
+/// What becomes of each row's merged gradient.
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Update(KernelAccessor),
+    /// It replaces the row, to go to a shard that has this accessor.
+    Forward(KernelAccessor),
+}
+
 /// A push whose pieces are listed.
 #[derive(Clone, Copy)]
 struct Pieces {
@@ -73,7 +82,7 @@ impl PushScratch {
         start: &Start,
         parts: &mut [Ready<'_>],
         merge: Merge,
-        accessor: KernelAccessor,
+        action: Action,
     ) -> Result<()> {
         // SAFETY: the caller's contract; the lists have room for the pieces of every entry.
         unsafe {
@@ -97,6 +106,13 @@ impl PushScratch {
                 let is_aligned = !share.is_unaligned
                     && merge != Merge::Atomic
                     && table.storage.pools[pool].shape.dim.is_multiple_of(4);
+                let accessor = match action {
+                    Action::Update(accessor) => accessor,
+                    Action::Forward(accessor) => {
+                        pieces.forward(stream, table, (pool, share), accessor, is_aligned)?;
+                        continue;
+                    }
+                };
                 match accessor {
                     KernelAccessor::Plain(plain) if is_aligned => {
                         pieces.apply::<_, true>(stream, table, pool, share, plain)?
@@ -203,6 +219,32 @@ impl PushScratch {
 }
 
 impl Pieces {
+    unsafe fn forward(
+        self,
+        stream: &Stream,
+        table: &Table,
+        (pool, share): (usize, &Share),
+        accessor: KernelAccessor,
+        is_aligned: bool,
+    ) -> Result<()> {
+        let plain = Collect::<0, 0> { gain: 1.0 };
+        // SAFETY: the caller's contract.
+        unsafe {
+            match accessor {
+                KernelAccessor::Plain(_) if is_aligned => {
+                    self.apply::<_, true>(stream, table, pool, share, plain)
+                }
+                KernelAccessor::Plain(_) => {
+                    self.apply::<_, false>(stream, table, pool, share, plain)
+                }
+                KernelAccessor::Ctr(ctr) => {
+                    let ctr = Collect::<3, 2> { gain: ctr.gain() };
+                    self.apply::<_, false>(stream, table, pool, share, ctr)
+                }
+            }
+        }
+    }
+
     unsafe fn apply<A: Accessor, const ALIGNED: bool>(
         self,
         stream: &Stream,

@@ -2,13 +2,16 @@
 
 mod entries;
 mod merge;
+mod outgoing;
 
 use std::sync::Arc;
 
 use warpstore_kernels::embedding::plan::Begin;
 
 pub(super) use merge::PushScratch;
+pub(crate) use outgoing::Outgoing;
 
+use self::merge::Action;
 use super::batch::{Kind, Workspace};
 use super::pull::Outputs;
 use super::{Accessor, Keys, Pulled, Table};
@@ -140,19 +143,7 @@ impl Table {
     /// [`check`](Table::check). A key that was erased since its pull, and is still absent, is skipped.
     pub fn apply(&mut self, stream: &Stream, push: Push<'_>) -> Result<()> {
         let _span = tracing::debug_span!("push").entered();
-        self.enter(stream)?;
-        let batch_size = match (&self.config.accessor, push.batch_size) {
-            (Accessor::Ctr(_), None) => {
-                return Err(Error::invalid("push", "the ctr accessor needs `Push::batch_size`"));
-            }
-            (_, samples) => samples.unwrap_or(1) as f32,
-        };
-        let mut entries = 0;
-        for part in push.first.iter().chain(&push.others) {
-            entries += self.check_part(stream, part)?;
-        }
-        ensure_at_most("the number of keys in a push", entries, MAX_BATCH)?;
-
+        let batch_size = self.check_push(stream, &push)?;
         let mut first = push.first.map(|part| self.make_ready(stream, part)).transpose()?;
         let mut all = Vec::new();
         if !push.others.is_empty() {
@@ -176,9 +167,9 @@ impl Table {
         let begin = Begin { table, betas: self.config.accessor.betas() };
         let start = &merge::Start { begin, touches };
         let mut scratch = std::mem::take(&mut self.scratch.push);
-        let accessor = self.config.accessor.for_kernel(batch_size);
+        let action = Action::Update(self.config.accessor.for_kernel(batch_size));
         // SAFETY: the table was obtained for writing, and `check_part` checked the parts.
-        let pushed = unsafe { scratch.run(stream, self, start, parts, push.merge, accessor) };
+        let pushed = unsafe { scratch.run(stream, self, start, parts, push.merge, action) };
         self.scratch.push = scratch;
         pushed?;
 
@@ -187,6 +178,23 @@ impl Table {
             waited |= output.finish(stream)?;
         }
         if waited { self.check(stream) } else { Ok(()) }
+    }
+
+    /// Checks every argument of a push, and returns its batch size.
+    fn check_push(&self, stream: &Stream, push: &Push<'_>) -> Result<f32> {
+        self.enter(stream)?;
+        let batch_size = match (&self.config.accessor, push.batch_size) {
+            (Accessor::Ctr(_), None) => {
+                return Err(Error::invalid("push", "the ctr accessor needs `Push::batch_size`"));
+            }
+            (_, samples) => samples.unwrap_or(1) as f32,
+        };
+        let mut entries = 0;
+        for part in push.first.iter().chain(&push.others) {
+            entries += self.check_part(stream, part)?;
+        }
+        ensure_at_most("the number of keys in a push", entries, MAX_BATCH)?;
+        Ok(batch_size)
     }
 
     /// Returns the part's number of positions.

@@ -20,6 +20,8 @@ pub trait Accessor: Copy + Send + Sync + 'static {
     const HEAD: u32;
     /// Leading columns of a push that count events and are not gradients.
     const COUNTERS: u32;
+    /// Whether an update only writes the merged gradient out, which it does even if that is not finite.
+    const FORWARDS: bool = false;
 
     /// Words of state in a row whose vector has length `dim`, tags included.
     fn state_words(&self, dim: u32) -> u32;
@@ -78,12 +80,14 @@ impl Update<'_> {
     /// The slot of the row's first entry.
     #[inline(always)]
     unsafe fn slot(&self) -> u32 {
-        if self.entries.slots.is_null() {
+        let slot = if self.entries.slots.is_null() {
             self.group_index
         } else {
             // SAFETY: the entry exists.
             unsafe { self.entries.slots.read(self.entry) }
-        }
+        };
+        // A shard's batch has the table's slots once for each caller.
+        if slot < self.entries.slot_count { slot } else { slot % self.entries.slot_count.max(1) }
     }
 
     /// The random numbers of the row's key.

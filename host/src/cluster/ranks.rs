@@ -1,0 +1,247 @@
+//! Trips between processes, and how they stay in step.
+//!
+//! Every collective step starts with messages whose envelopes have one size and name the
+//! operation. So a rank that has failed, has left or is making another call is noticed at once,
+//! and never mistaken for data.
+
+use std::time::Duration;
+
+use super::router::{Call, Cargo, Visit, make_room};
+use super::transport::{Transfer, Transport};
+use crate::device::Scratch;
+use crate::{Device, Error, Result, Stream};
+
+/// An envelope is the operation's name, the message's length, and as much of it as fits.
+const ENVELOPE: usize = 512;
+const NAME: usize = 24;
+const HEAD: usize = NAME + 8;
+const FAILED: &str = "failed";
+const LEFT: &str = "left";
+
+pub(super) struct Ranks {
+    transport: Box<dyn Transport>,
+    /// For messages.
+    stream: Stream,
+    room: Scratch<u8>,
+    /// Why the ranks can no longer talk.
+    broken: Option<String>,
+    /// Whether the error of the current call is one that all ranks have.
+    pub all_know: bool,
+    /// Whatever launched the ranks, if it does not carry their data. It is dropped last.
+    launcher: Option<Box<Ranks>>,
+}
+
+impl Ranks {
+    #[cfg_attr(not(any(feature = "mpi", feature = "nccl")), expect(dead_code))]
+    pub fn new(device: &Device, transport: Box<dyn Transport>) -> Result<Self> {
+        let (stream, room) = (device.stream()?, Scratch::default());
+        Ok(Self { transport, stream, room, broken: None, all_know: false, launcher: None })
+    }
+
+    #[cfg(not(feature = "mpi"))]
+    pub fn by_mpi(_device: &Device, _timeout: Duration) -> Result<Self> {
+        Err(Error::FeatureNotBuilt { feature: "mpi" })
+    }
+
+    #[cfg(feature = "mpi")]
+    pub fn by_mpi(device: &Device, timeout: Duration) -> Result<Self> {
+        let mpi = super::transport::mpi::Mpi::join(timeout)?;
+        let mut ranks = Self::new(&Device::cpu(), Box::new(mpi))?;
+        let own = format!("{} {}", env!("CARGO_PKG_VERSION"), device.is_cuda());
+        let all = ranks.gather("join", own.as_bytes())?;
+        if let Some(rank) = all.iter().position(|theirs| *theirs != all[0]) {
+            let reason = "its version of warpstore, or its kind of device, is not rank 0's".into();
+            return Err(Error::Rank { rank, reason });
+        }
+        if device.is_cuda() { ranks.hand_over_to_nccl(device, timeout) } else { Ok(ranks) }
+    }
+
+    #[cfg(all(feature = "mpi", not(feature = "nccl")))]
+    fn hand_over_to_nccl(self, _device: &Device, _timeout: Duration) -> Result<Self> {
+        Err(Error::FeatureNotBuilt { feature: "nccl" })
+    }
+
+    #[cfg(all(feature = "mpi", feature = "nccl"))]
+    fn hand_over_to_nccl(mut self, device: &Device, timeout: Duration) -> Result<Self> {
+        use super::transport::nccl::{Nccl, NcclId};
+
+        let id =
+            if self.rank() == 0 { NcclId::new() } else { Nccl::load().map(|()| NcclId([0; _])) };
+        let mut id = id.inspect_err(|error| self.fail(&error.to_string()))?;
+        let all = self.gather("NCCL id", &id.0)?;
+        id.0.copy_from_slice(&all[0]);
+        let nccl = Nccl::join(device, &id, (self.rank(), self.count()), timeout)
+            .inspect_err(|error| self.broken = Some(error.to_string()))?;
+        let mut ranks = Self::new(device, Box::new(nccl))?;
+        ranks.launcher = Some(Box::new(self));
+        Ok(ranks)
+    }
+
+    pub fn rank(&self) -> usize {
+        self.transport.rank()
+    }
+
+    pub fn count(&self) -> usize {
+        self.transport.ranks()
+    }
+
+    /// The message of every rank.
+    pub fn gather(&mut self, operation: &'static str, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.talk(operation, &vec![own; self.count()])
+    }
+
+    /// Answers the next message of the others with a failure.
+    pub fn fail(&mut self, reason: &str) {
+        // The caller has an error to return already.
+        let _ = self.gather(FAILED, reason.as_bytes());
+    }
+
+    /// This rank's part of a trip, with its shard on `stream`.
+    ///
+    /// # Safety
+    /// As for [`Router::trip`](super::router::Router::trip).
+    pub unsafe fn trip(
+        &mut self,
+        operation: &'static str,
+        call: &Call<'_>,
+        stream: &Stream,
+        rooms: &mut Vec<Scratch<u8>>,
+        mut serve: impl FnMut(&Visit<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let message = |peer: usize| -> Vec<u8> {
+            let sizes = call.cargo.iter().map(|cargo| cargo.sizes[peer] as u64);
+            sizes.chain(call.notes[peer].iter().copied()).flat_map(u64::to_le_bytes).collect()
+        };
+        let words = |bytes: &Vec<u8>| -> Vec<u64> {
+            bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
+        };
+        let messages: Vec<Vec<u8>> = (0..self.count()).map(message).collect();
+        let heard: Vec<Vec<u64>> = self.talk(operation, &messages)?.iter().map(words).collect();
+        let sizes = |index: usize| heard.iter().map(|words| words[index] as usize).collect();
+        let notes = heard.iter().map(|words| words[call.cargo.len()..].to_vec()).collect();
+        let parts = |cargo: &[Cargo], is_reply: bool| -> Vec<Transfer> {
+            let cargo = cargo.iter().filter(|cargo| cargo.is_reply == is_reply);
+            cargo.flat_map(|cargo| Transfer::parts(cargo.start, &cargo.sizes)).collect()
+        };
+
+        let cargo = make_room(stream, rooms, &call.cargo, sizes);
+        let cargo =
+            self.vital(cargo.and_then(|cargo| stream.follow(call.stream).map(|()| cargo)))?;
+        let visit = Visit { shard: 0, stream, notes, cargo };
+        // SAFETY: the caller's contract; every rank has made room for the sizes that it was told.
+        unsafe {
+            self.exchange(stream, &parts(&call.cargo, false), &parts(&visit.cargo, false))?;
+            if let Err(error) = serve(&visit) {
+                self.fail(&error.to_string());
+                return Err(error);
+            }
+            self.gather("served", &[])?;
+            self.exchange(stream, &parts(&visit.cargo, true), &parts(&call.cargo, true))?;
+        }
+        call.stream.follow(stream)
+    }
+
+    /// Sends each rank its message, and returns theirs.
+    fn talk(
+        &mut self,
+        operation: &'static str,
+        messages: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Vec<u8>>> {
+        let (mut envelopes, mut rests) = (Vec::new(), Vec::new());
+        for (peer, message) in messages.iter().map(AsRef::as_ref).enumerate() {
+            let (start, rest) = message.split_at(message.len().min(ENVELOPE - HEAD));
+            envelopes.extend(format!("{operation:NAME$.NAME$}").bytes());
+            envelopes.extend((message.len() as u64).to_le_bytes());
+            envelopes.extend(start);
+            envelopes.resize((peer + 1) * ENVELOPE, 0);
+            rests.push(rest);
+        }
+        let sizes = vec![ENVELOPE; messages.len()];
+        let envelopes = self.swap(&envelopes, &sizes, &sizes)?;
+        let length = |envelope: &[u8]| {
+            u64::from_le(bytemuck::pod_read_unaligned(&envelope[NAME..HEAD])) as usize
+        };
+        let missing: Vec<usize> =
+            envelopes.chunks(ENVELOPE).map(|e| length(e).saturating_sub(ENVELOPE - HEAD)).collect();
+        let sizes: Vec<usize> = rests.iter().map(|rest| rest.len()).collect();
+        let rests = self.swap(&rests.concat(), &sizes, &missing)?;
+
+        let (mut heard, mut rests, mut objection) = (Vec::new(), &rests[..], None);
+        for (rank, (envelope, missing)) in envelopes.chunks(ENVELOPE).zip(missing).enumerate() {
+            let message = [&envelope[HEAD..][..length(envelope) - missing], &rests[..missing]];
+            let (name, message) = (String::from_utf8_lossy(&envelope[..NAME]), message.concat());
+            rests = &rests[missing..];
+            match name.trim_end() {
+                name if name == operation => {}
+                FAILED => objection = Some((rank, String::from_utf8_lossy(&message).into_owned())),
+                LEFT => {
+                    self.broken = Some(format!("rank {rank} has left"));
+                    objection.get_or_insert((rank, "it has left".to_owned()));
+                }
+                name => {
+                    let reason = format!("it is in `{name}` while this rank is in `{operation}`");
+                    objection.get_or_insert((rank, reason));
+                }
+            }
+            heard.push(message);
+        }
+        self.all_know |= objection.is_some() || operation == FAILED;
+        objection.map_or(Ok(heard), |(rank, reason)| Err(Error::Rank { rank, reason }))
+    }
+
+    /// Sends each rank its part of `bytes`, and returns parts of the `expected` sizes.
+    fn swap(&mut self, bytes: &[u8], sizes: &[usize], expected: &[usize]) -> Result<Vec<u8>> {
+        let (stream, mut heard) = (self.stream.clone(), vec![0; expected.iter().sum()]);
+        if bytes.is_empty() && heard.is_empty() {
+            return Ok(heard);
+        }
+        let room = self.room.get(&stream, bytes.len() + heard.len());
+        let from = self.vital(room)?;
+        let to = from.at(bytes.len());
+        // SAFETY: the room holds both lists, and each rank expects what the others send.
+        unsafe {
+            self.vital(stream.upload(bytes, from))?;
+            self.exchange(&stream, &Transfer::parts(from, sizes), &Transfer::parts(to, expected))?;
+            self.vital(stream.download(to, &mut heard))?;
+        }
+        Ok(heard)
+    }
+
+    unsafe fn exchange(
+        &mut self,
+        stream: &Stream,
+        sends: &[Transfer],
+        receives: &[Transfer],
+    ) -> Result<()> {
+        if let Some(reason) = &self.broken {
+            let reason = format!("the ranks lost touch earlier: {reason}");
+            return Err(Error::Transport { library: self.transport.name(), reason });
+        }
+        let rank = self.rank();
+        let split = |all: &[Transfer]| -> (Vec<Transfer>, Vec<Transfer>) {
+            all.iter().filter(|part| part.bytes > 0).partition(|part| part.peer == rank)
+        };
+        let ((from, sends), (to, receives)) = (split(sends), split(receives));
+        // SAFETY: the caller's contract; what a rank sends itself matches what it receives.
+        let result = unsafe {
+            (from.iter().zip(&to))
+                .try_for_each(|(from, to)| stream.copy(from.start, to.start, to.bytes))
+                .and_then(|()| self.transport.exchange(stream, &sends, &receives))
+        };
+        self.vital(result)
+    }
+
+    /// An error in the middle of a step leaves the ranks out of step for good.
+    fn vital<R>(&mut self, result: Result<R>) -> Result<R> {
+        result.inspect_err(|error| self.broken = Some(error.to_string()))
+    }
+}
+
+impl Drop for Ranks {
+    fn drop(&mut self) {
+        match self.gather(LEFT, &[]) {
+            Ok(_) => self.transport.close(),
+            Err(error) => self.launcher.iter_mut().for_each(|l| l.broken = Some(error.to_string())),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! One checkpoint for all shards.
+
+use super::ShardedTable;
+use crate::checkpoint::{Checkpoint, Save, Writer};
+use crate::cluster::{Cluster, owner};
+use crate::embedding::TableConfig;
+use crate::{Error, Result, Stream};
+
+/// # Checkpoints
+///
+/// They are those of a single table, and load at any number of shards. Ranks must see the same
+/// folder.
+impl ShardedTable {
+    /// As [`Checkpoint::load_table`]. Each rank keeps the keys of its shard.
+    pub fn load(cluster: &Cluster, checkpoint: &Checkpoint) -> Result<Self> {
+        Self::load_as(cluster, checkpoint, checkpoint.table()?.config.clone())
+    }
+
+    /// As [`Checkpoint::load_table_as`].
+    pub fn load_as(
+        cluster: &Cluster,
+        checkpoint: &Checkpoint,
+        config: TableConfig,
+    ) -> Result<Self> {
+        let (count, first) = (cluster.shard_count(), cluster.own_shards().start);
+        let table = Self::with(cluster, |streams| match streams {
+            [only] if count == 1 => Ok(vec![checkpoint.load_table_as(only, config)?]),
+            _ => checkpoint.load_shards_as(streams, &config, |space, key| {
+                owner(space, key, count).wrapping_sub(first)
+            }),
+        })?;
+        let saved = checkpoint.table()?;
+        cluster.ensure_same("its checkpoint", &(saved.steps, saved.keys)).map(|()| table)
+    }
+
+    /// As [`Writer::save_as`]. Rank 0 has the writer, and the others pass `None`. Each rank writes
+    /// its own rows, and the save takes effect only if all succeed.
+    pub fn save(&mut self, stream: &Stream, writer: Option<&mut Writer>, save: Save) -> Result<()> {
+        let _span = tracing::info_span!("sharded_save").entered();
+        let (cluster, count) = (&self.cluster, self.cluster.shard_count());
+        cluster.call(|router| {
+            cluster.place(stream)?;
+            if writer.is_some() != (cluster.rank() == 0) {
+                return Err(Error::invalid("writer", "rank 0 must have one, and no other rank"));
+            }
+            router.ensure_same("its kind of save", &format!("{save:?}"))?;
+            let mut writer = writer;
+            let plan =
+                writer.as_mut().map(|writer| writer.plan(self.config(), save)).transpose()?;
+            let shares = router.gather("plan a save", &plan).and_then(|plans| {
+                let plan = plans[0].as_ref().expect("rank 0 has the writer");
+                let owns = |space, key| cluster.own_shards().contains(&owner(space, key, count));
+                let share =
+                    plan.write(cluster.rank(), &Vec::from_iter(self.shards()), save, &owns)?;
+                router.gather("save", &share)
+            });
+            // Rank 0 clears up after a failure, which must wait until no rank is writing.
+            let shares = router.end(shares);
+            match writer.zip(plan) {
+                Some((writer, plan)) => drop(writer.commit_shares(plan, shares)?),
+                None => drop(shares?),
+            }
+            router.gather("commit", &()).map(drop)
+        })?;
+        self.for_each_shard(|stream, shard| save.take_effect(stream, shard))?;
+        self.check(stream)
+    }
+}
