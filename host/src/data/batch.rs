@@ -15,7 +15,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The number of rows, which is never 0.
+    /// The number of rows, which is 0 only in a [`share`](Self::share).
     pub fn rows(&self) -> usize {
         self.labels.len()
     }
@@ -65,6 +65,28 @@ impl Batch {
     pub fn bag(&self, slot: usize, row: usize) -> &[u64] {
         let bounds = &self.offsets[slot * self.rows()..][..=self.rows()];
         &self.keys[bounds[row] as usize..bounds[row + 1] as usize]
+    }
+
+    /// Part number `rank` of `ranks` consecutive, nearly equal parts of the rows. Panics if there
+    /// is no such part.
+    pub fn share(&self, rank: usize, ranks: usize) -> Self {
+        let [start, end] = [rank, rank + 1].map(|edge| self.rows() * edge / ranks);
+        let mut share = Self {
+            offsets: vec![0],
+            labels: self.labels[start..end].to_vec(),
+            first_row: self.first_row + start as u64,
+            held_out: self.held_out,
+            ..Self::default()
+        };
+        for slot in 0..self.slot_lengths.len() {
+            let bounds = &self.offsets[slot * self.rows()..][start..=end];
+            let (first, before) = (bounds[0], share.keys.len() as u32);
+            let keys = &self.keys[first as usize..bounds[end - start] as usize];
+            share.offsets.extend(bounds[1..].iter().map(|bound| bound - first + before));
+            share.keys.extend_from_slice(keys);
+            share.slot_lengths.push(keys.len());
+        }
+        share
     }
 
     /// Replaces the contents by `rows`, reusing the buffers.

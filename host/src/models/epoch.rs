@@ -45,10 +45,13 @@ pub fn run_epoch(
             Ok::<_, EpochError>(())
         },
     )?;
+    training.pool(stream, model.table().cluster())?;
+    held_out.pool(stream, model.table().cluster())?;
     Ok(Epoch { training: training.scores(stream)?, held_out: held_out.scores(stream)? })
 }
 
-/// Gives `each` the prediction for every batch, without changing the model.
+/// Gives `each` the prediction for every batch, or this rank's share of it, without changing the
+/// model.
 pub fn predict_all<E: From<EpochError>>(
     model: &mut FactorizationMachine,
     batches: Batches,
@@ -67,7 +70,10 @@ fn feed<E: From<EpochError>>(
     if let Some(none) = model.pass_keys() {
         return passes::feed(model, &none, batches, learns, each);
     }
+    let (rank, ranks) = (model.table().cluster().rank(), model.table().cluster().ranks());
     while let Some(batch) = batches.next_batch().map_err(EpochError::from)? {
+        let share = (ranks > 1).then(|| batch.share(rank, ranks));
+        let batch = share.as_ref().unwrap_or(batch);
         let prediction = if learns(batch) { model.train(batch) } else { model.predict(batch) };
         each(batch, prediction.map_err(EpochError::from)?)?;
     }

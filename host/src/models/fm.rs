@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use warpstore_kernels::Ptr;
 use warpstore_kernels::fm::{FmPass, VECTOR};
 
+use crate::checkpoint::{Save, Writer};
+use crate::cluster::ShardedTable;
 use crate::data::{Batch, Schema};
 use crate::embedding::{
     Accessor, Ctr, CtrOptimizer, HostTier, Initializer, Keys, PassKeys, Precision, Push, Table,
@@ -18,7 +20,7 @@ use crate::{Buffer, Error, Input, Result, Stream};
 /// Once its buffers fit the batches, a step allocates only when the table grows.
 pub struct FactorizationMachine {
     stream: Stream,
-    table: Table,
+    table: ShardedTable,
     /// Present if `table` holds only a pass.
     tier: Option<HostTier>,
     keys: Buffer<u64>,
@@ -93,6 +95,12 @@ impl FactorizationMachine {
     /// and have `ctr` rows of one dim.
     pub fn with_table(stream: &Stream, table: Table) -> Result<Self> {
         stream.device().ensure_same(table.device())?;
+        Self::with_shards(stream, table.try_into()?)
+    }
+
+    /// Likewise for a sharded table, of which `stream` is a caller. Among ranks every call is
+    /// collective, and [`run_epoch`](super::run_epoch) gives each its share of every batch.
+    pub fn with_shards(stream: &Stream, table: ShardedTable) -> Result<Self> {
         let TableConfig { accessor, spaces, .. } = table.config();
         if !matches!(accessor, Accessor::Ctr(_)) || spaces.iter().any(|it| it.dim != spaces[0].dim)
         {
@@ -119,9 +127,20 @@ impl FactorizationMachine {
         Ok(Self { tier: Some(tier), ..Self::with_table(stream, table)? })
     }
 
-    /// The table that has every row, and a stream for it.
-    pub fn whole(&self) -> Result<(&Stream, &Table)> {
-        self.tier.as_ref().map_or(Ok((&self.stream, &self.table)), HostTier::whole)
+    /// The number of keys and the [digest](Table::digest) of all rows, wherever they are.
+    pub fn summary(&self) -> Result<(usize, u64)> {
+        match self.tier.as_ref().map(HostTier::whole).transpose()? {
+            Some((cpu, whole)) => Ok((whole.len(cpu)?, whole.digest(cpu)?)),
+            None => Ok((self.table.len(&self.stream)?, self.table.digest(&self.stream)?)),
+        }
+    }
+
+    /// Saves all rows. Rank 0, or the only process, has the writer, and other ranks pass `None`.
+    pub fn save(&mut self, writer: Option<&mut Writer>) -> Result<()> {
+        match (self.tier.as_ref().map(HostTier::whole).transpose()?, writer) {
+            (Some((cpu, whole)), Some(writer)) => writer.save(cpu, whole).map(drop),
+            (_, writer) => self.table.save(&self.stream, writer, Save::Full),
+        }
     }
 
     /// The stream that the model works on.
@@ -130,8 +149,8 @@ impl FactorizationMachine {
     }
 
     /// The weights and their optimizer state. Faults of earlier steps are reported by its
-    /// [`check`](Table::check).
-    pub fn table(&self) -> &Table {
+    /// [`check`](ShardedTable::check).
+    pub fn table(&self) -> &ShardedTable {
         &self.table
     }
 
@@ -168,13 +187,13 @@ impl FactorizationMachine {
 
     pub(super) fn begin_pass(&mut self, keys: &PassKeys, learns: bool) -> Result<()> {
         match (tier(&mut self.tier), learns) {
-            (tier, true) => tier.begin_pass(&self.stream, &mut self.table, keys),
-            (tier, false) => tier.begin_inference_pass(&self.stream, &mut self.table, keys),
+            (tier, true) => tier.begin_pass(&self.stream, self.table.only(), keys),
+            (tier, false) => tier.begin_inference_pass(&self.stream, self.table.only(), keys),
         }
     }
 
     pub(super) fn end_pass(&mut self) -> Result<()> {
-        tier(&mut self.tier).end_pass(&self.stream, &mut self.table)
+        tier(&mut self.tier).end_pass(&self.stream, self.table.only())
     }
 
     /// Trains on or predicts a batch that has too many keys for one pass.
@@ -196,7 +215,7 @@ impl FactorizationMachine {
         unsafe { self.pass(batch, labels)? };
         if learns {
             let (tier, gradients) = (tier(&mut self.tier), self.rows.slice(0..rows.len())?);
-            tier.push_in_passes(&self.stream, &mut self.table, (keys, lengths), gradients, 1)?;
+            tier.push_in_passes(&self.stream, self.table.only(), (keys, lengths), gradients, 1)?;
         }
         self.prediction(batch)
     }

@@ -2,6 +2,7 @@
 
 use warpstore_kernels::logistic::Tally;
 
+use crate::cluster::Cluster;
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Input, MAX_BATCH, Result, Stream};
 
@@ -47,6 +48,16 @@ impl Metrics {
             Tally { logits: logits.ptr, labels: labels.ptr, counts, samples: samples as u32 };
         // SAFETY: both inputs have `samples` elements, and `counts` has `Tally::WORDS`.
         unsafe { stream.launch(tally, samples) }
+    }
+
+    /// Makes this the account of the rows of all ranks. It is collective.
+    pub fn pool(&mut self, stream: &Stream, cluster: &Cluster) -> Result<()> {
+        if cluster.ranks() > 1 {
+            let mut counts = self.counts.to_vec(stream)?;
+            cluster.sum(&mut counts)?;
+            self.counts.copy_from(stream, &counts)?;
+        }
+        Ok(())
     }
 
     /// Waits for the scores of all rows added so far.

@@ -1,9 +1,13 @@
 //! The `--device` and `--device-memory` flags.
 
-use anyhow::{Context, Result};
-use warpstore::embedding::Table;
+use anyhow::{Context, Result, ensure};
+use warpstore::Device;
+use warpstore::checkpoint::Checkpoint;
+use warpstore::cluster::{Cluster, ShardedTable};
+use warpstore::embedding::{Table, TableConfig};
 use warpstore::models::FactorizationMachine;
-use warpstore::{Device, Stream};
+
+use crate::shards::Sharding;
 
 /// Where a model's table goes.
 #[derive(clap::Args, Default)]
@@ -16,21 +20,41 @@ pub struct Placement {
     /// the device, such as 500MB or 16GiB. The results are the same.
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub device_memory: Option<usize>,
+    #[command(flatten)]
+    pub sharding: Sharding,
 }
 
 impl Placement {
-    /// A model on `device`, whose table `make` puts where the stream that it is given is.
+    /// Runs a command on the shards that the flags and the launcher ask for.
+    pub fn run<R>(&self, command: impl FnOnce(&Cluster) -> Result<R>) -> Result<R> {
+        self.sharding.run(self.device, command)
+    }
+
+    /// A model whose table has these settings, and the rows of `saved` if that is given.
     pub fn model(
         &self,
-        device: &Device,
-        make: impl FnOnce(&Stream) -> warpstore::Result<Table>,
+        cluster: &Cluster,
+        config: TableConfig,
+        saved: Option<&Checkpoint>,
     ) -> Result<FactorizationMachine> {
-        let stream = &device.stream()?;
+        let stream = &cluster.callers()[0];
         let Some(bytes) = self.device_memory else {
-            return Ok(FactorizationMachine::with_table(stream, make(stream)?)?);
+            let table = match saved {
+                Some(saved) => ShardedTable::load_as(cluster, saved, config)?,
+                None => ShardedTable::new(cluster, config)?,
+            };
+            return Ok(FactorizationMachine::with_shards(stream, table)?);
         };
-        FactorizationMachine::in_passes(stream, make(&Device::cpu().stream()?)?, bytes)
-            .context("cannot use --device-memory")
+        ensure!(
+            cluster.shard_count() == 1,
+            "--device-memory works with one shard and one rank only"
+        );
+        let cpu = &Device::cpu().stream()?;
+        let whole = match saved {
+            Some(saved) => saved.load_table_as(cpu, config)?,
+            None => Table::new(cpu, config)?,
+        };
+        FactorizationMachine::in_passes(stream, whole, bytes).context("cannot use --device-memory")
     }
 }
 

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use warpstore::cluster::{Cluster, Launch};
 use warpstore::data::{Dataset, Holdout};
 use warpstore::models::{Metrics, predict_all};
 
 use crate::device::Placement;
 use crate::progress::Progress;
 use crate::saved::Saved;
-use crate::train::{ColumnArguments, DEFAULT_BATCH_SIZE, Report};
+use crate::train::{ColumnArguments, DEFAULT_BATCH_SIZE, Report, ensure_same_data};
 
 #[derive(clap::Args)]
 pub struct Inputs {
@@ -51,14 +52,22 @@ pub struct PredictArguments {
     inputs: Inputs,
 }
 
-pub fn eval(EvalArguments { holdout, json, inputs }: &EvalArguments) -> Result<()> {
-    let device = inputs.placement.device.open()?;
+pub fn eval(arguments: &EvalArguments) -> Result<()> {
+    arguments.inputs.placement.run(|cluster| eval_on(cluster, arguments))
+}
+
+fn eval_on(
+    cluster: &Cluster,
+    EvalArguments { holdout, json, inputs }: &EvalArguments,
+) -> Result<()> {
     let started = Instant::now();
     let holdout = Holdout::new(holdout.unwrap_or(0.0))?;
     let mut saved = Saved::open(&inputs.model)?;
     let schema = saved.schema(&inputs.data, &inputs.columns)?;
     let dataset = Dataset::with_schema(&inputs.data, &schema)?;
-    let mut model = saved.load(&device, &inputs.placement)?;
+    cluster.ensure_same("its flags", &("batch size", inputs.batch_size, holdout))?;
+    ensure_same_data(cluster, &inputs.data, &dataset)?;
+    let mut model = saved.load(cluster, &inputs.placement)?;
     let stream = &model.stream().clone();
     let (mut metrics, mut progress) = (Metrics::new(stream)?, Progress::new("eval".to_owned()));
     let mut rows = 0;
@@ -71,9 +80,11 @@ pub fn eval(EvalArguments { holdout, json, inputs }: &EvalArguments) -> Result<(
         anyhow::Ok(())
     })?;
     drop(progress);
+    cluster.sum(std::slice::from_mut(&mut rows))?;
+    metrics.pool(stream, cluster)?;
     ensure!(rows > 0, "the data has a header but no rows");
     let scores = metrics.scores(stream)?;
-    Report::new(&model, [rows, 0, scores.rows], scores, 1, started)?.print(*json)
+    Report::new(&model, [rows, 0, scores.rows], scores, 1, started)?.print(cluster, *json)
 }
 
 pub fn predict(PredictArguments { out, inputs }: &PredictArguments) -> Result<()> {
@@ -103,11 +114,15 @@ pub fn predict(PredictArguments { out, inputs }: &PredictArguments) -> Result<()
 
 /// One click probability for each row, in the order of the data.
 fn write_predictions(inputs: &Inputs, out: impl Write) -> Result<()> {
-    let device = inputs.placement.device.open()?;
+    ensure!(Launch::detect().is_none(), "predict runs in one process; use --shards, not mpirun");
+    inputs.placement.run(|cluster| predict_on(cluster, inputs, out))
+}
+
+fn predict_on(cluster: &Cluster, inputs: &Inputs, out: impl Write) -> Result<()> {
     let mut saved = Saved::open(&inputs.model)?;
     let schema = saved.schema(&inputs.data, &inputs.columns)?;
     let dataset = Dataset::unlabelled(&inputs.data, &schema)?;
-    let mut model = saved.load(&device, &inputs.placement)?;
+    let mut model = saved.load(cluster, &inputs.placement)?;
     let (stream, mut out) = (&model.stream().clone(), BufWriter::new(out));
     predict_all(
         &mut model,

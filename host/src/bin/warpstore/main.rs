@@ -9,6 +9,7 @@ mod paddle;
 mod progress;
 mod sample;
 mod saved;
+mod shards;
 mod train;
 
 use std::process::ExitCode;

@@ -2,13 +2,16 @@
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
+use warpstore::cluster::{Cluster, ShardedGraph};
 use warpstore::data::{Direction, EdgeFormat, read_edges};
-use warpstore::graph::{Fanout, GraphTable, Hop, HostGraph, Method, Sampling};
+use warpstore::graph::{Fanout, Hop, HostGraph, Method, Sampling};
 
 use crate::device::DeviceChoice;
+use crate::shards::Sharding;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,6 +40,8 @@ pub struct Arguments {
     /// Where to sample. Unweighted samples are the same on every device.
     #[arg(long, value_enum, default_value_t)]
     device: DeviceChoice,
+    #[command(flatten)]
+    sharding: Sharding,
     /// Print the nodes, and each hop's edges as indices into them, as JSON.
     #[arg(long)]
     json: bool,
@@ -55,15 +60,21 @@ struct SampledHop {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let stream = arguments.device.open()?.stream()?;
+    arguments.sharding.run(arguments.device, |cluster| run_on(cluster, arguments))
+}
+
+fn run_on(cluster: &Cluster, arguments: &Arguments) -> Result<()> {
+    let stream = cluster.callers()[0].clone();
+    // The other ranks only serve their shards.
+    let nodes = if cluster.rank() == 0 { &arguments.nodes[..] } else { &[] };
     let direction = match (arguments.undirected, arguments.reverse) {
         (true, _) => Direction::Undirected,
         (_, true) => Direction::Reverse,
         _ => Direction::Forward,
     };
     let format = EdgeFormat { direction, weights: arguments.weights.clone() };
-    let graph = HostGraph::new(&read_edges(&arguments.edges, &format)?)?;
-    let mut unknown = arguments.nodes.iter().filter(|&&id| !graph.contains(id));
+    let graph = Arc::new(HostGraph::new(&read_edges(&arguments.edges, &format)?)?);
+    let mut unknown = nodes.iter().filter(|&&id| !graph.contains(id));
     if let Some(id) = unknown.next() {
         let more = unknown.count();
         let others =
@@ -74,8 +85,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let method = if format.weights.is_some() { Method::Weighted } else { Method::Uniform };
     let hops: Vec<Hop> = arguments.fanouts.iter().copied().map(Hop::new).collect();
     let sampling = Sampling::new(arguments.seed).method(method);
-    let batch =
-        GraphTable::new(&stream, &graph)?.mini_batch(&stream, &arguments.nodes, &hops, sampling)?;
+    let table = ShardedGraph::new(cluster, graph.clone())?;
+    let batch = table.mini_batch(&stream, nodes, &hops, sampling)?;
+    if cluster.rank() > 0 {
+        return Ok(());
+    }
     let hops = (batch.blocks.iter().flat_map(|block| &block.edges)).map(|edges| {
         Ok(SampledHop { src: edges.src.to_vec(&stream)?, dst: edges.dst.to_vec(&stream)? })
     });

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use warpstore::Device;
 use warpstore::checkpoint::Checkpoint;
+use warpstore::cluster::Cluster;
 use warpstore::data::{Dataset, Schema};
 use warpstore::embedding::TableConfig;
 use warpstore::models::FactorizationMachine;
@@ -77,7 +77,7 @@ impl Saved {
         Ok(schema.clone())
     }
 
-    pub fn load(self, device: &Device, placement: &Placement) -> Result<FactorizationMachine> {
-        placement.model(device, |stream| self.checkpoint.load_table_as(stream, self.config))
+    pub fn load(self, cluster: &Cluster, placement: &Placement) -> Result<FactorizationMachine> {
+        placement.model(cluster, self.config, Some(&self.checkpoint))
     }
 }

@@ -9,15 +9,16 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use serde::Serialize;
-use warpstore::Device;
 use warpstore::checkpoint::{Contents, Writer};
+use warpstore::cluster::Cluster;
 use warpstore::data::{Columns, Dataset, Holdout};
-use warpstore::embedding::{Precision, Table, TableConfig};
+use warpstore::embedding::{Precision, TableConfig};
 use warpstore::models::{FactorizationMachine, FmConfig, Scores, run_epoch};
 
 use crate::device::{self, Placement};
 use crate::progress::Progress;
 use crate::saved::{Notes, Saved};
+use crate::shards;
 
 pub const DEFAULT_BATCH_SIZE: usize = 4096;
 const DEFAULT_HOLDOUT: f64 = 0.2;
@@ -129,34 +130,45 @@ pub struct Report {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    train(arguments)?.print(arguments.json)
+    arguments.placement.run(|cluster| train_on(cluster, arguments)?.print(cluster, arguments.json))
 }
 
 pub fn train(arguments: &Arguments) -> Result<Report> {
-    let Arguments { schedule, saving, placement, .. } = arguments;
-    let device = placement.device.open()?;
-    let started = Instant::now();
+    arguments.placement.run(|cluster| train_on(cluster, arguments))
+}
+
+fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
+    let Arguments { schedule, saving, .. } = arguments;
+    let (started, is_first) = (Instant::now(), cluster.rank() == 0);
     // The lock comes before the model is read, so that no other run can save in between.
-    let writer = saving.save.as_ref().map(Writer::open).transpose();
+    let writer = saving.save.as_ref().filter(|_| is_first).map(Writer::open).transpose();
     let mut writer = writer.context("cannot use --save")?;
     let replaced = writer.as_ref().and_then(Writer::contents);
     ensure!(matches!(replaced, None | Some(Contents::Table(_))), "the --save folder holds a graph");
     let (mut model, dataset, mut notes) = match &saving.resume {
-        Some(folder) => resume(arguments, &device, Saved::open(folder)?)?,
-        None => start(arguments, &device)?,
+        Some(folder) => resume(arguments, cluster, Saved::open(folder)?)?,
+        None => start(arguments, cluster)?,
     };
     let holdout = schedule.holdout.or(notes.holdout).unwrap_or(DEFAULT_HOLDOUT);
     let batch_size = schedule.batch_size.or(notes.batch_size).unwrap_or(DEFAULT_BATCH_SIZE);
     (notes.holdout, notes.batch_size) = (Some(holdout), Some(batch_size));
     let (slots, config) = (&dataset.schema().slots, model.table().config());
-    eprintln!(
-        "Training on {}: {} slots ({} numeric), dim {}, rate {:.3}.",
-        device::describe(&device),
+    let saves = (saving.save.is_some(), saving.save_every);
+    let flags = format!("epochs {}, batch size {batch_size}, holdout {holdout}", schedule.epochs);
+    cluster.ensure_same("its flags", &(flags, "saves", saves))?;
+    ensure_same_data(cluster, &arguments.data, &dataset)?;
+    let opening = format!(
+        "Training on {}{}: {} slots ({} numeric), dim {}, rate {:.3}.",
+        device::describe(model.stream().device()),
+        shards::describe(cluster),
         slots.len(),
         slots.iter().filter(|column| column.numeric).count(),
         config.spaces[0].dim,
         config.accessor.learning_rate(),
     );
+    if is_first {
+        eprintln!("{opening}");
+    }
 
     let (last, mut number) = (notes.epochs.saturating_add(schedule.epochs.into()), 0);
     loop {
@@ -166,13 +178,14 @@ pub fn train(arguments: &Arguments) -> Result<Report> {
             epoch(&mut model, &dataset, title, batch_size, holdout)?;
         let is_last = number == schedule.epochs;
         let is_due = is_last || saving.save_every.is_some_and(|every| number % every == 0);
-        if let Some(writer) = writer.as_mut().filter(|_| is_due) {
-            let (stream, table) = model.whole()?;
-            writer.set_metadata(notes.to_metadata());
-            writer.save(stream, table).context("cannot save the model")?;
+        if is_due && saving.save.is_some() {
+            if let Some(writer) = &mut writer {
+                writer.set_metadata(notes.to_metadata());
+            }
+            model.save(writer.as_mut()).context("cannot save the model")?;
         }
         if is_last {
-            if writer.is_none() && saving.resume.is_some() {
+            if is_first && writer.is_none() && saving.resume.is_some() {
                 eprintln!("The saved model is unchanged. To keep these epochs, add --save.");
             }
             let rows = [training + held_out, training, held_out];
@@ -181,17 +194,24 @@ pub fn train(arguments: &Arguments) -> Result<Report> {
     }
 }
 
+/// Every rank reads all the data, and takes its share of each batch.
+pub fn ensure_same_data(cluster: &Cluster, files: &[PathBuf], dataset: &Dataset) -> Result<()> {
+    let sizes = files.iter().map(|file| file.metadata().map(|it| it.len()).ok());
+    cluster.ensure_same("the sizes of its data files", &Vec::from_iter(sizes))?;
+    Ok(cluster.ensure_same("its columns", dataset.schema())?)
+}
+
 type Run = (FactorizationMachine, Dataset, Notes);
 
-fn start(arguments: &Arguments, device: &Device) -> Result<Run> {
+fn start(arguments: &Arguments, cluster: &Cluster) -> Result<Run> {
     let dataset = Dataset::open(&arguments.data, &arguments.columns.to_columns())?;
     let config = arguments.model.to_config(&dataset)?.table(dataset.schema());
-    let model = arguments.placement.model(device, |stream| Table::new(stream, config))?;
+    let model = arguments.placement.model(cluster, config, None)?;
     let notes = Notes { schema: Some(dataset.schema().clone()), ..Notes::default() };
     Ok((model, dataset, notes))
 }
 
-fn resume(arguments: &Arguments, device: &Device, mut saved: Saved) -> Result<Run> {
+fn resume(arguments: &Arguments, cluster: &Cluster, mut saved: Saved) -> Result<Run> {
     ensure!(
         !saved.checkpoint.is_for_serving(),
         "cannot --resume from a base or delta save, which leaves rows out; use a full checkpoint"
@@ -200,7 +220,7 @@ fn resume(arguments: &Arguments, device: &Device, mut saved: Saved) -> Result<Ru
     let dataset = Dataset::with_schema(&arguments.data, &schema)?;
     arguments.model.amend(&mut saved.config)?;
     let notes = saved.notes.clone();
-    Ok((saved.load(device, &arguments.placement)?, dataset, notes))
+    Ok((saved.load(cluster, &arguments.placement)?, dataset, notes))
 }
 
 /// Returns the training rows and the held-out rows, and the scores.
@@ -221,7 +241,9 @@ fn epoch(
     ensure!(training > 0, "--holdout {holdout} leaves no row to train on");
     let scores = if held_out > 0 { epoch.held_out } else { epoch.training };
     let (auc, loss) = (figure(scores.auc), figure(scores.log_loss));
-    eprintln!("{title}: {} AUC {auc}, log loss {loss}", scored_rows(held_out));
+    if model.table().cluster().rank() == 0 {
+        eprintln!("{title}: {} AUC {auc}, log loss {loss}", scored_rows(held_out));
+    }
     Ok(([training, held_out], scores))
 }
 
@@ -277,22 +299,26 @@ impl Report {
         epochs: u32,
         started: Instant,
     ) -> Result<Self> {
-        let (seconds, (stream, table)) = (started.elapsed().as_secs_f64(), model.whole()?);
+        let (seconds, (keys, digest)) = (started.elapsed().as_secs_f64(), model.summary()?);
         Ok(Self {
             rows,
             training_rows,
             held_out_rows,
-            keys: table.len(stream)?,
+            keys,
             auc: scores.auc,
             log_loss: scores.log_loss,
             device: device::kind(model.stream().device()),
             seconds,
             samples_per_second: rows as f64 * f64::from(epochs) / seconds,
-            digest: format!("{:016x}", table.digest(stream)?),
+            digest: format!("{digest:016x}"),
         })
     }
 
-    pub fn print(&self, json: bool) -> Result<()> {
+    /// Every rank has the same report, which the first prints.
+    pub fn print(&self, cluster: &Cluster, json: bool) -> Result<()> {
+        if cluster.rank() > 0 {
+            return Ok(());
+        }
         let text = if json { serde_json::to_string(self)? } else { self.to_string() };
         Ok(writeln!(stdout(), "{text}")?)
     }
