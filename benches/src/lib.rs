@@ -23,6 +23,7 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("small-step", embedding::step::run_small),
     ("step options", embedding::step::run_options),
     ("cliff", embedding::step::run_cliffs),
+    ("sharded-step", embedding::sharded::run),
     ("cpu-step", embedding::cpu::run),
     ("checkpoint", storage::run_checkpoint),
     ("pass", storage::run_pass),

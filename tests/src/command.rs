@@ -2,7 +2,8 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::{self, Command, Output};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use serde_json::Value;
 use warpstore::Stream;
@@ -40,4 +41,24 @@ pub fn assert_refused(command: &mut Command, cause: &str) {
     let message = String::from_utf8_lossy(&stderr);
     assert!(matches!(status.code(), Some(1 | 2)), "{status}: {message}");
     assert!(stdout.is_empty() && message.contains(cause), "expected `{cause}` in: {message}");
+}
+
+/// `command` on this many ranks of this machine, which use no network but loopback.
+///
+/// NCCL refuses two ranks on one GPU unless they claim to be on different hosts.
+pub fn mpirun(ranks: usize, command: &Command) -> Command {
+    let mut mpirun = Command::new("mpirun");
+    mpirun.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
+    mpirun.args(["--mca", "pml", "ob1", "--mca", "btl", "self,vader"]);
+    mpirun.args(["--mca", "btl_vader_single_copy_mechanism", "none"]);
+    mpirun.args(["--mca", "oob_tcp_if_include", "lo", "--mca", "plm", "isolated"]);
+    mpirun.envs([("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_IB_DISABLE", "1")]);
+    // Launchers that start together would race to make one session folder.
+    static LAUNCHES: AtomicUsize = AtomicUsize::new(0);
+    let session = format!("warpstore-{}-{}", process::id(), LAUNCHES.fetch_add(1, Relaxed));
+    mpirun.env("OMPI_MCA_orte_top_session_dir", env::temp_dir().join(session));
+    let script = r#"NCCL_HOSTID=rank-$OMPI_COMM_WORLD_RANK exec "$0" "$@""#;
+    mpirun.args(["-n", &ranks.to_string(), "sh", "-c", script]);
+    mpirun.arg(command.get_program()).args(command.get_args());
+    mpirun
 }

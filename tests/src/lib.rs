@@ -7,6 +7,7 @@ mod support;
 
 mod ageing;
 mod checkpoint;
+mod cluster;
 mod command;
 mod device;
 mod embedding;

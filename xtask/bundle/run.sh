@@ -23,6 +23,10 @@ run_tests() {
         echo "WARPSTORE_DATA is not set, so the tests on real data are skipped." >&2
         set -- "$@" --skip real_data
     fi
+    if ! command -v mpirun >/dev/null; then
+        echo "There is no mpirun, so the tests on several ranks are skipped." >&2
+        set -- "$@" --skip rank
+    fi
     "$@"
 }
 
@@ -41,7 +45,7 @@ sanitize)
     for tool in memcheck racecheck; do
         # train:: runs the command for thousands of steps; train_model:: covers its kernels.
         run_tests compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/warpstore-tests" \
-            --test-threads 1 --skip ::cpu --skip ::lockstep --skip train:: "$@"
+            --test-threads 1 --skip ::cpu --skip ::lockstep --skip train:: --skip rank "$@"
     done
     ;;
 demo)

@@ -2,6 +2,7 @@
 
 pub mod cpu;
 pub mod lookup;
+pub mod sharded;
 pub mod step;
 
 mod resident;

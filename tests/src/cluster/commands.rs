@@ -1,0 +1,187 @@
+//! `--shards`, and the commands under `mpirun`.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+use warpstore::{Device, Stream};
+
+use crate::command::{assert_refused, device_flag, json, mpirun, warpstore};
+use crate::support::Rng;
+
+on_cpu_and_gpu!(shards_change_no_result);
+
+/// A folder with a click log whose last batch of 100 has one row, and an edge list.
+struct Files(TempDir);
+
+impl Files {
+    fn new() -> Self {
+        let (files, rng) = (Self(tempfile::tempdir().unwrap()), &mut Rng::new(8));
+        let row = |_| {
+            let (user, item) = (rng.below(300), rng.below(20));
+            format!("{},{user},{item}\n", u8::from(rng.below(20) < item))
+        };
+        let rows: String = (0..2501).map(row).collect();
+        fs::write(files.path("clicks.csv"), "label,user,item\n".to_owned() + &rows).unwrap();
+        let edges: String =
+            (0..900).map(|_| format!("{} {}\n", rng.below(90), rng.below(90))).collect();
+        fs::write(files.path("edges.txt"), edges).unwrap();
+        files
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn command(&self, name: &str, device: &str) -> Command {
+        let mut command = warpstore(name);
+        match name {
+            "sample" => command.arg("--edges").arg(self.path("edges.txt")),
+            _ => command.arg("--data").arg(self.path("clicks.csv")).args(["--batch-size", "100"]),
+        };
+        match name {
+            "sample" => command.args(["--nodes", "1,2,3", "--fanouts", "4,3"]),
+            "train" => command.arg("--save").arg(self.path("model")),
+            _ => command.arg("--model").arg(self.path("model")).args(["--holdout", "0.2"]),
+        };
+        command.args(["--device", device]);
+        command
+    }
+}
+
+/// What must not depend on the shards.
+fn outcome(report: Value) -> [Value; 5] {
+    ["rows", "keys", "auc", "log_loss", "digest"].map(|field| report[field].clone())
+}
+
+fn shards_change_no_result(stream: &Stream) {
+    let files = Files::new();
+    let run =
+        |name, shards| json(files.command(name, device_flag(stream)).args(["--shards", shards]));
+    let expected = outcome(run("train", "1"));
+    assert!(expected[2].as_f64().unwrap() > 0.7);
+    assert_eq!(outcome(run("train", "8")), expected);
+    assert_eq!(outcome(run("eval", "3")), expected);
+    assert_eq!(run("sample", "3"), run("sample", "1"));
+}
+
+#[test]
+fn settings_that_cannot_be_sharded_are_refused() {
+    let files = Files::new();
+    let train = || files.command("train", "cpu");
+    assert_refused(train().args(["--shards", "0"]), "--shards");
+    assert_refused(train().args(["--shards", "2", "--device-memory", "1MB"]), "one shard");
+    assert_refused(train().args(["--shards", "3"]).env("OMPI_COMM_WORLD_SIZE", "2"), "2 ranks");
+}
+
+/// Runs on two ranks, and returns the one line that they print.
+fn on_two_ranks(mut command: Command) -> Value {
+    let output = mpirun(2, command.arg("--json")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let lines = str::from_utf8(&output.stdout).unwrap().lines();
+    let mut reports = lines.filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let report = reports.next().unwrap();
+    assert_eq!(reports.next(), None);
+    report
+}
+
+fn ranks_train_reproducibly_into_one_checkpoint(device: &str) {
+    let files = Files::new();
+    let alone = json(&mut files.command("train", device));
+    let [first, second] = [(); 2].map(|()| outcome(on_two_ranks(files.command("train", device))));
+    assert_eq!(first, second);
+    assert_eq!((&first[0], &first[1]), (&alone["rows"], &alone["keys"]));
+    assert!((first[2].as_f64().unwrap() - alone["auc"].as_f64().unwrap()).abs() < 0.001);
+    assert_eq!(outcome(json(&mut files.command("eval", device))), first);
+    let sample = || files.command("sample", device);
+    assert_eq!(on_two_ranks(sample()), json(&mut sample()));
+    if device == "cpu" {
+        assert_eq!(outcome(on_two_ranks(files.command("eval", device))), first);
+    }
+}
+
+fn real_data_amazon_reaches_one_ranks_auc(device: &str) {
+    let data = Path::new(&std::env::var_os("WARPSTORE_DATA").unwrap()).join(AMAZON);
+    let train = || {
+        let mut command = warpstore("train");
+        command
+            .arg("--data")
+            .arg(&data)
+            .args(["--label", "ACTION", "--epochs", "5", "--device", device]);
+        command
+    };
+    let [one, two] =
+        [json(&mut train()), on_two_ranks(train())].map(|it| it["auc"].as_f64().unwrap());
+    assert!(two >= 0.85 && (one - two).abs() < 0.01, "{one} on one rank, {two} on two");
+}
+
+const AMAZON: &str = "amazon_access.csv.gz";
+
+macro_rules! under_mpirun {
+    ($($name:ident if $needs:meta, $why:literal;)+) => {$(
+        mod $name {
+            #[test]
+            #[cfg_attr(not($needs), ignore = $why)]
+            fn cpu() {
+                super::$name("cpu");
+            }
+
+            #[test]
+            #[cfg_attr(not(all($needs, feature = "cuda")), ignore = "needs a GPU too")]
+            fn cuda() {
+                super::$name("cuda");
+            }
+        }
+    )+};
+}
+
+under_mpirun! {
+    ranks_train_reproducibly_into_one_checkpoint if mpirun, "needs Open MPI";
+    real_data_amazon_reaches_one_ranks_auc if all(mpirun, real_data), "needs Open MPI and WARPSTORE_DATA";
+    a_killed_rank_ends_the_run_and_leaves_the_checkpoint if mpirun, "needs Open MPI";
+}
+
+/// `command` by way of a shell that first runs `script`.
+fn after(script: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!(r#"{script}; exec "$0" "$@""#)]);
+    shell.arg(command.get_program()).args(command.get_args());
+    shell
+}
+
+#[test]
+#[cfg_attr(not(mpirun), ignore = "needs Open MPI")]
+fn ranks_with_different_flags_are_refused() {
+    let files = Files::new();
+    for (flag, cause) in [("--dim", "its table's settings"), ("--epochs", "its flags")] {
+        let script = format!(r#"set -- "$@" {flag} $((OMPI_COMM_WORLD_RANK + 1))"#);
+        let output = mpirun(2, &after(&script, &files.command("train", "cpu"))).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && message.contains(cause), "{message}");
+    }
+}
+
+fn a_killed_rank_ends_the_run_and_leaves_the_checkpoint(device: &str) {
+    let files = Files::new();
+    let mut train = files.command("train", device);
+    train.args(["--epochs", "1000000", "--save-every", "1", "--rank-timeout", "30"]);
+    let script = format!("echo $$ > '{}'$OMPI_COMM_WORLD_RANK", files.path("pid").display());
+    let mut launcher = mpirun(2, &after(&script, &train));
+    let mut run = launcher.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut log, mut text) = (BufReader::new(run.stderr.take().unwrap()), String::new());
+    while !text.contains("epoch 3/") {
+        assert!(log.read_line(&mut text).unwrap() > 0, "{text}");
+    }
+    let second = fs::read_to_string(files.path("pid1")).unwrap();
+    let kill = format!("kill -KILL {second}");
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    log.read_to_string(&mut text).unwrap();
+    assert!(!run.wait().unwrap().success() && text.contains("rank"), "{text}");
+
+    let (stream, folder) = (Device::cpu().stream().unwrap(), files.path("model"));
+    let saved = warpstore::checkpoint::Checkpoint::open(folder).unwrap().load_table(&stream);
+    assert!(saved.unwrap().stats(&stream).unwrap().steps >= 2 * 20);
+}
