@@ -20,7 +20,8 @@ fn id(number: usize) -> u64 {
 pub fn graph(edges: usize) -> Arc<HostGraph> {
     let rng = &mut Rng::new(4);
     let [a, b] = [edges, edges / 4].map(|len| {
-        let node = |rng: &mut Rng, at: usize| id(if at.is_multiple_of(5) { 0 } else { rng.below(60) });
+        let node =
+            |rng: &mut Rng, at: usize| id(if at.is_multiple_of(5) { 0 } else { rng.below(60) });
         let mut list = EdgeList::from_pairs((0..len).map(|at| (node(rng, at), id(rng.below(80)))));
         list.weights = Some((0..len).map(|_| rng.below(4) as f32).collect());
         list.edge_ids = Some((0..len).map(id).collect());

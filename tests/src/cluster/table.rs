@@ -16,6 +16,7 @@ on_each_device!(
     faults_name_the_callers_position,
     empty_calls_and_idle_shards_count_steps,
     bad_calls_change_nothing,
+    a_minimum_count_and_a_memory_limit_hold_on_each_shard,
 );
 on_cpu_and_gpu!(
     every_optimizer_gives_the_unsharded_bits,
@@ -262,6 +263,20 @@ fn bad_calls_change_nothing(stream: &Stream) {
         assert!(matches!(result, Err(Error::Length { expected: 2, found: 4, .. })));
     }
     assert_eq!(table.digest(stream).unwrap(), before);
+}
+
+fn a_minimum_count_and_a_memory_limit_hold_on_each_shard(stream: &Stream) {
+    let mut config = TableConfig::plain([1], Optimizer::Sgd, 1.0);
+    (config.min_count, config.memory_limit) = (2, Some(10 * (4 + 44)));
+    let mut table = ShardedTable::new(&direct(stream, 3), config).unwrap();
+    let (keys, mut rows) = (Vec::from_iter((0..200).map(|at| at % 100)), [0.0_f32; 200]);
+    drop(table.pull(stream, Keys::even(&keys), &mut rows).unwrap());
+    assert_eq!(table.len(stream).unwrap(), 0);
+    drop(table.pull(stream, Keys::even(&keys), &mut rows).unwrap());
+    let Err(Error::Faults(faults)) = table.check(stream) else { panic!("no key was refused") };
+    assert_eq!((faults.len(), faults[0].kind, faults[0].count), (1, FaultKind::NoRoom, 70));
+    assert_eq!(table.len(stream).unwrap(), 30);
+    assert_eq!(rows.iter().filter(|&&value| value != 0.0).count(), 60);
 }
 
 fn a_checkpoint_of_two_shards_continues_on_three(stream: &Stream) {
