@@ -175,6 +175,9 @@ impl Manifest {
         let manifest: Self = serde_json::from_str(checkpoint.get()).map_err(malformed)?;
         if let Contents::Table(table) = &manifest.contents {
             table.config.validate().map_err(malformed)?;
+            if table.steps > i64::MAX as u64 {
+                return Err(malformed(format!("no table has had {} pushes", table.steps)));
+            }
         }
         manifest.files().try_for_each(Part::validate)?;
         Ok(manifest)

@@ -63,6 +63,7 @@ fn a_manifest_is_checked_before_it_is_believed() {
         ("/checkpoint/layers/0/parts/0/bytes", json!(1_u64 << 40), "a size of"),
         ("/checkpoint/layers/0/parts/0/name", json!("../model.bin"), "not the name of a part"),
         ("/checkpoint/layers", json!([]), "more rows than its files"),
+        ("/checkpoint/contents/table/steps", json!(u64::MAX), "no table has had"),
         ("/checkpoint/contents/table/keys", json!(1), "but 1 were saved"),
         ("/checkpoint/contents/table/config/spaces/0/dim", json!(1 << 30), "a dim is"),
         ("/checkpoint/contents/table/config/spaces/0/dim", json!(2), "does not fit"),
