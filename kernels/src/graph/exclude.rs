@@ -13,7 +13,7 @@ use crate::{Kernel, Ptr, Warp, entry};
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct EdgeSet {
-    /// Each edge as a [`pair`] of vertices.
+    /// Each edge as a pair of vertices.
     pub pairs: Ptr<u64>,
     /// The positions of `pairs`.
     pub set: FirstSet,
