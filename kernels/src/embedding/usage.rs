@@ -67,7 +67,7 @@ impl Kernel for Touch {
                         let stamp = usage.0.at(Usage::STEP);
                         let old = stamp.load();
                         if old != step as u32 && stamp.compare_swap(old, step as u32) == old {
-                            let count = usage.get(Usage::COUNT) + 1;
+                            let count = usage.get(Usage::COUNT).saturating_add(1);
                             usage.0.write(Usage::COUNT, count as u32);
                             usage.0.write(Usage::COUNT + 1, (count >> 32) as u32);
                             usage.0.write(Usage::STEP + 1, (step >> 32) as u32);
