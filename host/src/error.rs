@@ -7,7 +7,12 @@ pub use warpstore_kernels::fault::FaultKind;
 /// The result of a warpstore call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Except for [`Error::Faults`], a call that fails changes nothing.
+/// Why a call failed.
+///
+/// A call that is refused for its arguments changes nothing. So does one that runs out of memory,
+/// except that rows which [`Push::keys`](crate::embedding::Push::keys) created stay, and a shrink or
+/// an eviction of millions of rows may have erased only some of them. [`Error::Faults`] comes after
+/// the call has done its work.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
