@@ -33,11 +33,17 @@ def main() -> None:
     for tick in (1, 2, 5, 10):
         x = f"{x_of(tick):.1f}"
         parts.append(f'<path d="M{x} {TOP - 4}V{bottom}" stroke="#ddd"/>')
-        parts.append(f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{tick}x</text>')
+        parts.append(
+            f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{tick}x</text>'
+        )
     for index, (name, ratio, peer) in enumerate(rows):
         y, end = TOP + ROW * index, x_of(ratio)
-        parts.append(f'<text x="{LEFT - 8}" y="{y + 11}" text-anchor="end">{name}</text>')
-        parts.append(f'<path d="M{LEFT} {y + 7}H{end:.1f}" stroke="#2a6fb0" stroke-width="14"/>')
+        parts.append(
+            f'<text x="{LEFT - 8}" y="{y + 11}" text-anchor="end">{name}</text>'
+        )
+        parts.append(
+            f'<path d="M{LEFT} {y + 7}H{end:.1f}" stroke="#2a6fb0" stroke-width="14"/>'
+        )
         parts.append(f'<text x="{end + 6:.1f}" y="{y + 11}">{ratio:.1f}x {peer}</text>')
     (DOCS / "speedup.svg").write_text("\n".join([*parts, "</svg>", ""]))
 
