@@ -19,7 +19,6 @@ macro_rules! on_each_device {
 }
 
 /// As `on_each_device!`, for inputs that are too large for the lock-step device.
-#[allow(unused_macros)]
 macro_rules! on_cpu_and_gpu {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
@@ -30,7 +29,6 @@ macro_rules! on_cpu_and_gpu {
 }
 
 /// As `on_each_device!`, for what only a GPU can show.
-#[allow(unused_macros)]
 macro_rules! on_gpu {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
