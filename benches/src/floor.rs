@@ -56,7 +56,7 @@ fn random_read(suite: &mut Suite) -> Result<()> {
             len: len as u32,
         };
         // SAFETY: there are `len` indices and outputs, and each index is below `slots`.
-        Ok(unsafe { stream.launch_kernel(kernel, len) }?)
+        Ok(unsafe { stream.launch(kernel, len) }?)
     })?;
     let expected = generate(len, |at| index(last, at) % PERIOD as u64);
     ensure!(to.to_vec(&stream)? == expected, "a random read is wrong");
@@ -84,7 +84,7 @@ fn gather(suite: &mut Suite, dim: usize, floor: f64) -> Result<()> {
             shift: (dim / 4).ilog2(),
         };
         // SAFETY: there are `len` indices and output rows, and each index is below `rows`.
-        Ok(unsafe { stream.launch_kernel(kernel, len * dim / 16) }?)
+        Ok(unsafe { stream.launch(kernel, len * dim / 16) }?)
     })?;
     for at in sample(len) {
         let start = index(last, at as u64) as usize * dim;

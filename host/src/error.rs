@@ -9,10 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
 ///
-/// A call that is refused for its arguments changes nothing. So does one that runs out of memory,
-/// except that rows which [`Push::keys`](crate::embedding::Push::keys) created stay, and a shrink or
-/// an eviction of millions of rows may have erased only some of them. [`Error::Faults`] comes after
-/// the call has done its work.
+/// A call that returns an error has changed nothing, also when memory has run out. The exception is
+/// a device or a rank that fails, after which its tables are of no more use.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -31,6 +29,15 @@ pub enum Error {
         name: String,
         /// The driver's code.
         code: u32,
+    },
+
+    /// A GPU or its driver lacks something that warpstore needs.
+    #[error("{device} cannot be used: it lacks {missing}")]
+    Unsupported {
+        /// The GPU's name.
+        device: String,
+        /// All that it lacks.
+        missing: String,
     },
 
     /// The device has no memory left.
@@ -96,6 +103,11 @@ pub enum Error {
         operation: &'static str,
     },
 
+    /// A replay and another call use one buffer at once, and waiting for a turn did not help. Only
+    /// a rayon thread gives up, since it may be waiting for itself.
+    #[error("a buffer of a captured step is in use by another task of this rayon pool")]
+    BufferInUse,
+
     /// A checkpoint could not be read or written.
     #[error("{}: {problem}", path.display())]
     Checkpoint {
@@ -138,6 +150,7 @@ pub enum Error {
     },
 
     /// The device skipped elements of this call or of earlier ones, and did the rest of their work.
+    /// Only calls that change nothing return it.
     #[error("{}", .0.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "))]
     Faults(Vec<Fault>),
 }
@@ -189,6 +202,11 @@ impl fmt::Display for Fault {
 }
 
 impl Error {
+    /// The faults as an error, if there are any.
+    pub(crate) fn unless_empty(faults: Vec<Fault>) -> Result<()> {
+        if faults.is_empty() { Ok(()) } else { Err(Self::Faults(faults)) }
+    }
+
     pub(crate) fn invalid(what: &'static str, reason: impl Into<String>) -> Self {
         Self::Invalid { what, reason: reason.into() }
     }

@@ -9,11 +9,13 @@ mod error;
 pub mod graph;
 pub mod map;
 pub mod models;
+mod ops;
 mod primitives;
 
 pub use device::{Buffer, Device, Input, Output, Stream};
 pub use error::{Error, Fault, FaultKind, Result};
 pub use half::{bf16, f16};
+pub use warpstore_kernels::{Kernel, Ptr};
 
 /// The most keys, ids or bags that one call takes.
 pub const MAX_BATCH: usize = (1 << 30) - 1;

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Ptr, field};
+use crate::arch::atomic::fence;
+use crate::{Kernel, Ptr, Warp, entry, field};
 
 macro_rules! kinds {
     ($($kind:ident => $text:literal,)+) => {
@@ -31,7 +32,7 @@ kinds! {
     NoRoom => "a new key was refused at the memory limit",
     MissingKey => "a key is not in the map",
     BadOffset => "offsets decrease or leave their range",
-    NonFinite => "a gradient is not finite",
+    NonFinite => "a gradient, an update or a row to be stored is not finite",
     DuplicateKey => "a key is repeated where keys must be distinct",
     OutsidePass => "a training pull has a key that is not in the pass",
     IdOutOfRange => "a node id is out of range",
@@ -64,8 +65,39 @@ impl Faults {
         let record = self.0.at(kind as u32);
         // SAFETY: there is a record for every kind.
         unsafe {
-            field!(record, count).fetch_add(1);
             field!(record, inverted_position).fetch_max(!position.into());
+            // Whoever takes this count must find the position.
+            fence();
+            field!(record, count).fetch_add(1);
         }
     }
 }
+
+/// Takes the records and leaves zeros, while other launches may be adding to them.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct TakeFaults {
+    /// The records.
+    pub faults: Faults,
+    /// Receives a record for each kind. One whose position went with an earlier take has none.
+    pub taken: Ptr<Record>,
+}
+
+impl Kernel for TakeFaults {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        for kind in warp.items(FaultKind::ALL.len() as u32) {
+            let record = self.faults.0.at(kind);
+            // SAFETY: both lists have a record for every kind, and the shared one is used atomically.
+            unsafe {
+                let count = field!(record, count).fetch_min(0);
+                fence();
+                let position = field!(record, inverted_position);
+                let inverted_position = if count > 0 { position.fetch_min(0) } else { 0 };
+                self.taken.write(kind, Record { count, inverted_position });
+            }
+        }
+    }
+}
+
+entry!(memory: take_faults => TakeFaults);

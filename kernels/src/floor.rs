@@ -70,4 +70,4 @@ impl Kernel for Gather {
     }
 }
 
-entry!(floor_random_read => RandomRead, floor_gather => Gather);
+entry!(floor: floor_random_read => RandomRead, floor_gather => Gather);

@@ -106,4 +106,4 @@ impl Kernel for FmPass {
     }
 }
 
-entry!(fm_pass => FmPass);
+entry!(fm: fm_pass => FmPass);

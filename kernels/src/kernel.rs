@@ -2,10 +2,24 @@
 
 use crate::{Block, Warp};
 
-/// The arguments of a kernel, tied by [`entry!`](crate::entry) to the name of its PTX entry point.
-pub trait Entry: Copy + Send + Sync + 'static {
+/// PTX that a GPU compiles as one unit, when the first of its kernels is launched.
+pub struct Module {
+    /// Its name, for errors and traces.
+    pub name: &'static str,
+    /// Its text.
+    pub ptx: &'static str,
+}
+
+/// The arguments of a kernel, tied by [`entry!`](crate::entry) to its PTX entry point.
+///
+/// # Safety
+/// `MODULE` must have an entry point `NAME` whose one parameter is a `Self`, and which does what
+/// the type's `run` does. `entry!` ensures this for as long as the PTX is built from the same source.
+pub unsafe trait Entry: Copy + Send + Sync + 'static {
     /// The name of the entry point.
     const NAME: &'static str;
+    /// The PTX that has it.
+    const MODULE: &'static Module;
 }
 
 /// A kernel whose warps work independently, so that it runs at any warp width.
@@ -34,15 +48,41 @@ pub trait BlockKernel: Entry {
     unsafe fn run<B: Block>(&self, block: B);
 }
 
-/// Declares PTX entry points: `entry!(name => Arguments, ...)`.
+/// Declares a crate's PTX modules, once, at its root: `modules!(first, second)`.
+///
+/// `cargo xtask build-ptx` writes each to `ptx/NAME.ptx` beside the crate's `Cargo.toml`, and this
+/// embeds those files.
+#[macro_export]
+macro_rules! modules {
+    ($($module:ident),+ $(,)?) => {
+        #[allow(non_upper_case_globals, reason = "each has the name of its file")]
+        mod ptx {$(
+            pub static $module: $crate::Module = $crate::Module {
+                name: stringify!($module),
+                #[cfg(target_arch = "nvptx64")]
+                ptx: "",
+                #[cfg(not(target_arch = "nvptx64"))]
+                ptx: include_str!(concat!(
+                    env!("CARGO_MANIFEST_DIR"), "/ptx/", stringify!($module), ".ptx"
+                )),
+            };
+        )+}
+    };
+}
+
+/// Declares entry points in one of the crate's [`modules!`](crate::modules):
+/// `entry!(module: name => Arguments, ...)`.
 ///
 /// The arguments must be `#[repr(C)]`, since the host and the device compile them separately.
 /// `name [registers: 64] => ...` caps a thread's registers, so that more blocks are resident.
 #[macro_export]
+#[allow(clippy::crate_in_macro_def, reason = "the modules are those of the calling crate")]
 macro_rules! entry {
-    ($($name:ident $([registers: $registers:literal])? => $kernel:ty),+ $(,)?) => {$(
-        impl $crate::Entry for $kernel {
+    ($module:ident: $($name:ident $([registers: $registers:literal])? => $kernel:ty),+ $(,)?) => {$(
+        // SAFETY: the function below is that entry point, and is marked for that module.
+        unsafe impl $crate::Entry for $kernel {
             const NAME: &'static str = stringify!($name);
+            const MODULE: &'static $crate::Module = &crate::ptx::$module;
         }
 
         #[cfg(target_arch = "nvptx64")]
@@ -50,7 +90,8 @@ macro_rules! entry {
         unsafe extern "ptx-kernel" fn $name(kernel: $kernel) {
             #[allow(unused_imports, reason = "a kernel implements one of the two")]
             use $crate::{BlockKernel as _, Kernel as _};
-            $($crate::limit_registers!($registers);)?
+            $crate::annotate!("module: ", env!("CARGO_PKG_NAME"), " ", stringify!($module));
+            $($crate::annotate!("header: .maxnreg ", $registers);)?
             // SAFETY: the host's launch upholds the kernel's contract.
             unsafe { kernel.run($crate::arch::Gpu) }
         }

@@ -1,4 +1,7 @@
-//! The device code of warpstore. This crate is an implementation detail of `warpstore`.
+//! The device code of warpstore, and the means to write more of it.
+//!
+//! Other crates may rely on the items at this crate's root. Its modules serve `warpstore` alone, and
+//! change freely.
 //!
 //! A kernel is a struct of arguments that implements [`Kernel`] (written against a [`Warp`] of any
 //! width) or [`BlockKernel`] (written against a whole [`Block`]), and is named by [`entry!`]. The
@@ -29,6 +32,7 @@ pub mod floor;
 pub mod fm;
 pub mod graph;
 pub mod hash;
+pub mod holes;
 mod kernel;
 mod lanes;
 pub mod logistic;
@@ -39,6 +43,33 @@ pub mod scan;
 pub mod slots;
 pub mod sort;
 
-pub use kernel::{BlockKernel, Entry, Kernel};
+pub use kernel::{BlockKernel, Entry, Kernel, Module};
 pub use lanes::{Block, Steps, Team, Warp};
 pub use ptr::{Local, Offset, Once, Ptr};
+
+// A program compiles only the modules that it uses, so large kernels that are alternatives to each
+// other lie apart.
+modules!(
+    memory,
+    scan,
+    sort,
+    sort_small,
+    unique,
+    pull,
+    pull_unaligned,
+    pool,
+    merge,
+    push,
+    push_unaligned,
+    ctr,
+    edit,
+    sweep,
+    usage,
+    pass,
+    route,
+    route_merge,
+    map,
+    graph,
+    fm,
+    floor,
+);

@@ -82,4 +82,4 @@ impl Kernel for Tally {
     }
 }
 
-entry!(tally => Tally);
+entry!(fm: tally => Tally);

@@ -6,21 +6,21 @@ use crate::{Kernel, Ptr, Warp, entry};
 /// and a captured graph keeps the words.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Poke {
+pub struct WriteSmall {
     /// `len` words.
     pub to: Ptr<u32>,
-    /// At most [`Poke::WORDS`].
+    /// At most [`WriteSmall::WORDS`].
     pub len: u32,
     /// The words to write.
     pub words: [[u32; 16]; 16],
 }
 
-impl Poke {
+impl WriteSmall {
     /// The most that one launch writes.
     pub const WORDS: usize = 256;
 }
 
-impl Kernel for Poke {
+impl Kernel for WriteSmall {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         // Constant indices keep the words in parameter space; a variable one copies them all to
@@ -38,4 +38,4 @@ impl Kernel for Poke {
     }
 }
 
-entry!(poke => Poke);
+entry!(memory: write_small => WriteSmall);

@@ -131,4 +131,4 @@ impl BlockKernel for Scan {
     }
 }
 
-entry!(scan => Scan);
+entry!(scan: scan => Scan);

@@ -438,4 +438,5 @@ impl BlockKernel for Scatter {
     }
 }
 
-entry!(sort_tiles => SortTiles, sort_histogram => Histogram, sort_scatter => Scatter);
+entry!(sort_small: sort_tiles => SortTiles);
+entry!(sort: sort_histogram => Histogram, sort_scatter => Scatter);

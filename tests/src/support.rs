@@ -102,7 +102,8 @@ pub fn assert_fault<T>(result: warpstore::Result<T>, kind: FaultKind, count: u64
     }
 }
 
-/// Keeps a GPU stream busy for some milliseconds, so that what is queued next runs late.
+/// Keeps a GPU stream busy for some milliseconds, so that what is queued next runs late, as it
+/// always does on the lock-step device.
 pub fn delay(stream: &Stream) {
     if stream.device().is_cuda() {
         let from = warpstore::Buffer::<u8>::zeroed(stream, 256 << 20).unwrap();

@@ -15,13 +15,13 @@ use anyhow::{Context, Result, anyhow};
 
 const USAGE: &str = "cargo xtask TASK
 
-  demo            generate a click log and train on it
-  test [FILTER]   run the tests
-  bench [FILTER]  run the benchmarks and write bench.json
-  bundle          pack tests, benchmarks and the command for a CUDA machine without Rust
-  build-ptx       compile the kernels to the committed PTX
-  check-ptx       fail if that PTX is stale or invalid
-  check-install   install and use the crate from outside the checkout
+  demo                generate a click log and train on it
+  test [FILTER]       run the tests
+  bench [FILTER]      run the benchmarks and write bench.json
+  bundle              pack tests, benchmarks and the command for a CUDA machine without Rust
+  build-ptx [FOLDER]  compile the crate of kernels in FOLDER, or all of warpstore's, to PTX
+  check-ptx [FOLDER]  fail if that PTX is stale or invalid
+  check-install       install and use the crate from outside the checkout
 
 demo, test and bench use the GPU if there is an NVIDIA driver, and otherwise the CPU.";
 
@@ -32,8 +32,8 @@ fn main() -> ExitCode {
         Some(("test", rest)) => run::test(rest),
         Some(("bench", rest)) => run::bench(rest),
         Some(("bundle", [])) => bundle::bundle(),
-        Some(("build-ptx", [])) => ptx::build(),
-        Some(("check-ptx", [])) => ptx::check(),
+        Some(("build-ptx", folders)) => ptx::build(folders),
+        Some(("check-ptx", folders)) => ptx::check(folders),
         Some(("check-install", [])) => install::check(),
         None | Some(("help" | "--help" | "-h", _)) => {
             println!("{USAGE}");

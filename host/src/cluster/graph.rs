@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use warpstore_kernels::Ptr;
 
-use super::router::{Call, Cargo, Router, Visit};
+use super::exchange::Router;
+use super::message::{Payload, Request};
 use super::{Cluster, owner};
 use crate::device::lock;
+use crate::device::{Span, SpanMut};
 use crate::graph::shard::{Nodes, ShardEdges, Shards, Size};
 use crate::graph::{
     Excluded, Fanout, GraphTable, Hop, HostGraph, KHop, MiniBatch, Neighbors, Sampling, Walks,
@@ -153,7 +155,7 @@ impl ShardedGraph {
     }
 
     fn front(&self, stream: &Stream) -> Result<Arc<GraphTable>> {
-        let front = &mut lock(&self.fronts)[self.cluster().place(stream)?];
+        let front = &mut lock(&self.fronts)[self.cluster().caller(stream)?];
         if let (None, Some(graph)) = (&front, &self.graph) {
             *front = Some(Arc::new(GraphTable::front(stream, graph.clone(), self.owners.clone())?));
         }
@@ -186,38 +188,46 @@ impl Owners {
         note: &[u64],
     ) -> Result<bool> {
         let lengths = |of: fn(&Size) -> usize| sizes.iter().map(of);
-        let cargo = vec![
-            Cargo::request(nodes.vertices, lengths(|size| size.nodes)),
-            Cargo::request(nodes.positions, lengths(|size| size.nodes)),
-            Cargo::reply(nodes.counts, lengths(|size| size.counts)),
-            Cargo::reply(nodes.neighbors, lengths(|size| size.neighbors)),
-            Cargo::reply(nodes.edge_ids, lengths(|size| size.edge_ids)),
-        ];
-        let (place, notes) = (self.cluster.place(stream)?, vec![note.to_vec(); sizes.len()]);
+        // SAFETY: TRANSITION: the arrays become real spans.
+        let (inputs, outputs) = unsafe {
+            let any = 1 << 40;
+            let inputs = vec![
+                Payload::input(Span::new(nodes.vertices, any), lengths(|size| size.nodes)),
+                Payload::input(Span::new(nodes.positions, any), lengths(|size| size.nodes)),
+            ];
+            let outputs = vec![
+                Payload::output(SpanMut::new(nodes.counts, any), lengths(|size| size.counts)),
+                Payload::output(SpanMut::new(nodes.neighbors, any), lengths(|size| size.neighbors)),
+                Payload::output(SpanMut::new(nodes.edge_ids, any), lengths(|size| size.edge_ids)),
+            ];
+            (inputs, outputs)
+        };
+        let (caller, notes) = (self.cluster.caller(stream)?, vec![note.to_vec(); sizes.len()]);
         let mut was_asked = false;
-        let serve = |Visit { shard, stream, notes, cargo }: &Visit| {
-            for (caller, note) in notes.iter().enumerate() {
-                let Ok(question) = note[..].try_into() else { continue };
-                let part = |index: usize| cargo[index].part(caller).cast::<u32>();
-                let words = |index: usize| cargo[index].sizes[caller] / 4;
-                let nodes = Nodes {
-                    question,
-                    vertices: part(0),
-                    positions: part(1),
-                    counts: part(2),
-                    neighbors: part(3),
-                    edge_ids: part(4).cast(),
-                };
-                let (counts, neighbors, edge_ids) = (words(2), words(3), words(4) / 2);
-                let size = Size { nodes: words(0), counts, neighbors, edge_ids };
-                // SAFETY: these are the arrays and sizes that the caller asked with.
-                unsafe { self.edges[*shard].serve(stream, &nodes, size)? };
-                was_asked = true;
+        let request = Request { stream, caller, notes, inputs, outputs };
+        router.exchange("sample", vec![request], |received, _| {
+            for (edges, mut got) in self.edges.iter().zip(received) {
+                for (caller, note) in got.notes.iter().enumerate() {
+                    let Ok(question) = note[..].try_into() else { continue };
+                    let nodes = Nodes {
+                        question,
+                        vertices: got.inputs[0].part(caller).ptr(),
+                        positions: got.inputs[1].part(caller).ptr(),
+                        counts: got.outputs[0].part_mut(caller).ptr(),
+                        neighbors: got.outputs[1].part_mut(caller).ptr(),
+                        edge_ids: got.outputs[2].part_mut(caller).ptr(),
+                    };
+                    let words = |index: usize| got.outputs[index].sizes()[caller] / 4;
+                    let (counts, neighbors, edge_ids) = (words(0), words(1), words(2) / 2);
+                    let len = got.inputs[0].sizes()[caller] / 4;
+                    let size = Size { nodes: len, counts, neighbors, edge_ids };
+                    // SAFETY: these are the arrays and sizes that the caller asked with.
+                    unsafe { edges.serve(got.stream, &nodes, size)? };
+                    was_asked = true;
+                }
             }
             Ok(())
-        };
-        // SAFETY: the caller's contract.
-        unsafe { router.trip("sample", &[Call { stream, place, notes, cargo }], serve)? };
+        })?;
         Ok(was_asked)
     }
 }

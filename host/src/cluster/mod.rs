@@ -4,13 +4,11 @@
 //! [`ShardedGraph`] on it is used as a single one is, and gives the same results.
 //! `docs/scaling.md` is the manual.
 
+mod exchange;
 mod graph;
 mod links;
-mod local;
-mod ranks;
-mod router;
+mod message;
 mod table;
-mod transport;
 
 use std::fmt;
 use std::ops::{AddAssign, Range};
@@ -19,17 +17,15 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
+pub use exchange::Traffic;
+pub use exchange::transport::Launch;
+#[cfg(feature = "nccl")]
+pub use exchange::transport::nccl::NcclId;
 pub use graph::ShardedGraph;
 pub use links::{Links, Path};
-pub use router::Traffic;
 pub use table::ShardedTable;
-pub use transport::Launch;
-#[cfg(feature = "nccl")]
-pub use transport::nccl::NcclId;
 
-use self::local::Paths;
-use self::ranks::Ranks;
-use self::router::{Router, Way};
+use self::exchange::{Paths, Ranks, Router, Topology};
 use crate::device::lock;
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Device, Error, Result, Stream};
@@ -94,7 +90,7 @@ impl Cluster {
         if devices.is_empty() {
             return Err(Error::invalid("shards", "a cluster needs at least one"));
         }
-        Self::assemble(devices, (0, 1), Way::Local(Paths::new(devices, links, places)?))
+        Self::assemble(devices, (0, 1), Topology::Local(Paths::new(devices, links, places)?))
     }
 
     /// Joins the other ranks of an `mpirun`, with a shard on `device`. Either all ranks are on
@@ -116,20 +112,24 @@ impl Cluster {
         timeout: Duration,
     ) -> Result<Self> {
         ensure_at_most("the number of ranks", ranks, MAX_SHARDS)?;
-        let nccl = transport::nccl::Nccl::join(device, id, (rank, ranks), timeout)?;
+        let nccl = exchange::transport::nccl::Nccl::join(device, id, (rank, ranks), timeout)?;
         Self::of_ranks(device, Ranks::new(device, Box::new(nccl))?)
     }
 
     fn of_ranks(device: &Device, ranks: Ranks) -> Result<Self> {
         ensure_at_most("the number of ranks", ranks.count(), MAX_SHARDS)?;
         let place = (ranks.rank(), ranks.count());
-        Self::assemble(std::slice::from_ref(device), place, Way::Ranks(ranks))
+        Self::assemble(std::slice::from_ref(device), place, Topology::Ranks(ranks))
     }
 
-    fn assemble(devices: &[Device], (rank, ranks): (usize, usize), way: Way) -> Result<Self> {
+    fn assemble(
+        devices: &[Device],
+        (rank, ranks): (usize, usize),
+        topology: Topology,
+    ) -> Result<Self> {
         let streams = || devices.iter().map(Device::stream).collect::<Result<Vec<_>>>();
         let (callers, owners) = (streams()?, streams()?);
-        let router = Mutex::new(Router::new(owners.clone(), way));
+        let router = Mutex::new(Router::new(owners.clone(), topology));
         Ok(Self(Arc::new(Shared { callers, owners, rank, ranks, router })))
     }
 
@@ -214,8 +214,8 @@ impl Cluster {
         router.end(result)
     }
 
-    /// The shard of this process beside which a call on `stream` is made.
-    fn place(&self, stream: &Stream) -> Result<usize> {
+    /// Which of this process's callers makes a call on `stream`.
+    fn caller(&self, stream: &Stream) -> Result<usize> {
         stream.refuse_capture("a call on shards")?;
         let (callers, device) = (self.callers(), stream.device());
         let first = || callers.iter().position(|caller| caller.device().shares_memory(device));

@@ -9,9 +9,8 @@ use crate::Result;
 pub(super) struct Account {
     pub allocations: AtomicU64,
     pub bytes: AtomicUsize,
-    /// The numbers of the allocations that a test wants to fail.
     #[cfg(feature = "lockstep")]
-    pub refused: std::sync::Mutex<std::ops::Range<u64>>,
+    pub failures: super::failures::Failures,
 }
 
 /// Bytes that count towards an account until this is dropped.
@@ -25,10 +24,19 @@ impl Account {
     pub fn begin_allocation(&self, _bytes: usize) -> Result<()> {
         let _number = self.allocations.fetch_add(1, Relaxed);
         #[cfg(feature = "lockstep")]
-        if super::lock(&self.refused).contains(&_number) {
+        if self.failures.refuses_allocation(_number) {
             return Err(crate::Error::OutOfMemory { bytes: _bytes });
         }
         Ok(())
+    }
+
+    /// Whether a test has made these the accounts of two devices whose link corrupts data.
+    pub fn has_bad_link_to(&self, _other: &Self) -> bool {
+        #[cfg(feature = "lockstep")]
+        return !std::ptr::eq(self, _other)
+            && (self.failures.corrupts_copies() || _other.failures.corrupts_copies());
+        #[cfg(not(feature = "lockstep"))]
+        false
     }
 
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
@@ -42,8 +50,8 @@ impl Charge {
         self.bytes
     }
 
-    pub fn raise_to(&mut self, bytes: usize) {
-        self.account.bytes.fetch_add(bytes - self.bytes, Relaxed);
+    pub fn set(&mut self, bytes: usize) {
+        self.account.bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
         self.bytes = bytes;
     }
 }

@@ -5,17 +5,17 @@ use std::ops::Range;
 use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 
-use super::{Buffer, Stream};
+use super::{Buffer, Call, Stream};
 use crate::Result;
 
 /// Elements that a call reads: a host slice, a [`Buffer`] or a [part of one](Buffer::slice).
 ///
 /// A host slice is copied before the call returns.
 #[derive(Clone, Copy)]
-pub struct Input<'a, T>(Source<'a, T>);
+pub struct Input<'a, T>(pub(super) Source<'a, T>);
 
 #[derive(Clone, Copy)]
-enum Source<'a, T> {
+pub(super) enum Source<'a, T> {
     Host(&'a [T]),
     Device { buffer: &'a Buffer<T>, start: usize, len: usize },
 }
@@ -23,9 +23,9 @@ enum Source<'a, T> {
 /// Elements that a call writes: a host slice, a [`Buffer`] or a [part of one](Buffer::slice_mut).
 ///
 /// A call with a host slice as its output waits for the device.
-pub struct Output<'a, T>(Target<'a, T>);
+pub struct Output<'a, T>(pub(super) Target<'a, T>);
 
-enum Target<'a, T> {
+pub(super) enum Target<'a, T> {
     Host(&'a mut [T]),
     Device(&'a mut Buffer<T>, Range<usize>),
 }
@@ -68,10 +68,8 @@ impl<'a, T: Pod> Input<'a, T> {
         if let Some(slice) = self.on_host() {
             return Ok(slice.to_vec());
         }
-        let mut values = vec![T::zeroed(); self.len()];
-        // SAFETY: the input has `len` elements.
-        unsafe { stream.download(self.stage(stream)?.ptr, &mut values)? };
-        Ok(values)
+        let call = Call::new(stream);
+        call.download(call.input(*self)?)
     }
 
     /// The elements, if the host can check them without waiting.
@@ -91,7 +89,7 @@ impl<'a, T: Pod> Input<'a, T> {
     pub(crate) fn stage(self, stream: &Stream) -> Result<Staged<'a, T>> {
         let (ptr, copy) = match self.0 {
             Source::Device { buffer, start, .. } => (buffer.read(stream)?.at(start), None),
-            Source::Host(slice) if stream.device().is_cuda() => {
+            Source::Host(slice) if stream.device().has_queues() => {
                 let copy = Buffer::from_slice(stream, slice)?;
                 (copy.read(stream)?, Some(copy))
             }
@@ -157,7 +155,7 @@ impl<'a, T: Pod> Output<'a, T> {
             Target::Device(buffer, range) => (buffer.write(stream)?.at(range.start), None),
             Target::Host(slice) => {
                 stream.refuse_capture("a copy to the host")?;
-                if stream.device().is_cuda() {
+                if stream.device().has_queues() {
                     let mut copy = stand_in(slice)?;
                     (copy.write(stream)?, Some(copy))
                 } else {

@@ -9,8 +9,8 @@ use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 
 use super::memory::{Access, Memory};
-use super::{Device, Input, Output, Stream};
-use crate::error::{ensure_at_most, ensure_len};
+use super::{Call, Device, Input, Output, Span, SpanMut, Stream};
+use crate::error::ensure_at_most;
 use crate::{Error, Result};
 
 /// An array in a device's memory: the device's `Box<[T]>`.
@@ -50,7 +50,21 @@ impl<T: Pod> Buffer<T> {
     /// Orders `stream` after every use of the buffer so far, and returns its address, for other
     /// kernels on that stream to read and write.
     pub fn as_raw(&mut self, stream: &Stream) -> Result<usize> {
-        Ok(self.write(stream)?.address())
+        Ok(self.as_mut_ptr(stream)?.address())
+    }
+
+    /// Orders `stream` after the last write, and returns the address, for a
+    /// [kernel](Stream::launch) on that stream to read.
+    pub fn as_ptr(&self, stream: &Stream) -> Result<Ptr<T>> {
+        self.memory.acquire(stream, Access::Read)?;
+        Ok(Ptr::new(self.memory.address))
+    }
+
+    /// Orders `stream` after every use so far, and returns the address, for a
+    /// [kernel](Stream::launch) on that stream to read and write.
+    pub fn as_mut_ptr(&mut self, stream: &Stream) -> Result<Ptr<T>> {
+        self.memory.acquire(stream, Access::Write)?;
+        Ok(Ptr::new(self.memory.address))
     }
 
     /// The number of elements.
@@ -86,10 +100,8 @@ impl<T: Pod> Buffer<T> {
         stream: &Stream,
         values: impl Into<Input<'a, T>>,
     ) -> Result<()> {
-        let values = values.into();
-        ensure_len("the source of a copy", values.len(), self.len)?;
-        // SAFETY: the lengths are equal, and `&mut self` rules out an overlap.
-        unsafe { values.copy_to(stream, self.write(stream)?) }
+        let call = Call::new(stream);
+        call.copy_input(values.into(), self.span_mut(&call)?)
     }
 
     /// Waits for the contents and copies them to the host.
@@ -112,21 +124,35 @@ impl<T: Pod> Buffer<T> {
     pub(crate) fn filled(stream: &Stream, len: usize, byte: u8) -> Result<Self> {
         let stream = stream.immediate();
         let mut buffer = Self::uninit(&stream, len)?;
-        // SAFETY: the buffer has `len` elements.
-        unsafe { stream.fill(buffer.write(&stream)?, len, byte)? };
+        let call = Call::new(&stream);
+        call.fill(buffer.span_mut(&call)?, byte)?;
         Ok(buffer)
     }
 
-    /// The address, for kernels on `stream` that read the buffer or update it only atomically.
-    pub(crate) fn read(&self, stream: &Stream) -> Result<Ptr<T>> {
-        self.memory.acquire(stream, Access::Read)?;
-        Ok(Ptr::new(self.memory.address))
+    /// The elements, for work of `call` that reads them or updates them only atomically.
+    pub(crate) fn span<'s>(&'s self, call: &'s Call) -> Result<Span<'s, T>> {
+        call.acquire(&self.memory, Access::Read)?;
+        // SAFETY: the buffer has this length, the stream follows the last write, and the borrow
+        // and the call's guard keep other writers away.
+        Ok(unsafe { Span::new(Ptr::new(self.memory.address), self.len) })
     }
 
-    /// The address, for kernels on `stream` that write the buffer.
+    /// The elements, for work of `call` that writes them.
+    pub(crate) fn span_mut<'s>(&'s mut self, call: &'s Call) -> Result<SpanMut<'s, T>> {
+        call.acquire(&self.memory, Access::Write)?;
+        // SAFETY: the buffer has this length, the stream follows every use, and the borrow and the
+        // call's guard keep other users away.
+        Ok(unsafe { SpanMut::new(Ptr::new(self.memory.address), self.len) })
+    }
+
+    // TRANSITION: goes once every caller takes a span.
+    pub(crate) fn read(&self, stream: &Stream) -> Result<Ptr<T>> {
+        self.as_ptr(stream)
+    }
+
+    // TRANSITION
     pub(crate) fn write(&mut self, stream: &Stream) -> Result<Ptr<T>> {
-        self.memory.acquire(stream, Access::Write)?;
-        Ok(Ptr::new(self.memory.address))
+        self.as_mut_ptr(stream)
     }
 
     /// Shortens the buffer to at most `len` elements. It keeps its memory.

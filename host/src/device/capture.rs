@@ -11,7 +11,7 @@ pub(super) struct Tape {
     /// Runs what must happen now, such as allocations.
     immediate: Stream,
     used: Vec<Arc<Memory>>,
-    pub host_work: Vec<Box<dyn Fn() + Send + Sync>>,
+    pub host_work: Vec<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl Tape {
@@ -29,22 +29,34 @@ pub(crate) struct Recording {
     tape: Tape,
 }
 
+/// Ends a stream's recording, also when the recorded code panics.
+struct Recorder<'a>(&'a Stream);
+
+impl Drop for Recorder<'_> {
+    fn drop(&mut self) {
+        let tape = lock(&self.0.0.tape).take();
+        drop(tape);
+    }
+}
+
 impl Stream {
     /// Records what `work` queues on the stream that it is given, without running it.
     pub(crate) fn capture(&self, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Recording> {
         self.refuse_capture("a capture")?;
         // A stream of its own keeps other threads' work out of the recording.
-        let recorder = self.device().stream()?;
-        #[cfg(feature = "cuda")]
-        let capture = recorder.0.cuda.as_ref().map(super::cuda::Capture::begin).transpose()?;
-        *lock(&recorder.0.tape) =
+        let stream = self.device().stream()?;
+        let _recorder = Recorder(&stream);
+        *lock(&stream.0.tape) =
             Some(Tape { immediate: self.clone(), used: Vec::new(), host_work: Vec::new() });
-        let result = work(&recorder);
-        let tape = lock(&recorder.0.tape).take().expect("only this function takes the tape");
-        result?;
+        #[cfg(feature = "cuda")]
+        let capture = stream.cuda().map(super::cuda::Capture::begin).transpose()?;
+        work(&stream)?;
+        #[cfg(feature = "cuda")]
+        let graph = capture.map(super::cuda::Capture::end).transpose()?;
+        let tape = lock(&stream.0.tape).take().expect("only this function takes the tape");
         Ok(Recording {
             #[cfg(feature = "cuda")]
-            graph: capture.map(super::cuda::Capture::end).transpose()?,
+            graph,
             tape,
         })
     }
@@ -56,22 +68,27 @@ impl Stream {
 }
 
 impl Recording {
-    /// Queues the recorded work.
+    /// Queues the recorded work, between other threads' calls that use its buffers.
     ///
     /// # Safety
-    /// The contracts of the recorded kernels must hold again.
+    /// The recorded kernels must be sound with whatever their buffers now hold, and the memory that
+    /// they reach by other ways than a buffer must be live and ordered on `stream`.
     pub unsafe fn replay(&self, stream: &Stream) -> Result<()> {
         stream.refuse_capture("a replay")?;
         self.tape.immediate.device().ensure_same(stream.device())?;
+        let _turn = Memory::exclude_others(&self.tape.used)?;
         for memory in &self.tape.used {
             memory.acquire(stream, Access::Write)?;
         }
         #[cfg(feature = "cuda")]
-        if let Some(graph) = &self.graph {
-            // SAFETY: the caller's contract; the tape keeps the memory alive.
-            return unsafe { graph.launch(stream.cuda()) };
+        if let (Some(graph), Some(queue)) = (&self.graph, stream.cuda()) {
+            // SAFETY: the tape keeps the buffers alive, the loop above has ordered them, and our
+            // caller vouches for the rest.
+            return unsafe { graph.launch(queue) };
         }
-        self.tape.host_work.iter().for_each(|work| work());
+        for work in self.tape.host_work.iter().cloned() {
+            stream.run_on_host(move || work());
+        }
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use warpstore_kernels::arch::Cpu;
 use warpstore_kernels::{Kernel, Local, Ptr};
 
+use super::Device;
 use crate::{Error, Result};
 
 /// GPU threads whose work is worth one rayon task.
@@ -20,7 +21,8 @@ pub unsafe fn run<K: Kernel>(kernel: &K, threads: usize) {
     let task = |index| {
         let mut scratch = vec![0_u128; kernel.scratch_words(1).div_ceil(4) as usize];
         let scratch = Local::new(scratch.as_mut_ptr().expose_provenance());
-        // SAFETY: the caller's contract; the scratch outlives the call.
+        // SAFETY: our caller vouches for the kernel's arguments, and the scratch has the size that
+        // the kernel asks for and outlives it.
         unsafe { kernel.run(Cpu { index, count, scratch }) }
     };
     if count == 1 { task(0) } else { (0..count).into_par_iter().for_each(task) }
@@ -39,32 +41,46 @@ impl HostBlock {
         self.address
     }
 
-    /// Grows to `bytes`, keeping the contents. The system allocator moves a large block by
+    /// Changes the size, keeping the contents that fit. The system allocator moves a large block by
     /// remapping its pages, so there are never two copies.
-    pub fn grow(&mut self, bytes: usize) -> Result<()> {
-        if bytes <= self.bytes {
+    pub fn resize(&mut self, _device: &Device, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            *self = Self::EMPTY;
             return Ok(());
         }
         let layout =
             Layout::from_size_align(bytes, 16).map_err(|_| Error::OutOfMemory { bytes })?;
         // SAFETY: the size is positive and valid, and an old block has the layout `self.layout()`.
-        let grown = unsafe {
+        let moved = unsafe {
             match self.bytes {
                 0 => alloc::alloc(layout),
                 _ => alloc::realloc(Ptr::new(self.address).raw(), self.layout(), bytes),
             }
         };
-        if grown.is_null() {
-            return Err(Error::OutOfMemory { bytes: bytes - self.bytes });
+        if moved.is_null() {
+            return Err(Error::OutOfMemory { bytes: bytes.saturating_sub(self.bytes) });
         }
-        (self.address, self.bytes) = (grown.expose_provenance(), bytes);
+        let _kept = self.bytes.min(bytes);
+        (self.address, self.bytes) = (moved.expose_provenance(), bytes);
+        #[cfg(feature = "lockstep")]
+        if _device.has_queues() {
+            self.spoil_from(_kept);
+        }
         self.prefer_huge_pages();
         Ok(())
     }
 
+    /// Overwrites the block with junk, from byte `start` on.
+    #[cfg(feature = "lockstep")]
+    pub fn spoil_from(&mut self, start: usize) {
+        let (first, len) = (Ptr::<u8>::new(self.address + start), self.bytes.saturating_sub(start));
+        // SAFETY: the range ends where the block does.
+        unsafe { first.raw().write_bytes(super::lockstep::JUNK, len) };
+    }
+
     /// Random accesses to a large table otherwise spend most of their time on page walks.
     fn prefer_huge_pages(&self) {
-        #[cfg(target_os = "linux")]
+        #[cfg(all(target_os = "linux", not(miri)))]
         if self.bytes >= 4 << 20 {
             let start = self.address & !4095;
             // SAFETY: advice on mapped pages does not change their contents. A refusal is harmless.
@@ -86,7 +102,7 @@ impl HostBlock {
 impl Drop for HostBlock {
     fn drop(&mut self) {
         if self.bytes > 0 {
-            // SAFETY: allocated in `grow` with this layout.
+            // SAFETY: allocated in `resize` with this layout.
             unsafe { alloc::dealloc(Ptr::new(self.address).raw(), self.layout()) }
         }
     }

@@ -2,41 +2,71 @@
 
 use std::sync::Mutex;
 
-use warpstore_kernels::fault::{FaultKind, Faults, Record};
+use warpstore_kernels::fault::{FaultKind, Faults, Record, TakeFaults};
 
-use super::{Buffer, Stream, lock};
+use super::{Buffer, Call, Stream, lock};
 use crate::{Error, Fault, Result};
 
+const KINDS: usize = FaultKind::ALL.len();
+
 /// The faults recorded since they were last reported.
-pub(crate) struct FaultLog(Mutex<Buffer<Record>>);
+///
+/// Threads may record and take faults at once. Each is then reported exactly once, by this take or
+/// the next.
+pub(crate) struct FaultLog {
+    /// A record for each kind, and as many again into which they are taken.
+    records: Buffer<Record>,
+    /// The position last reported for each kind. Whoever takes faults holds the lock.
+    reported: Mutex<[u64; KINDS]>,
+}
 
 impl FaultLog {
     pub fn new(stream: &Stream) -> Result<Self> {
-        Ok(Self(Mutex::new(Buffer::zeroed(stream, FaultKind::ALL.len())?)))
+        Ok(Self { records: Buffer::zeroed(stream, 2 * KINDS)?, reported: Mutex::new([0; KINDS]) })
     }
 
     /// Where kernels on `stream` record faults.
     pub fn sink(&self, stream: &Stream) -> Result<Faults> {
-        Ok(Faults(lock(&self.0).read(stream)?))
+        Ok(Faults(self.records.as_ptr(stream)?))
     }
 
-    /// Waits for every kernel that may record a fault, then reports and forgets the faults.
-    pub fn check(&self, stream: &Stream) -> Result<()> {
-        let mut records = lock(&self.0);
-        let on_device = records.write(stream)?;
-        let faults: Vec<Fault> = (FaultKind::ALL.iter().zip(records.to_vec(stream)?))
-            .filter(|(_, record)| record.count > 0)
-            .map(|(&kind, record)| Fault {
-                kind,
-                count: record.count,
-                position: !record.inverted_position,
-            })
-            .collect();
-        if faults.is_empty() {
-            return Ok(());
+    /// Waits for every queued kernel that may record a fault, then returns and forgets the faults.
+    pub fn take(&self, stream: &Stream) -> Result<Vec<Fault>> {
+        let call = Call::uncaptured(stream, "collecting faults")?;
+        let mut reported = lock(&self.reported);
+        self.records.memory.follow_readers(stream)?;
+        let records = self.records.span(&call)?;
+        let (live, taken) = (records.slice(0..KINDS), records.slice(KINDS..2 * KINDS));
+        // A GPU may copy words that a kernel is changing, which spares most calls a launch.
+        if call.device().is_cuda() && call.download(live)?.iter().all(|record| record.count == 0) {
+            return Ok(Vec::new());
         }
-        // SAFETY: the buffer has a record for each kind.
-        unsafe { stream.fill(on_device, FaultKind::ALL.len(), 0)? };
-        Err(Error::Faults(faults))
+        // SAFETY: each half has a record for each kind. The first is only ever used atomically, and
+        // the second only here, under the lock and followed by a wait.
+        unsafe {
+            stream.launch(TakeFaults { faults: Faults(live.ptr()), taken: taken.ptr() }, KINDS)?
+        };
+        let kinds = FaultKind::ALL.iter().zip(call.download(taken)?).zip(reported.iter_mut());
+        let faults =
+            kinds.filter(|((_, record), _)| record.count > 0).map(|((&kind, record), last)| {
+                // A fault that was being recorded during the last take gave that one its position.
+                if record.inverted_position != 0 {
+                    *last = !record.inverted_position;
+                }
+                Fault { kind, count: record.count, position: *last }
+            });
+        Ok(faults.collect())
+    }
+
+    /// As [`take`](FaultLog::take), with the faults as an error.
+    pub fn check(&self, stream: &Stream) -> Result<()> {
+        Error::unless_empty(self.take(stream)?)
+    }
+
+    /// Logs the faults that nobody has collected from an `owner` that is being dropped.
+    pub fn warn_of_unreported(&self, owner: &'static str) {
+        if let Err(error) = self.check(&self.records.writer()) {
+            tracing::warn!(%error, "a {owner} was dropped with faults that no `check` had returned");
+        }
     }
 }

@@ -1,15 +1,20 @@
 //! Allocations, and the ordering of their uses across streams.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use parking_lot::{ArcRwLockReadGuard, RawRwLock, RwLock, RwLockWriteGuard};
 
 use super::account::Charge;
 use super::cpu::HostBlock;
 use super::{Device, Stream, lock};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Sectors and cache lines start at multiples of this.
 const ALIGNMENT: usize = 128;
+/// How long a rayon thread waits for captured memory. The holder may be a call that this very
+/// thread left for other work, which waiting would never end.
+const WORKER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// One allocation.
 ///
@@ -21,13 +26,15 @@ pub struct Memory {
     owner: Owner,
     _charge: Charge,
     users: Mutex<Users>,
-    captured: AtomicBool,
+    /// Present once a recording uses the memory. A replay borrows nothing, so this stands in for
+    /// the borrow checker: calls share it, and a replay has it alone.
+    turn: OnceLock<Arc<RwLock<()>>>,
 }
 
+pub type CallGuard = ArcRwLockReadGuard<RawRwLock, ()>;
+
 enum Owner {
-    Host {
-        _block: HostBlock,
-    },
+    Host(HostBlock),
     #[cfg(feature = "cuda")]
     Pool,
     Nobody,
@@ -53,24 +60,13 @@ impl Memory {
         }
         stream.device().account.begin_allocation(bytes)?;
         #[cfg(feature = "cuda")]
-        if let Some(queue) = &stream.0.cuda {
+        if let Some(queue) = stream.cuda() {
             return Ok(Self::new(stream, queue.allocate(bytes)?, bytes, Owner::Pool));
         }
         let mut block = HostBlock::EMPTY;
-        block.grow(bytes.saturating_add(ALIGNMENT))?;
+        block.resize(stream.device(), bytes.saturating_add(ALIGNMENT))?;
         let address = block.address().next_multiple_of(ALIGNMENT);
-        #[cfg(feature = "lockstep")]
-        if stream.device().has_blocks() {
-            // SAFETY: the block has `bytes` bytes from `address` on.
-            unsafe {
-                stream.fill(
-                    warpstore_kernels::Ptr::<u8>::new(address),
-                    bytes,
-                    super::lockstep::JUNK,
-                )?
-            };
-        }
-        Ok(Self::new(stream, address, bytes, Owner::Host { _block: block }))
+        Ok(Self::new(stream, address, bytes, Owner::Host(block)))
     }
 
     /// Memory that someone else frees, and that was last written on `stream`.
@@ -86,7 +82,7 @@ impl Memory {
             owner,
             _charge: stream.device().account.charge(bytes),
             users,
-            captured: false.into(),
+            turn: OnceLock::new(),
         })
     }
 
@@ -96,18 +92,24 @@ impl Memory {
 
     /// Whether a recording uses this memory, and so may change it behind the host's back.
     pub fn is_captured(&self) -> bool {
-        self.captured.load(Relaxed)
+        self.turn.get().is_some()
     }
 
     /// Orders `stream` after the last write and, for a write, after the reads since.
     pub fn acquire(self: &Arc<Self>, stream: &Stream, access: Access) -> Result<()> {
         stream.device().ensure_same(&self.device)?;
         if let Some(tape) = lock(&stream.0.tape).as_mut() {
-            self.captured.store(true, Relaxed);
+            self.turn.get_or_init(Arc::default);
             tape.keep(self);
             return Ok(());
         }
         lock(&self.users).admit(stream, access)
+    }
+
+    /// Orders `stream` after every use so far, for a read. The other readers may go on.
+    pub fn follow_readers(self: &Arc<Self>, stream: &Stream) -> Result<()> {
+        self.acquire(stream, Access::Read)?;
+        lock(&self.users).order_after_all(stream)
     }
 
     /// Waits for every use so far.
@@ -120,15 +122,61 @@ impl Memory {
     pub fn writer(&self) -> Stream {
         lock(&self.users).writer.clone()
     }
+
+    /// Waits until no other thread is queueing a replay that uses the memory, and keeps it so.
+    pub fn exclude_replays(&self) -> Result<Option<CallGuard>> {
+        let share = |turn: &Arc<RwLock<()>>| {
+            wait_for_turn(|patience| turn.try_read_arc_recursive_for(patience))
+        };
+        self.turn.get().map(share).transpose()
+    }
+
+    /// Waits until no other thread is in a call or a replay that uses any of `captured`, and keeps
+    /// it so. It holds none while it waits, since a call may.
+    pub fn exclude_others(captured: &[Arc<Self>]) -> Result<Vec<RwLockWriteGuard<'_, ()>>> {
+        let turns = || captured.iter().filter_map(|memory| memory.turn.get()).enumerate();
+        let (mut guards, mut awaited) = (Vec::with_capacity(captured.len()), None);
+        loop {
+            let mut others = turns().filter(|&(index, _)| Some(index) != awaited);
+            let busy =
+                others.find(|(_, turn)| turn.try_write().map(|own| guards.push(own)).is_none());
+            let Some((index, turn)) = busy else { return Ok(guards) };
+            guards.clear();
+            guards.push(wait_for_turn(|patience| turn.try_write_for(patience))?);
+            awaited = Some(index);
+        }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        let mut users = lock(&self.users);
+        let last = users.writer.clone();
+        // The owner of borrowed memory frees it in the order of its own stream, so that waits too.
+        users.admit(&last, Access::Write)?;
+        match std::mem::replace(&mut self.owner, Owner::Nobody) {
+            #[cfg(feature = "cuda")]
+            // SAFETY: the pool allocated it, and `last` now follows every use.
+            Owner::Pool => unsafe { last.cuda().expect("it is a GPU's").free(self.address)? },
+            Owner::Host(block) => last.free_in_order(block),
+            Owner::Nobody => {}
+        }
+        Ok(())
+    }
+}
+
+fn wait_for_turn<Guard>(attempt: impl Fn(Duration) -> Option<Guard>) -> Result<Guard> {
+    loop {
+        match attempt(WORKER_PATIENCE) {
+            Some(guard) => return Ok(guard),
+            None if rayon::current_thread_index().is_some() => return Err(Error::BufferInUse),
+            None => {}
+        }
+    }
 }
 
 impl Users {
     fn admit(&mut self, stream: &Stream, access: Access) -> Result<()> {
-        if !stream.device().is_cuda() {
-            return Ok(());
-        }
         if !self.writer.is(stream) && !self.readers.iter().any(|reader| reader.is(stream)) {
-            wait_for(stream, &self.writer)?;
+            stream.follow(&self.writer)?;
             // A program may make a stream for each read. Those that only this list holds can get
             // no more work, so they are forgotten once they are idle.
             self.readers.retain(|reader| {
@@ -137,36 +185,15 @@ impl Users {
             self.readers.push(stream.clone());
         }
         if access == Access::Write && !self.readers.is_empty() {
-            for other in self.readers.iter().chain([&self.writer]).filter(|other| !other.is(stream))
-            {
-                wait_for(stream, other)?;
-            }
+            self.order_after_all(stream)?;
             self.readers.clear();
             self.writer = stream.clone();
         }
         Ok(())
     }
-}
 
-/// Makes `stream` wait for everything that is queued on `other`.
-fn wait_for(_stream: &Stream, _other: &Stream) -> Result<()> {
-    #[cfg(feature = "cuda")]
-    _stream.cuda().wait_for(_other.cuda())?;
-    Ok(())
-}
-
-impl Memory {
-    fn release(&self) -> Result<()> {
-        let mut users = lock(&self.users);
-        let last = users.writer.clone();
-        // The owner of borrowed memory frees it in the order of its own stream, so that waits too.
-        users.admit(&last, Access::Write)?;
-        match self.owner {
-            #[cfg(feature = "cuda")]
-            // SAFETY: the pool allocated it, and `last` now follows every use.
-            Owner::Pool => unsafe { last.cuda().free(self.address) },
-            Owner::Host { .. } | Owner::Nobody => Ok(()),
-        }
+    fn order_after_all(&self, stream: &Stream) -> Result<()> {
+        self.readers.iter().chain([&self.writer]).try_for_each(|other| stream.follow(other))
     }
 }
 

@@ -1,23 +1,29 @@
 //! Devices, streams and memory. Everything above this module is written once for all back ends.
 //!
-//! To run a kernel, get its pointers from [`Buffer::read`], [`Buffer::write`] or
-//! [`Input::stage`], which order the stream after earlier uses of that memory, and pass it to
-//! [`Stream::launch`].
+//! A [`Call`] turns arguments and buffers into [spans](Span), and orders its stream after the earlier
+//! uses of that memory. The wrappers in `ops` give spans to kernels.
 
 mod account;
 mod arguments;
 mod buffer;
+mod call;
 mod capture;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(feature = "lockstep")]
+mod failures;
 mod faults;
 #[cfg(feature = "lockstep")]
 mod lockstep;
 mod memory;
 mod peer;
+mod pinned;
 mod region;
+#[cfg(any(feature = "cuda", test))]
+mod requirements;
 mod scratch;
+mod span;
 mod staging;
 mod stream;
 
@@ -28,10 +34,13 @@ use std::sync::atomic::Ordering::Relaxed;
 pub use arguments::{Input, Output};
 pub(crate) use arguments::{Staged, StagedOutput};
 pub use buffer::Buffer;
+pub(crate) use call::Call;
 pub(crate) use capture::Recording;
 pub(crate) use faults::FaultLog;
-pub(crate) use region::{Mailbox, Region};
-pub(crate) use scratch::{Mirror, Scratch};
+pub(crate) use pinned::PinnedWords;
+pub(crate) use region::Region;
+pub(crate) use scratch::{CachedUpload, Scratch};
+pub(crate) use span::{Span, SpanMut};
 pub(crate) use staging::Staging;
 pub use stream::Stream;
 
@@ -70,7 +79,8 @@ impl Device {
         Self::with(Backend::Cpu)
     }
 
-    /// The GPU with this CUDA ordinal, through its primary context.
+    /// The GPU with this CUDA ordinal, through its primary context. No call changes which context
+    /// is current on its thread. A GPU or a driver that is too old is [`Error::Unsupported`].
     pub fn cuda(ordinal: u32) -> Result<Self> {
         #[cfg(feature = "cuda")]
         return Ok(Self::with(Backend::Cuda(cuda::Gpu::open(ordinal)?)));
@@ -91,7 +101,8 @@ impl Device {
         Ok(Self::cpu())
     }
 
-    /// A slow device for tests, which runs the GPU's 32-lane code on the CPU.
+    /// A slow device for tests, which runs the GPU's 32-lane code on the CPU, as late as the order
+    /// of its streams allows.
     #[cfg(feature = "lockstep")]
     pub fn lockstep() -> Self {
         Self::with(Backend::Lockstep)
@@ -131,11 +142,17 @@ impl Device {
         self.account.bytes.load(Relaxed)
     }
 
-    /// For tests: the allocations with these [numbers](Device::allocations), counted from 0, run
-    /// out of memory.
-    #[cfg(feature = "lockstep")]
-    pub fn refuse_allocations(&self, numbers: std::ops::Range<u64>) {
-        *lock(&self.account.refused) = numbers;
+    /// Whether work is queued here, rather than done when its call returns.
+    pub(crate) fn has_queues(&self) -> bool {
+        !matches!(self.backend, Backend::Cpu)
+    }
+
+    /// Runs `work` with the GPU's context current, for libraries that find their device that way.
+    #[cfg(feature = "nccl")]
+    pub(crate) fn with_context<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        #[cfg(feature = "cuda")]
+        let _context = self.gpu().map(|gpu| gpu.enter()).transpose()?;
+        work()
     }
 
     /// Whether block-wide kernels run here. Where not, a primitive uses its CPU form.

@@ -1,19 +1,18 @@
-//! Memory with special duties: one kind grows without a copy, the other reports to the host.
-
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+//! Memory that grows and shrinks without a copy.
 
 use warpstore_kernels::Ptr;
 
-use super::Device;
 use super::account::Charge;
 use super::cpu::HostBlock;
 #[cfg(feature = "cuda")]
 use super::cuda;
+use super::{Device, Stream};
 use crate::Result;
 
-/// Uninitialised memory that grows without ever holding two copies of its contents.
+/// Uninitialised memory that changes its size without ever holding two copies of its contents.
 ///
-/// It does not order streams: its owner does, and waits for the device before dropping it.
+/// It does not order streams. Its owner passes one that follows every use, and waits for the device
+/// before dropping it.
 pub(crate) struct Region {
     device: Device,
     host: HostBlock,
@@ -23,40 +22,41 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub fn new(device: &Device) -> Self {
+    /// An empty region. A GPU can give memory back in pieces of at most `_piece_bytes`, or a page.
+    pub fn new(device: &Device, _piece_bytes: usize) -> Self {
         Self {
             device: device.clone(),
             host: HostBlock::EMPTY,
             #[cfg(feature = "cuda")]
-            mapped: device.gpu().map(cuda::Mapping::new),
+            mapped: device.gpu().map(|gpu| cuda::Mapping::new(gpu, _piece_bytes)),
             held: device.account.charge(0),
         }
     }
 
-    /// Grows to at least `bytes`. On a GPU the address then stays the same for good; on the CPU,
-    /// where no work is ever queued, it may change.
-    pub fn grow(&mut self, bytes: usize) -> Result<()> {
+    /// Grows to at least `bytes`. The address may change, and then the call has waited for `stream`.
+    pub fn grow(&mut self, stream: &Stream, bytes: usize) -> Result<()> {
         if bytes <= self.bytes() {
             return Ok(());
         }
         self.device.account.begin_allocation(bytes - self.bytes())?;
+        self.resize(stream, bytes)
+    }
+
+    /// Gives back what it can beyond `bytes`. The address may change likewise.
+    pub fn shrink(&mut self, stream: &Stream, bytes: usize) -> Result<()> {
+        if bytes < self.bytes() { self.resize(stream, bytes) } else { Ok(()) }
+    }
+
+    fn resize(&mut self, stream: &Stream, bytes: usize) -> Result<()> {
         #[cfg(feature = "cuda")]
         if let Some(mapping) = &mut self.mapped {
-            self.held.raise_to(mapping.grow(bytes)?);
-            return Ok(());
+            let resized = mapping.resize(bytes, || stream.synchronize());
+            self.held.set(mapping.bytes());
+            return resized;
         }
-        self.host.grow(bytes)?;
-        #[cfg(feature = "lockstep")]
-        if self.device.has_blocks() {
-            // SAFETY: the block has just grown to `bytes`.
-            unsafe {
-                self.ptr::<u8>()
-                    .at(self.bytes())
-                    .raw()
-                    .write_bytes(super::lockstep::JUNK, bytes - self.bytes())
-            };
-        }
-        self.held.raise_to(bytes);
+        stream.synchronize()?;
+        self.host.resize(&self.device, bytes)?;
+        self.held.set(bytes);
         Ok(())
     }
 
@@ -71,43 +71,5 @@ impl Region {
     /// The device memory held.
     pub fn bytes(&self) -> usize {
         self.held.bytes()
-    }
-}
-
-/// Words in host memory that kernels write and the host reads at any time, without waiting.
-///
-/// As with a [`Region`], its owner waits for the device before dropping it.
-pub(crate) enum Mailbox {
-    Host(Box<[AtomicU64]>),
-    #[cfg(feature = "cuda")]
-    Pinned(cuda::Pinned),
-}
-
-impl Mailbox {
-    /// `len` words of zero.
-    pub fn new(_device: &Device, len: usize) -> Result<Self> {
-        #[cfg(feature = "cuda")]
-        if let Some(gpu) = _device.gpu() {
-            return Ok(Self::Pinned(cuda::Pinned::new(gpu, len)?));
-        }
-        Ok(Self::Host((0..len).map(|_| AtomicU64::new(0)).collect()))
-    }
-
-    /// The address for kernels, which write with `store`.
-    pub fn ptr(&self) -> Ptr<u64> {
-        Ptr::from_raw(self.words().as_ptr().cast_mut()).cast()
-    }
-
-    /// The latest value of word `index` that has reached the host.
-    pub fn get(&self, index: usize) -> u64 {
-        self.words()[index].load(Relaxed)
-    }
-
-    fn words(&self) -> &[AtomicU64] {
-        match self {
-            Self::Host(words) => words,
-            #[cfg(feature = "cuda")]
-            Self::Pinned(pinned) => pinned.words(),
-        }
     }
 }

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 
-use super::{Buffer, Stream};
+use super::{Buffer, Call, Span, SpanMut, Stream};
 use crate::Result;
 
 /// A buffer that grows to the largest size asked of it.
@@ -16,18 +16,36 @@ impl<T> Default for Scratch<T> {
 }
 
 impl<T: Pod> Scratch<T> {
-    /// At least `len` elements for kernels on `stream`. Growing loses the contents.
+    /// The first `len` elements. Growing loses the contents.
+    pub fn span_mut<'s>(&'s mut self, call: &'s Call, len: usize) -> Result<SpanMut<'s, T>> {
+        Ok(self.at_least(call.stream(), len)?.span_mut(call)?.slice(0..len))
+    }
+
+    /// The first `len` elements, as they were last written.
+    ///
+    /// # Panics
+    /// If it has never been that large.
+    pub fn span<'s>(&'s self, call: &'s Call, len: usize) -> Result<Span<'s, T>> {
+        Ok(self.0.as_ref().expect("the scratch has been written").span(call)?.slice(0..len))
+    }
+
+    /// Makes room for `len` elements. Growing loses the contents.
+    pub fn reserve(&mut self, call: &Call, len: usize) -> Result<()> {
+        self.at_least(call.stream(), len).map(drop)
+    }
+
+    // TRANSITION: goes once every caller takes a span.
     pub fn get(&mut self, stream: &Stream, len: usize) -> Result<Ptr<T>> {
-        let buffer = match self.0.take() {
-            Some(buffer) if buffer.len() >= len => buffer,
+        self.at_least(stream, len)?.as_mut_ptr(stream)
+    }
+
+    fn at_least(&mut self, stream: &Stream, len: usize) -> Result<&mut Buffer<T>> {
+        if self.0.as_ref().is_none_or(|buffer| buffer.len() < len) {
             // Batches that have varied once will vary again, so leave some slack.
-            Some(small) => {
-                drop(small);
-                Buffer::uninit(stream, len.saturating_add(len / 4))?
-            }
-            None => Buffer::uninit(stream, len)?,
-        };
-        self.0.insert(buffer).write(stream)
+            let slack = if self.0.take().is_some() { len / 4 } else { 0 };
+            self.0 = Some(Buffer::uninit(stream, len.saturating_add(slack))?);
+        }
+        Ok(self.0.as_mut().expect("it has just been made"))
     }
 
     /// The device memory held.
@@ -37,30 +55,36 @@ impl<T: Pod> Scratch<T> {
 }
 
 /// A small device array that is sent again only when its contents change.
-pub(crate) struct Mirror<T> {
+pub(crate) struct CachedUpload<T> {
     sent: Vec<T>,
     device: Scratch<T>,
 }
 
-impl<T> Default for Mirror<T> {
+impl<T> Default for CachedUpload<T> {
     fn default() -> Self {
         Self { sent: Vec::new(), device: Scratch::default() }
     }
 }
 
-impl<T: Pod> Mirror<T> {
-    /// `values` in device memory, for kernels on `stream` to read.
-    pub fn set(&mut self, stream: &Stream, values: &[T]) -> Result<Ptr<T>> {
+impl<T: Pod> CachedUpload<T> {
+    /// `values` in device memory.
+    pub fn send<'s>(&'s mut self, call: &'s Call, values: &[T]) -> Result<Span<'s, T>> {
         let mut sent = std::mem::take(&mut self.sent);
-        let to = self.device.get(stream, values.len())?;
-        let replayed = self.device.0.as_ref().is_some_and(|buffer| buffer.memory.is_captured());
-        if replayed || bytemuck::cast_slice::<T, u8>(&sent) != bytemuck::cast_slice::<T, u8>(values)
+        let buffer = self.device.at_least(call.stream(), values.len())?;
+        let is_replayed = buffer.memory.is_captured() || call.stream().is_capturing();
+        let mut to = buffer.span_mut(call)?.slice(0..values.len());
+        if is_replayed
+            || bytemuck::cast_slice::<T, u8>(&sent) != bytemuck::cast_slice::<T, u8>(values)
         {
-            // SAFETY: the scratch has room for `values`.
-            unsafe { stream.poke(values, to)? };
+            call.write_small(values, to.reborrow())?;
             values.clone_into(&mut sent);
         }
         self.sent = sent;
-        Ok(to)
+        Ok(to.into_span())
+    }
+
+    // TRANSITION
+    pub fn set(&mut self, stream: &Stream, values: &[T]) -> Result<Ptr<T>> {
+        Ok(self.send(&Call::new(stream), values)?.ptr())
     }
 }

@@ -4,18 +4,18 @@ use std::ops::Range;
 
 use warpstore_kernels::Ptr;
 
-use super::{Device, Mailbox, Stream};
+use super::{Device, PinnedWords, Stream};
 use crate::Result;
 
 /// Each piece wakes the host's threads, so smaller ones are slower. Larger ones gained nothing.
 const HALF_BYTES: usize = 16 << 20;
 
 /// Page-locked memory in two halves: the host works on one while the other is copied.
-pub(crate) struct Staging(Mailbox);
+pub(crate) struct Staging(PinnedWords);
 
 impl Staging {
     pub fn new(device: &Device) -> Result<Self> {
-        Ok(Self(Mailbox::new(device, 2 * HALF_BYTES / size_of::<u64>())?))
+        Ok(Self(PinnedWords::new(device, 2 * HALF_BYTES / size_of::<u64>())?))
     }
 
     /// Copies `len` items of `size` bytes to the device, and waits. `fill` is given ranges of

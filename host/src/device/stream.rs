@@ -4,12 +4,15 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
-use warpstore_kernels::memory::Poke;
+use warpstore_kernels::memory::WriteSmall;
 use warpstore_kernels::{BlockKernel, Kernel, Ptr};
 
 use super::capture::Tape;
+use super::cpu::HostBlock;
 #[cfg(feature = "cuda")]
 use super::cuda;
+#[cfg(feature = "lockstep")]
+use super::lockstep;
 use super::{Backend, Device, cpu, lock};
 use crate::{Error, Result};
 
@@ -19,24 +22,38 @@ use crate::{Error, Result};
 /// used them and order a later use on another stream after that work, so results are those of the
 /// order of the calls. On the CPU a call is complete when it returns.
 #[derive(Clone)]
-pub struct Stream(pub(super) Arc<Queue>);
+pub struct Stream(pub(super) Arc<Shared>);
 
-pub(super) struct Queue {
-    pub device: Device,
+pub(super) struct Shared {
+    device: Device,
     /// Present while the stream's work is being recorded instead of run.
     pub tape: Mutex<Option<Tape>>,
+    queue: Queue,
+}
+
+enum Queue {
+    /// Work runs at once.
+    None,
+    #[cfg(feature = "lockstep")]
+    Lockstep(lockstep::Queue),
     #[cfg(feature = "cuda")]
-    pub cuda: Option<cuda::Queue>,
+    Cuda(cuda::Queue),
 }
 
 impl Stream {
     pub(super) fn new(device: &Device) -> Result<Self> {
-        Ok(Self(Arc::new(Queue {
-            device: device.clone(),
-            tape: Mutex::new(None),
+        let queue = match &device.backend {
+            Backend::Cpu => Queue::None,
+            #[cfg(feature = "lockstep")]
+            Backend::Lockstep => Queue::Lockstep(lockstep::Queue::default()),
             #[cfg(feature = "cuda")]
-            cuda: device.gpu().map(cuda::Queue::new).transpose()?,
-        })))
+            Backend::Cuda(gpu) => Queue::Cuda(cuda::Queue::new(gpu)?),
+        };
+        Ok(Self::with(device, queue))
+    }
+
+    fn with(device: &Device, queue: Queue) -> Self {
+        Self(Arc::new(Shared { device: device.clone(), tape: Mutex::new(None), queue }))
     }
 
     /// Borrows a `CUstream` of another library, so that warpstore's work is queued with its own.
@@ -49,14 +66,14 @@ impl Stream {
     pub unsafe fn from_raw(device: &Device, raw: *mut std::ffi::c_void) -> Result<Self> {
         let gpu =
             device.gpu().ok_or_else(|| Error::invalid("stream", "only a GPU has raw streams"))?;
-        let cuda = Some(cuda::Queue::borrowed(gpu, raw.cast()));
-        Ok(Self(Arc::new(Queue { device: device.clone(), tape: Mutex::new(None), cuda })))
+        Ok(Self::with(device, Queue::Cuda(cuda::Queue::borrowed(gpu, raw.cast()))))
     }
 
-    /// The `CUstream`, for queueing other kernels between warpstore's. `None` on the CPU.
+    /// The `CUstream`, for queueing other kernels between warpstore's. It belongs to the device's
+    /// primary context, which warpstore does not leave current. `None` on the CPU.
     pub fn as_raw(&self) -> Option<*mut std::ffi::c_void> {
         #[cfg(feature = "cuda")]
-        return self.0.cuda.as_ref().map(|queue| queue.raw().cast());
+        return self.cuda().map(|queue| queue.raw().cast());
         #[cfg(not(feature = "cuda"))]
         None
     }
@@ -69,9 +86,12 @@ impl Stream {
     /// Waits until all queued work is done.
     pub fn synchronize(&self) -> Result<()> {
         self.refuse_capture("waiting for the device")?;
-        #[cfg(feature = "cuda")]
-        if let Some(queue) = &self.0.cuda {
-            return queue.synchronize();
+        match &self.0.queue {
+            Queue::None => {}
+            #[cfg(feature = "lockstep")]
+            Queue::Lockstep(queue) => queue.synchronize(),
+            #[cfg(feature = "cuda")]
+            Queue::Cuda(queue) => queue.synchronize()?,
         }
         Ok(())
     }
@@ -79,11 +99,30 @@ impl Stream {
     /// Whether all queued work is done.
     pub fn is_idle(&self) -> Result<bool> {
         self.refuse_capture("asking for the device's progress")?;
-        #[cfg(feature = "cuda")]
-        if let Some(queue) = &self.0.cuda {
-            return queue.is_idle();
+        match &self.0.queue {
+            Queue::None => Ok(true),
+            #[cfg(feature = "lockstep")]
+            Queue::Lockstep(queue) => Ok(queue.is_idle()),
+            #[cfg(feature = "cuda")]
+            Queue::Cuda(queue) => queue.is_idle(),
         }
-        Ok(true)
+    }
+
+    /// Makes later work here wait for what is queued on `other`, which may be of any device.
+    pub(crate) fn follow(&self, other: &Stream) -> Result<()> {
+        match (&self.0.queue, &other.0.queue) {
+            _ if self.is(other) => Ok(()),
+            #[cfg(feature = "lockstep")]
+            _ if self.device().account.failures.skips_waits() => Ok(()),
+            #[cfg(feature = "lockstep")]
+            (Queue::Lockstep(queue), Queue::Lockstep(other)) => {
+                queue.wait_for(other);
+                Ok(())
+            }
+            #[cfg(feature = "cuda")]
+            (Queue::Cuda(queue), Queue::Cuda(other)) => queue.wait_for(other),
+            _ => other.synchronize(),
+        }
     }
 
     /// Whether `other` is this stream or a clone of it.
@@ -102,37 +141,33 @@ impl Stream {
     }
 
     /// Queues a kernel for which `threads` GPU threads would each have one item. The launch may
-    /// be smaller, so kernels loop. Zero threads launch nothing.
+    /// be smaller, so kernels loop. Zero threads launch nothing. It can be part of a captured step.
+    ///
+    /// A GPU compiles the kernel's PTX module when the first of its kernels is launched.
+    /// `docs/kernels.md` shows how to write one.
     ///
     /// # Safety
-    /// The kernel's contract must hold, with pointers that were obtained for this stream.
-    pub(crate) unsafe fn launch<K: Kernel>(&self, kernel: K, threads: usize) -> Result<()> {
+    /// The kernel must be sound with these arguments. Each pointer must come from
+    /// [`Buffer::as_ptr`](super::Buffer::as_ptr) or, if the kernel writes through it,
+    /// [`Buffer::as_mut_ptr`](super::Buffer::as_mut_ptr), for this stream. From then until this
+    /// call returns, the buffer must stay borrowed and no other thread may replay a step that uses it.
+    pub unsafe fn launch<K: Kernel>(&self, kernel: K, threads: usize) -> Result<()> {
         if threads == 0 {
             return Ok(());
         }
-        match &self.device().backend {
-            // SAFETY: the caller's contract.
-            Backend::Cpu => self.run_on_host(move || unsafe { cpu::run(&kernel, threads) }),
+        match &self.0.queue {
+            // SAFETY: our caller vouches for the arguments, whose memory is freed in stream order.
+            Queue::None => self.run_on_host(move || unsafe { cpu::run(&kernel, threads) }),
             #[cfg(feature = "lockstep")]
-            Backend::Lockstep => {
-                // SAFETY: the caller's contract.
-                self.run_on_host(move || unsafe { super::lockstep::run(&kernel, threads) })
+            // SAFETY: likewise.
+            Queue::Lockstep(_) => {
+                self.run_on_host(move || unsafe { lockstep::run(&kernel, threads) })
             }
             #[cfg(feature = "cuda")]
-            // SAFETY: the caller's contract.
-            Backend::Cuda(_) => return unsafe { self.cuda().launch(&kernel, threads) },
+            // SAFETY: likewise.
+            Queue::Cuda(queue) => unsafe { queue.launch(&kernel, threads)? },
         }
         Ok(())
-    }
-
-    /// [`launch`](Stream::launch), for the benchmarks' own kernels. Not part of the stable API.
-    ///
-    /// # Safety
-    /// The kernel's contract must hold, with pointers from [`Buffer::as_raw`](super::Buffer::as_raw).
-    #[doc(hidden)]
-    pub unsafe fn launch_kernel<K: Kernel>(&self, kernel: K, threads: usize) -> Result<()> {
-        // SAFETY: the caller's contract.
-        unsafe { self.launch(kernel, threads) }
     }
 
     /// Queues exactly `blocks` blocks of a kernel, on a device that [has blocks](Device::has_blocks).
@@ -141,89 +176,118 @@ impl Stream {
     /// As for [`launch`](Stream::launch).
     pub(crate) unsafe fn launch_blocks<K: BlockKernel>(
         &self,
-        kernel: K,
+        _kernel: K,
         blocks: u32,
     ) -> Result<()> {
-        if blocks == 0 {
-            return Ok(());
+        match &self.0.queue {
+            _ if blocks == 0 => {}
+            Queue::None => unreachable!("the CPU back end has its own form of {}", K::NAME),
+            #[cfg(feature = "lockstep")]
+            Queue::Lockstep(_) => {
+                // SAFETY: our caller vouches for the arguments, whose memory is freed in stream order.
+                self.run_on_host(move || unsafe { lockstep::run_blocks(&_kernel, blocks) })
+            }
+            #[cfg(feature = "cuda")]
+            // SAFETY: likewise.
+            Queue::Cuda(queue) => unsafe { queue.launch_blocks(&_kernel, blocks)? },
         }
-        #[cfg(feature = "cuda")]
-        if let Some(queue) = &self.0.cuda {
-            // SAFETY: the caller's contract.
-            return unsafe { queue.launch_blocks(&kernel, blocks) };
-        }
-        #[cfg(feature = "lockstep")]
-        if self.device().has_blocks() {
-            // SAFETY: the caller's contract.
-            self.run_on_host(move || unsafe { super::lockstep::run_blocks(&kernel, blocks) });
-            return Ok(());
-        }
-        let _ = kernel;
-        unreachable!("the CPU back end has its own form of {}", K::NAME)
+        Ok(())
     }
 
-    /// Runs the CPU form of an operation, or records it during a capture.
+    /// Runs the CPU form of an operation in the stream's order, or records it during a capture.
     pub(crate) fn run_on_host(&self, work: impl Fn() + Send + Sync + 'static) {
         if let Some(tape) = lock(&self.0.tape).as_mut() {
-            return tape.host_work.push(Box::new(work));
+            return tape.host_work.push(Arc::new(work));
         }
-        work();
+        match &self.0.queue {
+            #[cfg(feature = "lockstep")]
+            Queue::Lockstep(queue) => queue.push(work),
+            _ => work(),
+        }
+    }
+
+    /// Frees a block once the work that is queued so far is done.
+    pub(super) fn free_in_order(&self, _block: HostBlock) {
+        #[cfg(feature = "lockstep")]
+        if let (Queue::Lockstep(queue), mut block) = (&self.0.queue, _block) {
+            queue.push(move || block.spoil_from(0));
+        }
     }
 
     /// Sets every byte of `len` elements.
     ///
     /// # Safety
-    /// `to` must address `len` elements and have been obtained for writing on this stream.
+    /// `to` must address `len` elements that this stream may write.
     pub(crate) unsafe fn fill<T: Pod>(&self, to: Ptr<T>, len: usize, byte: u8) -> Result<()> {
         let (to, bytes) = (to.cast::<u8>(), len * size_of::<T>());
-        if bytes == 0 {
-            return Ok(());
+        match &self.0.queue {
+            _ if bytes == 0 => {}
+            #[cfg(feature = "cuda")]
+            // SAFETY: our caller vouches for the range, which is freed in stream order.
+            Queue::Cuda(queue) => unsafe { queue.fill(to.address(), bytes, byte)? },
+            // SAFETY: likewise.
+            _ => self.run_on_host(move || unsafe { to.raw().write_bytes(byte, bytes) }),
         }
-        #[cfg(feature = "cuda")]
-        if let Some(queue) = &self.0.cuda {
-            // SAFETY: the caller's contract.
-            return unsafe { queue.fill(to.address(), bytes, byte) };
-        }
-        // SAFETY: the caller's contract.
-        self.run_on_host(move || unsafe { to.raw().write_bytes(byte, bytes) });
         Ok(())
     }
 
-    /// Copies `len` elements within the device.
+    /// Copies `len` elements.
     ///
     /// # Safety
-    /// Both pointers must address `len` elements, not overlap, and have been obtained for this stream.
+    /// `from` must address `len` elements that this stream may read, and `to` as many others that
+    /// it may write, until the copy is done.
     pub(crate) unsafe fn copy<T: Pod>(&self, from: Ptr<T>, to: Ptr<T>, len: usize) -> Result<()> {
-        if len == 0 {
-            return Ok(());
+        let (from, to, bytes) = (from.cast::<u8>(), to.cast::<u8>(), len * size_of::<T>());
+        match &self.0.queue {
+            _ if bytes == 0 => {}
+            #[cfg(feature = "cuda")]
+            // SAFETY: our caller vouches for both ranges.
+            Queue::Cuda(queue) => unsafe { queue.copy(from.address(), to.address(), bytes)? },
+            // SAFETY: likewise.
+            _ => self.run_on_host(move || unsafe {
+                to.raw().copy_from_nonoverlapping(from.raw(), bytes)
+            }),
         }
-        #[cfg(feature = "cuda")]
-        if let Some(queue) = &self.0.cuda {
-            // SAFETY: the caller's contract.
-            return unsafe { queue.copy(from.address(), to.address(), len * size_of::<T>()) };
-        }
-        // SAFETY: the caller's contract.
-        self.run_on_host(move || unsafe { to.raw().copy_from_nonoverlapping(from.raw(), len) });
         Ok(())
     }
 
     /// Copies from the host. `from` may be reused as soon as this returns.
     ///
     /// # Safety
-    /// `to` must address `from.len()` elements and have been obtained for writing on this stream.
+    /// `to` must address `from.len()` elements that this stream may write.
     pub(crate) unsafe fn upload<T: Pod>(&self, from: &[T], to: Ptr<T>) -> Result<()> {
         self.refuse_capture("a copy from the host")?;
-        // SAFETY: the caller's contract. The driver stages pageable memory before it returns.
-        unsafe { self.copy(Ptr::from_raw(from.as_ptr().cast_mut()), to, from.len()) }
+        if size_of_val(from) == 0 {
+            return Ok(());
+        }
+        let (from, to) = (bytemuck::cast_slice::<T, u8>(from), to.cast::<u8>());
+        // SAFETY: our caller vouches for the target, which is freed in stream order.
+        let write = move |from: &[u8]| unsafe { to.raw().copy_from(from.as_ptr(), from.len()) };
+        match &self.0.queue {
+            Queue::None => write(from),
+            #[cfg(feature = "lockstep")]
+            Queue::Lockstep(queue) => {
+                let staged = from.to_vec();
+                queue.push(move || write(&staged));
+            }
+            #[cfg(feature = "cuda")]
+            // SAFETY: our caller vouches for the target.
+            Queue::Cuda(queue) => unsafe { queue.upload(from, to.address())? },
+        }
+        Ok(())
     }
 
     /// Copies to the host, and waits for it.
     ///
     /// # Safety
-    /// `from` must address `to.len()` elements and have been obtained on this stream.
+    /// `from` must address `to.len()` elements that this stream may read.
     pub(crate) unsafe fn download<T: Pod>(&self, from: Ptr<T>, to: &mut [T]) -> Result<()> {
         self.refuse_capture("a copy to the host")?;
-        // SAFETY: the caller's contract; `to` stays borrowed until the copy is done.
+        // Earlier work that panics must not leave a copy queued into a slice that is gone.
+        if !self.device().is_cuda() {
+            self.synchronize()?;
+        }
+        // SAFETY: our caller vouches for the source, and `to` stays borrowed until the wait ends.
         unsafe { self.copy(from, Ptr::from_raw(to.as_mut_ptr()), to.len())? };
         self.synchronize()
     }
@@ -232,20 +296,21 @@ impl Stream {
     ///
     /// # Safety
     /// As for [`upload`](Stream::upload).
-    pub(crate) unsafe fn poke<T: Pod>(&self, from: &[T], to: Ptr<T>) -> Result<()> {
-        for (index, chunk) in bytemuck::cast_slice::<T, u32>(from).chunks(Poke::WORDS).enumerate() {
-            let to = to.cast::<u32>().at(index * Poke::WORDS);
-            let mut kernel = Poke { to, len: chunk.len() as u32, words: Default::default() };
+    pub(crate) unsafe fn write_small<T: Pod>(&self, from: &[T], to: Ptr<T>) -> Result<()> {
+        let chunks = bytemuck::cast_slice::<T, u32>(from).chunks(WriteSmall::WORDS);
+        for (index, chunk) in chunks.enumerate() {
+            let to = to.cast::<u32>().at(index * WriteSmall::WORDS);
+            let mut kernel = WriteSmall { to, len: chunk.len() as u32, words: Default::default() };
             kernel.words.as_flattened_mut()[..chunk.len()].copy_from_slice(chunk);
-            // SAFETY: the chunk lies within the caller's range.
+            // SAFETY: the chunk lies within the range that our caller vouches for.
             unsafe { self.launch(kernel, chunk.len())? };
         }
         Ok(())
     }
 
     #[cfg(feature = "cuda")]
-    pub(super) fn cuda(&self) -> &cuda::Queue {
-        self.0.cuda.as_ref().expect("a GPU's stream has a CUDA queue")
+    pub(super) fn cuda(&self) -> Option<&cuda::Queue> {
+        if let Queue::Cuda(queue) = &self.0.queue { Some(queue) } else { None }
     }
 }
 

@@ -13,7 +13,7 @@ use warpstore_kernels::first::{FirstSet, VACANT};
 use super::Table;
 use super::accessor::KernelAccessor;
 use super::batch::Layout;
-use crate::device::{Mirror, Scratch};
+use crate::device::{CachedUpload, Scratch};
 use crate::error::ensure_len;
 use crate::{Error, Result, Stream};
 
@@ -23,7 +23,7 @@ const BATCHES_AHEAD: usize = 2;
 #[derive(Default)]
 pub(super) struct AdmissionScratch {
     words: Scratch<u32>,
-    cutoffs: Mirror<u32>,
+    cutoffs: CachedUpload<u32>,
     /// For each pool, the positions of the current batch.
     offered: Vec<usize>,
 }

@@ -13,7 +13,7 @@ use warpstore_kernels::embedding::table as kernel;
 use warpstore_kernels::first::FirstSet;
 
 use super::{Keys, Table};
-use crate::device::{Mirror, Scratch, lock};
+use crate::device::{CachedUpload, Scratch, lock};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::primitives::Scanner;
 use crate::{Error, MAX_BATCH, Result, Stream};
@@ -38,7 +38,7 @@ pub(super) type Spares = Mutex<Vec<Workspace>>;
 pub(super) struct Workspace {
     pub layout: Layout,
     pub kind: Kind,
-    slots: Mirror<Slot>,
+    slots: CachedUpload<Slot>,
     pub keys: Scratch<u64>,
     pub rows: Scratch<Row>,
     /// The offsets of a pooled pull, or the counts of a de-duplicated one.
@@ -49,7 +49,7 @@ pub(super) struct Workspace {
     pub ranks: Scratch<u32>,
     pub scanner: Scanner,
     /// In a push, the first entry of each slot.
-    pub starts: Mirror<u32>,
+    pub starts: CachedUpload<u32>,
     pub route: Route,
 }
 
@@ -125,7 +125,7 @@ impl Layout {
     }
 
     /// The slots in device memory, by way of `mirror`.
-    pub fn send(&self, stream: &Stream, mirror: &mut Mirror<Slot>) -> Result<Batch> {
+    pub fn send(&self, stream: &Stream, mirror: &mut CachedUpload<Slot>) -> Result<Batch> {
         let slots = mirror.set(stream, &self.slots)?;
         Ok(Batch {
             slots,

@@ -14,7 +14,7 @@ use warpstore_kernels::{Ptr, field};
 use super::batch::Route;
 use super::pull::{Outputs, deduplicate};
 use super::{Element, Keys, Precision, Pulled, Table, TableConfig};
-use crate::device::{Mirror, Scratch};
+use crate::device::{CachedUpload, Scratch};
 use crate::error::ensure_at_most;
 use crate::primitives::Scanner;
 use crate::{MAX_BATCH, Result, Stream};
@@ -28,7 +28,7 @@ pub(crate) struct Front {
     pooled: Scratch<f32>,
     sent: Scratch<f32>,
     stored: Scratch<u8>,
-    segments: Mirror<Segment>,
+    segments: CachedUpload<Segment>,
     /// The address that the device has for each pool.
     addresses: Vec<usize>,
 }
@@ -80,7 +80,7 @@ impl Front {
             pooled: Scratch::default(),
             sent: Scratch::default(),
             stored: Scratch::default(),
-            segments: Mirror::default(),
+            segments: CachedUpload::default(),
         })
     }
 
@@ -253,7 +253,7 @@ impl Front {
                 // SAFETY: the pool exists.
                 unsafe {
                     let arrays = field!(view.pools.at(index), arrays);
-                    stream.poke(&[address.cast::<u8>()], field!(arrays, values))?;
+                    stream.write_small(&[address.cast::<u8>()], field!(arrays, values))?;
                 }
                 self.addresses[index] = address.address();
             }

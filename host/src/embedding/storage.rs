@@ -10,7 +10,7 @@ use warpstore_kernels::hash::Random;
 use warpstore_kernels::{Ptr, field};
 
 use super::TableConfig;
-use crate::device::{FaultLog, Mailbox, Region};
+use crate::device::{FaultLog, PinnedWords, Region};
 use crate::error::ensure_at_most;
 use crate::{Buffer, Device, Result, Stream};
 
@@ -27,7 +27,7 @@ pub(super) struct Storage {
     spaces: Buffer<Space>,
     counts: Buffer<kernel::Pool>,
     index: Buffer<[u64; 2]>,
-    mailbox: Mailbox,
+    mailbox: PinnedWords,
     random: Random,
     pub faults: FaultLog,
     pub pools: Vec<Pool>,
@@ -73,7 +73,7 @@ impl Storage {
             .iter()
             .map(|space| dims.partition_point(|&dim| dim < space.dim))
             .collect();
-        let region = || Region::new(stream.device());
+        let region = || Region::new(stream.device(), usize::MAX);
         let pool = |&dim| {
             let shape = config.shape(dim);
             Pool {
@@ -94,7 +94,7 @@ impl Storage {
             spaces: Buffer::uninit(stream, config.spaces.len())?,
             counts: Buffer::zeroed(stream, dims.len())?,
             index,
-            mailbox: Mailbox::new(stream.device(), dims.len())?,
+            mailbox: PinnedWords::new(stream.device(), dims.len())?,
             random: Random::new(config.seed),
             faults: FaultLog::new(stream)?,
             pools: dims.iter().map(pool).collect(),
@@ -146,7 +146,7 @@ impl Storage {
         let spaces: Vec<Space> = config.spaces.iter().zip(&self.pool_of).map(describe).collect();
         self.header.write(stream)?;
         // SAFETY: the buffer has an element for each space.
-        unsafe { stream.poke(&spaces, self.spaces.write(stream)?) }
+        unsafe { stream.write_small(&spaces, self.spaces.write(stream)?) }
     }
 
     /// Waits for the pools' exact counts.
@@ -162,7 +162,7 @@ impl Storage {
     pub fn set_clock(&mut self, stream: &Stream, clock: Clock) -> Result<()> {
         let table = self.write(stream)?;
         // SAFETY: the header is live.
-        unsafe { stream.poke(&[clock], field!(table.header, clock)) }
+        unsafe { stream.write_small(&[clock], field!(table.header, clock)) }
     }
 
     /// Vacates every slot of the index. The pools' lengths must be set next.
@@ -182,7 +182,7 @@ impl Storage {
         for (index, (pool, len)) in self.pools.iter_mut().zip(lengths).enumerate() {
             pool.offered = len as u64;
             // SAFETY: the pool exists.
-            unsafe { stream.poke(&[len as u32], field!(table.pools.at(index), live))? };
+            unsafe { stream.write_small(&[len as u32], field!(table.pools.at(index), live))? };
         }
         Ok(())
     }
@@ -215,8 +215,8 @@ impl Storage {
         let _span =
             tracing::debug_span!("grow_pool", dim = self.pools[index].shape.dim, rows).entered();
         self.resize(stream, index, |pool| {
-            pool.values.grow(rows * pool.shape.value_bytes() as usize)?;
-            pool.state.grow(rows * 4 * pool.shape.state_words as usize)?;
+            pool.values.grow(stream, rows * pool.shape.value_bytes() as usize)?;
+            pool.state.grow(stream, rows * 4 * pool.shape.state_words as usize)?;
             pool.capacity = rows;
             Ok(())
         })
@@ -226,7 +226,7 @@ impl Storage {
     pub fn grow_free_stacks(&mut self, stream: &Stream) -> Result<()> {
         for index in 0..self.pools.len() {
             if self.pools[index].free.bytes() < 4 * self.pools[index].capacity {
-                self.resize(stream, index, |pool| pool.free.grow(4 * pool.capacity))?;
+                self.resize(stream, index, |pool| pool.free.grow(stream, 4 * pool.capacity))?;
             }
         }
         Ok(())
@@ -244,7 +244,7 @@ impl Storage {
         let grown = grow(pool);
         let arrays = pool.arrays();
         // SAFETY: the pool exists.
-        unsafe { stream.poke(&[arrays], field!(table.pools.at(index), arrays))? };
+        unsafe { stream.write_small(&[arrays], field!(table.pools.at(index), arrays))? };
         grown
     }
 
@@ -266,7 +266,7 @@ impl Storage {
         // SAFETY: the new index is vacant and larger. The stream follows every use of the old one.
         unsafe {
             stream.launch(Rehash { from, to }, self.index.len())?;
-            stream.poke(&[to], field!(table.header, index))?;
+            stream.write_small(&[to], field!(table.header, index))?;
         }
         self.index = larger;
         Ok(())

@@ -12,7 +12,7 @@ use warpstore_kernels::map::{Keys, Receipt, Table};
 
 use super::storage::{Shape, Storage};
 use super::{Key, Statistics};
-use crate::device::{FaultLog, Mailbox, Scratch};
+use crate::device::{FaultLog, PinnedWords, Scratch};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::primitives::Scanner;
 use crate::{Buffer, Error, Input, MAX_BATCH, Output, Result, Stream};
@@ -28,7 +28,7 @@ pub(super) struct RawMap {
     /// The keys of all inserts so far. Less the surplus, this bounds the length from above.
     pub offered: u64,
     /// The latest surplus that the host has worked out, and that the device has sent.
-    surplus: (u64, Mailbox),
+    surplus: (u64, PinnedWords),
     faults: FaultLog,
     /// The cells of an election, and before that the groups of an insert.
     pub cells: Scratch<u32>,
@@ -48,7 +48,7 @@ impl RawMap {
             memory_limit: usize::MAX,
             counters: Buffer::zeroed(stream, 2)?,
             offered: 0,
-            surplus: (0, Mailbox::new(stream.device(), 1)?),
+            surplus: (0, PinnedWords::new(stream.device(), 1)?),
             faults: FaultLog::new(stream)?,
             cells: Scratch::default(),
             words: Scratch::default(),

@@ -8,14 +8,14 @@ use warpstore_kernels::sort::{
     BINS, DIGIT_BITS, Histogram, Pairs, Scatter, Segment, Segments, SortTiles, TILE,
 };
 
-use crate::device::{Mirror, Scratch};
+use crate::device::{CachedUpload, Scratch};
 use crate::{Result, Stream};
 
 /// The scratch of a sort, which also holds its result.
 #[derive(Default)]
 pub(crate) struct Sorter {
     list: Vec<Segment>,
-    segments: Mirror<Segment>,
+    segments: CachedUpload<Segment>,
     pairs: Scratch<u32>,
     counters: Scratch<u32>,
 }

@@ -83,4 +83,4 @@ impl Kernel for ListNodes {
     }
 }
 
-entry!(cluster_find_owners => FindOwners, cluster_list_nodes => ListNodes);
+entry!(route: cluster_find_owners => FindOwners, cluster_list_nodes => ListNodes);

@@ -212,4 +212,4 @@ impl Kernel for Place {
     }
 }
 
-entry!(cluster_claim => Claim, cluster_count => Count, cluster_place => Place);
+entry!(route: cluster_claim => Claim, cluster_count => Count, cluster_place => Place);

@@ -161,7 +161,7 @@ impl Kernel for Repack {
     }
 }
 
-entry!(
+entry!(route:
     cluster_restore => Restore,
     cluster_restore_aligned => AlignedRestore,
     cluster_repack => Repack,

@@ -269,10 +269,10 @@ impl Kernel for CountNew {
     }
 }
 
-entry!(
-    embedding_admit_plain [registers: 64] => Admit<Plain, false>,
-embedding_admit_plain_aligned => Admit<Plain, true>,
-    embedding_admit_ctr [registers: 64] => Admit<Ctr, false>,
+entry!(pull_unaligned: embedding_admit_plain [registers: 64] => Admit<Plain, false>);
+entry!(pull:
+    embedding_admit_plain_aligned => Admit<Plain, true>,
     embedding_resolve [registers: 64] => Resolve,
     embedding_count_new => CountNew,
 );
+entry!(ctr: embedding_admit_ctr [registers: 64] => Admit<Ctr, false>);

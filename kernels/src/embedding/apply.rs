@@ -294,8 +294,6 @@ impl<A: Accessor, const ALIGNED: bool> Apply<A, ALIGNED> {
     }
 }
 
-entry!(
-    embedding_apply_plain_aligned [registers: 72] => Apply<Plain, true>,
-    embedding_apply_plain [registers: 80] => Apply<Plain, false>,
-    embedding_apply_ctr [registers: 72] => Apply<Ctr, false>,
-);
+entry!(push: embedding_apply_plain_aligned [registers: 72] => Apply<Plain, true>);
+entry!(push_unaligned: embedding_apply_plain [registers: 80] => Apply<Plain, false>);
+entry!(ctr: embedding_apply_ctr [registers: 72] => Apply<Ctr, false>);

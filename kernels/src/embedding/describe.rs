@@ -200,4 +200,4 @@ impl Kernel for Describe {
     }
 }
 
-entry!(embedding_describe => Describe);
+entry!(merge: embedding_describe => Describe);

@@ -164,4 +164,4 @@ impl Kernel for Compact {
     }
 }
 
-entry!(embedding_elect => Elect, embedding_flag => Flag, embedding_compact => Compact);
+entry!(unique: embedding_elect => Elect, embedding_flag => Flag, embedding_compact => Compact);

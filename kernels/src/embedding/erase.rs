@@ -1,9 +1,10 @@
 //! Removes keys: [`Locate`] finds their slots, and the phases of [`Erase`] vacate them.
 
 use super::batch::Batch;
-use super::index::{Index, Tag};
+use super::index::{BUCKET, Index, Tag};
 use super::table::Table;
-use crate::slots::{ERASED, NO_SLOT};
+use crate::holes::{CloseHoles, Erasable};
+use crate::slots::{ERASED, NO_SLOT, Slots};
 use crate::{Kernel, Ptr, Warp, entry, field};
 
 /// Finds the index slot of each key.
@@ -128,4 +129,24 @@ impl Erase {
     }
 }
 
-entry!(embedding_locate => Locate, embedding_erase => Erase);
+impl Erasable<BUCKET> for Table {
+    type Identity = Index;
+
+    #[inline(always)]
+    unsafe fn slots(&self) -> Slots<BUCKET> {
+        // SAFETY: the header is live.
+        unsafe { self.index().slots() }
+    }
+
+    #[inline(always)]
+    unsafe fn report(&self, warp: impl Warp) {
+        // SAFETY: the pools exist, and no lane is changing their counts.
+        warp.items(self.pool_count).for_each(|pool| unsafe { Table::report(self, pool) });
+    }
+}
+
+entry!(edit:
+    embedding_locate => Locate,
+    embedding_erase => Erase,
+    embedding_close_holes => CloseHoles<Table, BUCKET>,
+);

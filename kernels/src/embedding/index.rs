@@ -243,4 +243,4 @@ impl Kernel for Rehash {
     }
 }
 
-entry!(embedding_rehash => Rehash);
+entry!(pull: embedding_rehash => Rehash);

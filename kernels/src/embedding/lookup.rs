@@ -169,4 +169,5 @@ impl Lookup {
     }
 }
 
-entry!(embedding_lookup [registers: 64] => Lookup, embedding_lookup_aligned => AlignedLookup);
+entry!(pull_unaligned: embedding_lookup [registers: 64] => Lookup);
+entry!(pull: embedding_lookup_aligned => AlignedLookup);

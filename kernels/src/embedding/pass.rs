@@ -66,4 +66,4 @@ impl Kernel for ReportOutsiders {
     }
 }
 
-entry!(embedding_place => Place, embedding_report_outsiders => ReportOutsiders);
+entry!(pass: embedding_place => Place, embedding_report_outsiders => ReportOutsiders);

@@ -246,4 +246,4 @@ impl Plan {
     }
 }
 
-entry!(embedding_begin => Begin, embedding_plan => Plan);
+entry!(merge: embedding_begin => Begin, embedding_plan => Plan);

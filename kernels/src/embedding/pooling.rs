@@ -156,4 +156,4 @@ impl Kernel for PoolBags {
     }
 }
 
-entry!(embedding_pool => PoolBags);
+entry!(pool: embedding_pool => PoolBags);

@@ -213,4 +213,4 @@ impl Age {
     }
 }
 
-entry!(embedding_measure => Measure, embedding_compare => Compare, embedding_age => Age);
+entry!(sweep: embedding_measure => Measure, embedding_compare => Compare, embedding_age => Age);

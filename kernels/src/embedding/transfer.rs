@@ -243,9 +243,8 @@ impl Kernel for Digest {
     }
 }
 
-entry!(
-    embedding_elect_if_needed => ElectIfNeeded,
-    embedding_store => Store,
+entry!(edit: embedding_elect_if_needed => ElectIfNeeded, embedding_store => Store);
+entry!(sweep:
     embedding_collect => Collect,
     embedding_read_rows => ReadRows,
     embedding_digest => Digest,

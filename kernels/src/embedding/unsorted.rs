@@ -91,4 +91,4 @@ impl Kernel for ListLeaders {
     }
 }
 
-entry!(embedding_list_leaders => ListLeaders);
+entry!(unique: embedding_list_leaders => ListLeaders);

@@ -126,4 +126,4 @@ impl Kernel for Release {
     }
 }
 
-entry!(embedding_touch => Touch, embedding_release => Release);
+entry!(usage: embedding_touch => Touch, embedding_release => Release);

@@ -163,4 +163,4 @@ impl Kernel for Pad {
     }
 }
 
-entry!(graph_take => Take, graph_pad => Pad);
+entry!(graph: graph_take => Take, graph_pad => Pad);

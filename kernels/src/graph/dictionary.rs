@@ -109,4 +109,4 @@ impl Kernel for Name {
     }
 }
 
-entry!(graph_locate => Locate, graph_name => Name);
+entry!(graph: graph_locate => Locate, graph_name => Name);

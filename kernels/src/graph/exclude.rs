@@ -132,4 +132,4 @@ impl Terms for Exclude {
     }
 }
 
-entry!(graph_pair_up => PairUp, graph_exclude => Sum<Exclude>);
+entry!(graph: graph_pair_up => PairUp, graph_exclude => Sum<Exclude>);

@@ -324,7 +324,7 @@ impl Kernel for Publish {
     }
 }
 
-entry!(
+entry!(graph:
     graph_offer_window => OfferWindow,
     graph_claim => Claim,
     graph_claim_direct => ClaimDirect,

@@ -335,4 +335,4 @@ impl Kernel for ListGuests {
     }
 }
 
-entry!(graph_plan => Sum<Plan>, graph_total => Total, graph_list_guests => ListGuests);
+entry!(graph: graph_plan => Sum<Plan>, graph_total => Total, graph_list_guests => ListGuests);

@@ -203,4 +203,8 @@ impl Kernel for DrawEach {
     }
 }
 
-entry!(graph_draw_few => DrawFew, graph_claim_draws => ClaimDraws, graph_draw_each => DrawEach);
+entry!(graph:
+    graph_draw_few => DrawFew,
+    graph_claim_draws => ClaimDraws,
+    graph_draw_each => DrawEach,
+);

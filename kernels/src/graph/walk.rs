@@ -149,4 +149,4 @@ impl Kernel for Degrees {
     }
 }
 
-entry!(graph_advance => Advance, graph_negatives => Negatives, graph_degrees => Degrees);
+entry!(graph: graph_advance => Advance, graph_negatives => Negatives, graph_degrees => Degrees);

@@ -274,7 +274,7 @@ impl PickWeighted {
     }
 }
 
-entry!(graph_count_eligible => CountEligible, graph_pick_weighted => PickWeighted);
+entry!(graph: graph_count_eligible => CountEligible, graph_pick_weighted => PickWeighted);
 
 #[cfg(test)]
 mod tests {

@@ -90,4 +90,4 @@ impl Kernel for Repair {
     }
 }
 
-entry!(map_mark => Mark, map_choose_leaders => ChooseLeaders, map_repair => Repair);
+entry!(map: map_mark => Mark, map_choose_leaders => ChooseLeaders, map_repair => Repair);

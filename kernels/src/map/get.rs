@@ -79,4 +79,4 @@ impl Kernel for Get {
     }
 }
 
-entry!(map_get_words => GetWords, map_get => Get);
+entry!(map: map_get_words => GetWords, map_get => Get);

@@ -121,4 +121,4 @@ impl Kernel for FlagNew {
     }
 }
 
-entry!(map_claim => Claim, map_flag_new => FlagNew);
+entry!(map: map_claim => Claim, map_flag_new => FlagNew);

@@ -232,4 +232,4 @@ impl Kernel for Settle {
     }
 }
 
-entry!(map_group => Group, map_claim_groups => ClaimGroups, map_settle => Settle);
+entry!(map: map_group => Group, map_claim_groups => ClaimGroups, map_settle => Settle);

@@ -209,4 +209,4 @@ impl Update {
     }
 }
 
-entry!(map_vacate => Vacate, map_vote => Vote, map_update => Update);
+entry!(map: map_vacate => Vacate, map_vote => Vote, map_update => Update);

@@ -117,4 +117,4 @@ impl Kernel for Displacement {
     }
 }
 
-entry!(map_rehash => Rehash, map_export => Export, map_displacement => Displacement);
+entry!(map: map_rehash => Rehash, map_export => Export, map_displacement => Displacement);

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::Cluster;
-use super::router::Router;
+use super::exchange::Router;
 use crate::device::lock;
 use crate::embedding::front::Front;
 use crate::embedding::{Rows, Table, TableConfig};
@@ -121,7 +121,7 @@ impl ShardedTable {
         rate: &dyn fmt::Debug,
     ) -> Result<()> {
         self.cluster.call(|router| {
-            self.cluster.place(stream)?;
+            self.cluster.caller(stream)?;
             router.ensure_same("its learning rate", &format!("{rate:?}"))
         })?;
         self.for_each_shard(change).map(drop)
@@ -134,7 +134,7 @@ impl ShardedTable {
     }
 
     fn check_with(&self, router: &mut Router, stream: &Stream) -> Result<()> {
-        self.cluster.place(stream)?;
+        self.cluster.caller(stream)?;
         // For each kind: the count and lowest position at the callers, then those at the shards.
         let mut seen = vec![[(0, u64::MAX); 2]; FaultKind::ALL.len()];
         let fronts = lock(&self.fronts);

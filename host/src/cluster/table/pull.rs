@@ -2,7 +2,7 @@
 
 use super::ShardedTable;
 use super::trip::{Delivery, Errand, Load};
-use crate::cluster::router::Router;
+use crate::cluster::exchange::Router;
 use crate::device::lock;
 use crate::embedding::front::{Front, Parcel};
 use crate::embedding::{Bags, Distinct, Element, Keys, Outputs, Pulled, Table};
@@ -99,7 +99,7 @@ impl ShardedTable {
         let _span = tracing::debug_span!("sharded_pull").entered();
         let Self { cluster, shards, fronts, widths } = self;
         cluster.call(|router| {
-            let place = cluster.place(stream)?;
+            let place = cluster.caller(stream)?;
             let front = &mut lock(fronts)[place];
             pull(router, (shards, widths), (front, stream, place), keys, outputs)
         })
@@ -117,7 +117,7 @@ impl ShardedTable {
         }
         let _span = tracing::debug_span!("sharded_lookup").entered();
         let (_, waited) = self.cluster.call(|router| {
-            let place = self.cluster.place(stream)?;
+            let place = self.cluster.caller(stream)?;
             lock(&self.fronts)[place].pull(stream, keys, outputs, |parcel| {
                 let loads = [Load::of(stream, place, parcel)];
                 // SAFETY: the front has just made the parcel, on this stream.

@@ -3,7 +3,7 @@
 use super::ShardedTable;
 use super::pull::{look_up, pull};
 use super::trip::{Delivery, Errand, Load};
-use crate::cluster::router::Router;
+use crate::cluster::exchange::Router;
 use crate::device::lock;
 use crate::embedding::{Keys, Merge, Outgoing, Outputs, Pulled, Push};
 use crate::{Error, Input, Result, Stream};
@@ -47,7 +47,7 @@ impl ShardedTable {
         let _span = tracing::debug_span!("sharded_push").entered();
         let cluster = self.cluster.clone();
         let waited = cluster.call(|router| {
-            let parts = pushes.map(|(stream, push)| Ok((cluster.place(stream)?, stream, push)));
+            let parts = pushes.map(|(stream, push)| Ok((cluster.caller(stream)?, stream, push)));
             let mut parts: Vec<Part<Push>> = parts.collect::<Result<_>>()?;
             parts.sort_by_key(|part| part.0);
             if parts.is_empty() || parts.windows(2).any(|pair| pair[0].0 == pair[1].0) {

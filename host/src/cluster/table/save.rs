@@ -39,7 +39,7 @@ impl ShardedTable {
         let _span = tracing::info_span!("sharded_save").entered();
         let (cluster, count) = (&self.cluster, self.cluster.shard_count());
         cluster.call(|router| {
-            cluster.place(stream)?;
+            cluster.caller(stream)?;
             if writer.is_some() != (cluster.rank() == 0) {
                 return Err(Error::invalid("writer", "rank 0 must have one, and no other rank"));
             }

@@ -38,7 +38,7 @@ impl ShardedTable {
     fn set(&mut self, stream: &Stream, keys: Keys<'_>, values: Option<Input<f32>>) -> Result<()> {
         let Self { cluster, shards, fronts, widths } = self;
         cluster.call(|router| {
-            let (place, count) = (cluster.place(stream)?, cluster.shard_count());
+            let (place, count) = (cluster.caller(stream)?, cluster.shard_count());
             let lengths = lock(fronts)[place].lengths(&keys)?;
             let width = |slot: usize| if values.is_some() { widths[slot] } else { 0 };
             let given = values.map_or(Ok(Vec::new()), |values| values.to_vec(stream))?;

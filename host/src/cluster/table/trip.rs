@@ -2,7 +2,9 @@
 
 use warpstore_kernels::Ptr;
 
-use crate::cluster::router::{Call, Cargo, Router, Visit};
+use crate::cluster::exchange::Router;
+use crate::cluster::message::{Payload, Request};
+use crate::device::{Span, SpanMut};
 use crate::embedding::Keys;
 use crate::{Buffer, Result, Stream};
 
@@ -62,38 +64,64 @@ impl Errand {
             Self::Assign => ("assign", false),
             Self::Erase => ("erase", false),
         };
-        let calls = loads.iter().map(|&Load { stream, place, counts, keys, rows, found }| {
+        let requests = loads.iter().map(|&Load { stream, place, counts, keys, rows, found }| {
             let shards = || counts.chunks(widths.len());
             let lengths = |is_sent: bool| {
                 shards().map(move |counts| if is_sent { counts.iter().sum() } else { 0 })
             };
-            let elements = shards().map(|counts| match self {
-                Self::Erase => 0,
-                _ => counts.iter().zip(widths).map(|(count, width)| count * width).sum(),
-            });
-            let cargo = vec![
-                Cargo::request(keys, lengths(true)),
-                Cargo { is_reply, ..Cargo::request(rows, elements) },
-                Cargo::reply(found, lengths(self == Self::LookupFound)),
-            ];
+            let elements = |on: bool| {
+                shards().map(move |counts| match self {
+                    _ if !on => 0,
+                    Self::Erase => 0,
+                    _ => counts.iter().zip(widths).map(|(count, width)| count * width).sum(),
+                })
+            };
             let notes = shards().map(|counts| counts.iter().map(|&n| n as u64).collect()).collect();
-            Call { stream, place, notes, cargo }
+            // SAFETY: TRANSITION.
+            unsafe {
+                let n = 1 << 40;
+                let inputs = vec![
+                    Payload::input(Span::new(keys, n), lengths(true)),
+                    Payload::input(Span::new(rows, n), elements(!is_reply)),
+                ];
+                let outputs = vec![
+                    Payload::output(SpanMut::new(rows, n), elements(is_reply)),
+                    Payload::output(SpanMut::new(found, n), lengths(self == Self::LookupFound)),
+                ];
+                Request { stream, caller: place, notes, inputs, outputs }
+            }
         });
-        let serve = |visit: &Visit| {
-            let lengths: Vec<usize> = visit.notes.iter().flatten().map(|&n| n as usize).collect();
-            // SAFETY: these are the types of the cargo above, and the buffers end with the visit.
-            let (keys, mut rows, mut found) =
-                unsafe { (visit.buffer::<u64>(0)?, visit.buffer(1)?, visit.buffer(2)?) };
-            serve(Delivery {
-                shard: visit.shard,
-                stream: visit.stream,
-                keys: Keys::stacked(&keys, &lengths),
-                rows: &mut rows,
-                found: &mut found,
-                senders: visit.cargo[0].sizes.iter().filter(|&&bytes| bytes > 0).count(),
-            })
-        };
-        // SAFETY: the caller's contract.
-        unsafe { router.trip(name, &calls.collect::<Vec<_>>(), serve) }
+        router.exchange(name, requests.collect(), |received, _| {
+            for (shard, mut got) in received.into_iter().enumerate() {
+                let lengths: Vec<usize> = got.notes.iter().flatten().map(|&n| n as usize).collect();
+                fn buffer<T: bytemuck::Pod>(stream: &Stream, span: Span<T>) -> Result<Buffer<T>> {
+                    // SAFETY: TRANSITION.
+                    unsafe {
+                        Buffer::from_raw(
+                            stream,
+                            if span.is_empty() { 128 } else { span.ptr().address() },
+                            span.len(),
+                        )
+                    }
+                }
+                let keys = buffer(got.stream, got.inputs[0].all())?;
+                let mut rows = if is_reply {
+                    buffer(got.stream, got.outputs[0].all_mut().into_span())?
+                } else {
+                    buffer(got.stream, got.inputs[1].all())?
+                };
+                let mut found = buffer(got.stream, got.outputs[1].all_mut().into_span())?;
+                let senders = got.inputs[0].sizes().iter().filter(|&&bytes| bytes > 0).count();
+                serve(Delivery {
+                    shard,
+                    stream: got.stream,
+                    keys: Keys::stacked(&keys, &lengths),
+                    rows: &mut rows,
+                    found: &mut found,
+                    senders,
+                })?;
+            }
+            Ok(())
+        })
     }
 }

@@ -2,7 +2,8 @@
 
 use cust::sys;
 
-use super::{Gpu, checked, driver, is_present, location};
+use super::driver::checked;
+use super::{Gpu, is_present};
 use crate::Result;
 
 /// The number of GPUs, which is 0 without a driver.
@@ -35,20 +36,20 @@ impl Gpu {
         if !can_reach(self.ordinal, peer.ordinal)? {
             return Ok(false);
         }
-        self.enter()?;
+        let _context = self.enter()?;
         let access = sys::CUmemAccessDesc {
-            location: location(self.ordinal),
+            location: self.pool.location,
             flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
         };
         // SAFETY: both contexts and the pool live until the process ends.
         unsafe {
-            match sys::cuCtxEnablePeerAccess(peer.context.as_raw(), 0) as u32 {
+            match driver_code!(cuCtxEnablePeerAccess(peer.context, 0)) {
                 TOO_MANY => return Ok(false),
                 ENABLED => {}
                 code => checked("cuCtxEnablePeerAccess", code)?,
             }
             // Memory from a pool does not follow the context's setting.
-            driver!(cuMemPoolSetAccess(peer.pool, &access, 1))?;
+            driver!(cuMemPoolSetAccess(peer.pool.raw, &access, 1))?;
         }
         Ok(true)
     }

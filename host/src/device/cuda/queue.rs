@@ -1,12 +1,15 @@
 //! A CUDA stream and what can be queued on it.
 
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use cust::sys;
 use warpstore_kernels::{BlockKernel, Entry, Kernel};
 
-use super::{Function, Gpu, checked, driver, warn_on_drop};
+use super::Gpu;
+use super::driver::{checked, warn_on_drop};
+use super::module::BlockSize;
+use super::pool::new_stream;
 use crate::Result;
 
 /// The shared memory that a block gets without opting in to more.
@@ -17,6 +20,8 @@ pub struct Queue {
     pub(super) gpu: Arc<Gpu>,
     raw: sys::CUstream,
     owned: bool,
+    /// Complete once the pool watches the stream for frees.
+    watched: Once,
 }
 
 // SAFETY: a stream may be used from any thread on which its context is current.
@@ -26,18 +31,13 @@ unsafe impl Sync for Queue {}
 
 impl Queue {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        gpu.enter()?;
-        let mut raw = null_mut();
-        // SAFETY: the pointer outlives the call.
-        unsafe {
-            driver!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?
-        };
-        Ok(Self { gpu: gpu.clone(), raw, owned: true })
+        let _context = gpu.enter()?;
+        Ok(Self { gpu: gpu.clone(), raw: new_stream()?, owned: true, watched: Once::new() })
     }
 
     /// `raw` must outlive the value, which `Stream::from_raw` requires of its caller.
     pub fn borrowed(gpu: &Arc<Gpu>, raw: sys::CUstream) -> Self {
-        Self { gpu: gpu.clone(), raw, owned: false }
+        Self { gpu: gpu.clone(), raw, owned: false, watched: Once::new() }
     }
 
     pub fn raw(&self) -> sys::CUstream {
@@ -45,15 +45,15 @@ impl Queue {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        self.gpu.enter()?;
+        let _context = self.gpu.enter()?;
         // SAFETY: the stream is live.
         unsafe { driver!(cuStreamSynchronize(self.raw)) }
     }
 
     pub fn is_idle(&self) -> Result<bool> {
-        self.gpu.enter()?;
+        let _context = self.gpu.enter()?;
         // SAFETY: the stream is live.
-        match unsafe { sys::cuStreamQuery(self.raw) } as u32 {
+        match unsafe { driver_code!(cuStreamQuery(self.raw)) } {
             code if code == sys::CUresult::CUDA_ERROR_NOT_READY as u32 => Ok(false),
             code => checked("cuStreamQuery", code).map(|()| true),
         }
@@ -62,26 +62,24 @@ impl Queue {
     /// Makes later work here wait for what is queued on `other`.
     pub fn wait_for(&self, other: &Queue) -> Result<()> {
         // An event is recorded in its own context, and may be waited for in any.
-        other.gpu.enter()?;
+        let _context = other.gpu.enter()?;
         let mut event = null_mut();
         // SAFETY: both streams are live. The driver keeps a destroyed event until it has fired.
         unsafe {
             driver!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
-            let waited = driver!(cuEventRecord(event, other.raw))
-                .and_then(|()| {
-                    if Arc::ptr_eq(&self.gpu, &other.gpu) { Ok(()) } else { self.gpu.enter() }
-                })
-                .and_then(|()| driver!(cuStreamWaitEvent(self.raw, event, 0)));
+            let waited = driver!(cuEventRecord(event, other.raw)).and_then(|()| {
+                let _context = self.gpu.enter()?;
+                driver!(cuStreamWaitEvent(self.raw, event, 0))
+            });
             waited.and(driver!(cuEventDestroy_v2(event)))
         }
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<usize> {
-        self.gpu.enter()?;
-        let mut address = 0;
+        let (_context, pool, mut address) = (self.gpu.enter()?, &self.gpu.pool, 0);
         // SAFETY: the pool and the stream are live.
-        self.gpu.allocating(bytes, || unsafe {
-            driver!(cuMemAllocFromPoolAsync(&mut address, bytes, self.gpu.pool, self.raw))
+        pool.allocating(bytes, || unsafe {
+            driver!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.raw, self.raw))
         })?;
         Ok(address as usize)
     }
@@ -89,88 +87,114 @@ impl Queue {
     /// # Safety
     /// `address` must come from `allocate`, and this stream must follow all its uses.
     pub unsafe fn free(&self, address: usize) -> Result<()> {
-        self.gpu.enter()?;
-        // SAFETY: the caller's contract.
+        let _context = self.gpu.enter()?;
+        // SAFETY: `drop` has the pool forget the stream.
+        self.watched.call_once(|| unsafe { self.gpu.pool.watch(self.raw) });
+        // SAFETY: the stream is live, and our caller vouches for the address and the order.
         unsafe { driver!(cuMemFreeAsync(address as u64, self.raw)) }
     }
 
     /// # Safety
-    /// The range must be device memory.
+    /// The range must be device memory that the stream may write.
     pub unsafe fn fill(&self, to: usize, bytes: usize, byte: u8) -> Result<()> {
-        self.gpu.enter()?;
-        // SAFETY: the caller's contract.
+        let _context = self.gpu.enter()?;
+        // SAFETY: the stream is live, and our caller vouches for the range.
         unsafe { driver!(cuMemsetD8Async(to as u64, byte, bytes, self.raw)) }
     }
 
     /// # Safety
-    /// Both ranges must be valid, on the host or the device; unified addressing tells which.
+    /// Both ranges must be valid until the copy is done, on the host or the device; unified
+    /// addressing tells which.
     pub unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()> {
-        self.gpu.enter()?;
-        // SAFETY: the caller's contract.
+        let _context = self.gpu.enter()?;
+        // SAFETY: the stream is live, and our caller vouches for the ranges.
         unsafe { driver!(cuMemcpyAsync(to as u64, from as u64, bytes, self.raw)) }
     }
 
+    /// Copies from the host, and has read `from` when it returns.
+    ///
     /// # Safety
-    /// The kernel's contract must hold.
+    /// `to` must address as many bytes that the stream may write.
+    pub unsafe fn upload(&self, from: &[u8], to: usize) -> Result<()> {
+        let (_context, address, mut kind) = (self.gpu.enter()?, from.as_ptr().addr(), 0_u32);
+        let mut attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+        let mut answer = (&raw mut kind).cast();
+        // SAFETY: the attribute is a 32-bit word, which is zero for memory that the driver does
+        // not know. Our caller vouches for the target, and the source is read before we return.
+        unsafe {
+            driver!(cuPointerGetAttributes(1, &mut attribute, &mut answer, address as u64))?;
+            self.copy(address, to, from.len())?;
+        }
+        // The driver stages ordinary memory before it returns. What the GPU can read in place,
+        // such as page-locked memory, it reads only when the copy's turn comes.
+        if kind != 0 || self.gpu.reads_pageable_memory { self.synchronize() } else { Ok(()) }
+    }
+
+    /// # Safety
+    /// The kernel must be sound with these arguments.
     pub unsafe fn launch<K: Kernel>(&self, kernel: &K, threads: usize) -> Result<()> {
-        self.gpu.enter()?;
         let warp_bytes = 4 * kernel.scratch_words(32).next_multiple_of(4);
         let warps = (SHARED_BYTES / warp_bytes.max(1)).clamp(1, WARPS_IN_BLOCK);
-        let function = self.gpu.function(K::NAME, 32 * warps, warp_bytes * warps)?;
-        let blocks = threads
-            .div_ceil(32 * warps as usize)
-            .min((function.resident_blocks * K::WAVES) as usize);
-        // SAFETY: the caller's contract.
-        unsafe { self.enqueue(kernel, function, blocks as u32, 32 * warps, warp_bytes * warps) }
+        let block = BlockSize { threads: 32 * warps, shared_bytes: warp_bytes * warps };
+        let blocks = |resident: u32| {
+            threads.div_ceil(block.threads as usize).min((resident * K::WAVES) as usize) as u32
+        };
+        // SAFETY: our caller vouches for the arguments, and a warp kernel runs in any grid.
+        unsafe { self.enqueue(kernel, block, blocks) }
     }
 
     /// # Safety
-    /// The kernel's contract must hold.
+    /// The kernel must be sound with these arguments in this many blocks.
     pub unsafe fn launch_blocks<K: BlockKernel>(&self, kernel: &K, blocks: u32) -> Result<()> {
         const { assert!(4 * K::SHARED_WORDS <= SHARED_BYTES) };
-        self.gpu.enter()?;
-        let function = self.gpu.function(K::NAME, K::THREADS, 4 * K::SHARED_WORDS)?;
-        // SAFETY: the caller's contract.
-        unsafe { self.enqueue(kernel, function, blocks, K::THREADS, 4 * K::SHARED_WORDS) }
+        let block = BlockSize { threads: K::THREADS, shared_bytes: 4 * K::SHARED_WORDS };
+        // SAFETY: our caller vouches for the arguments and the grid; the block is the kernel's own.
+        unsafe { self.enqueue(kernel, block, |_| blocks) }
     }
 
+    /// `blocks` is told how many the GPU runs at once.
     unsafe fn enqueue<K: Entry>(
         &self,
         kernel: &K,
-        function: Function,
-        blocks: u32,
-        threads: u32,
-        shared: u32,
+        block: BlockSize,
+        blocks: impl FnOnce(u32) -> u32,
     ) -> Result<()> {
+        let _context = self.gpu.enter()?;
+        let function = self.gpu.modules.function(K::MODULE, K::NAME, block)?;
         let mut arguments = [std::ptr::from_ref(kernel).cast_mut().cast()];
-        // SAFETY: `entry!` made an entry point of this name whose one parameter is a `K`. The
+        // SAFETY: `Entry` promises an entry point of this name whose one parameter is a `K`. The
         // driver copies the argument before it returns.
         let code = unsafe {
-            sys::cuLaunchKernel(
+            driver_code!(cuLaunchKernel(
                 function.raw,
-                blocks,
+                blocks(function.resident_blocks),
                 1,
                 1,
-                threads,
+                block.threads,
                 1,
                 1,
-                shared,
+                block.shared_bytes,
                 self.raw,
                 arguments.as_mut_ptr(),
                 null_mut(),
-            )
+            ))
         };
-        checked(K::NAME, code as u32)
+        checked(K::NAME, code)
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
+        if self.watched.is_completed() {
+            let successor = Self::borrowed(&self.gpu, self.gpu.pool.forget(self.raw));
+            warn_on_drop(|| successor.wait_for(self));
+        }
         if self.owned {
-            // SAFETY: the stream is ours. The driver finishes its queued work first.
-            warn_on_drop(
-                self.gpu.enter().and_then(|()| unsafe { driver!(cuStreamDestroy_v2(self.raw)) }),
-            );
+            warn_on_drop(|| {
+                let _context = self.gpu.enter()?;
+                // SAFETY: the stream is ours. The driver finishes its queued work first.
+                unsafe { driver!(cuStreamDestroy_v2(self.raw)) }
+            });
         }
     }
 }

@@ -6,7 +6,7 @@ use warpstore_kernels::embedding::plan::PIECE;
 use warpstore_kernels::embedding::table as kernel;
 
 use super::Ready;
-use crate::device::{Mirror, Scratch};
+use crate::device::{CachedUpload, Scratch};
 use crate::embedding::Table;
 use crate::embedding::batch::{Kind, Layout};
 use crate::{Result, Stream};
@@ -21,7 +21,7 @@ pub(super) struct EntryList {
     /// For each key space, its number of entries and then its next free entry.
     cursors: Vec<u32>,
     starts: Vec<u32>,
-    sent: Mirror<Group>,
+    sent: CachedUpload<Group>,
     sources: Scratch<Source>,
     keys: Scratch<u64>,
     words: Scratch<u32>,

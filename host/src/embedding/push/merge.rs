@@ -15,7 +15,7 @@ use warpstore_kernels::sort::TILE;
 
 use super::entries::{EntryList, Share};
 use super::{Merge, Ready};
-use crate::device::{Mirror, Scratch};
+use crate::device::{CachedUpload, Scratch};
 use crate::embedding::Table;
 use crate::embedding::accessor::KernelAccessor;
 use crate::embedding::batch::Election;
@@ -31,7 +31,7 @@ pub(in crate::embedding) struct PushScratch {
     /// The partial sums of long runs, or the sums of an atomic merge.
     sums: Scratch<f32>,
     election: Election,
-    groups: Mirror<Slot>,
+    groups: CachedUpload<Slot>,
 }
 
 /// The first kernels of a push that change the table.

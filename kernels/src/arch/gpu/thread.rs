@@ -19,15 +19,13 @@ pub fn barrier() {
     unsafe { asm!("barrier.sync 0;", options(nostack)) }
 }
 
-/// Caps the registers of the enclosing entry point. Rust cannot put a directive in an entry's
-/// header, so this leaves a comment that `cargo xtask build-ptx` moves there.
+/// Leaves a comment in the enclosing entry point for `cargo xtask build-ptx`, since Rust can neither
+/// choose an entry's file nor put a directive in its header.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! limit_registers {
-    ($registers:literal) => {
+macro_rules! annotate {
+    ($($text:expr),+) => {
         // SAFETY: a comment does nothing.
-        unsafe {
-            core::arch::asm!(concat!("// header: .maxnreg ", $registers), options(nomem, nostack))
-        }
+        unsafe { core::arch::asm!(concat!("// ", $($text),+), options(nomem, nostack)) }
     };
 }

@@ -1,5 +1,4 @@
-//! A back end for tests: runs a block's threads as coroutines that meet at every collective, so
-//! that the GPU's warp-wide and block-wide code runs on a machine without one.
+//! Runs a block's threads as coroutines that meet at every collective.
 
 use std::cell::{Cell, RefCell};
 
@@ -7,8 +6,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use warpstore_kernels::{Block, BlockKernel, Kernel, Local, Warp};
 
-/// The byte in memory that no kernel has written yet.
-pub const JUNK: u8 = 0xa5;
+use super::JUNK;
 
 /// What a lane is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,7 +85,8 @@ pub unsafe fn run<K: Kernel>(kernel: &K, threads: usize) {
     let blocks = threads.div_ceil(32).min(3) as u32;
     // Last block first, so that nothing comes to rely on earlier positions running earlier.
     for block in (0..blocks).rev() {
-        // SAFETY: the caller's contract.
+        // SAFETY: our caller vouches for the kernel's arguments, and `run_block` gives each lane
+        // the shared memory that the kernel asks for.
         run_block(block, blocks, 32, kernel.scratch_words(32), &|lane| unsafe { kernel.run(lane) });
     }
 }
@@ -98,7 +97,8 @@ pub unsafe fn run<K: Kernel>(kernel: &K, threads: usize) {
 /// The kernel's contract must hold.
 pub unsafe fn run_blocks<K: BlockKernel>(kernel: &K, blocks: u32) {
     for block in 0..blocks {
-        // SAFETY: the caller's contract.
+        // SAFETY: our caller vouches for the kernel's arguments, and `run_block` gives each lane
+        // the shared memory that the kernel asks for.
         run_block(block, blocks, K::THREADS, K::SHARED_WORDS, &|lane| unsafe { kernel.run(lane) });
     }
 }

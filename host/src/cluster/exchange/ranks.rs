@@ -1,4 +1,4 @@
-//! Trips between processes, and how they stay in step.
+//! Exchanges between processes, and how they stay in step.
 //!
 //! Every collective step starts with messages whose envelopes have one size and name the
 //! operation. So a rank that has failed, has left or is making another call is noticed at once,
@@ -6,9 +6,10 @@
 
 use std::time::Duration;
 
-use super::router::{Call, Cargo, Visit, make_room};
+use super::arrays::{Array, End};
 use super::transport::{Transfer, Transport};
-use crate::device::Scratch;
+use crate::cluster::message::Received;
+use crate::device::{Call, Scratch};
 use crate::{Device, Error, Result, Stream};
 
 /// An envelope is the operation's name, the message's length, and as much of it as fits.
@@ -18,11 +19,13 @@ const HEAD: usize = NAME + 8;
 const FAILED: &str = "failed";
 const LEFT: &str = "left";
 
-pub(super) struct Ranks {
+pub struct Ranks {
     transport: Box<dyn Transport>,
     /// For messages.
     stream: Stream,
     room: Scratch<u8>,
+    /// The bytes that every rank is known to have for each array of an exchange.
+    room_agreed: Vec<usize>,
     /// Why the ranks can no longer talk.
     broken: Option<String>,
     /// Whether the error of the current call is one that all ranks have.
@@ -34,8 +37,18 @@ pub(super) struct Ranks {
 impl Ranks {
     #[cfg_attr(not(any(feature = "mpi", feature = "nccl")), expect(dead_code))]
     pub fn new(device: &Device, transport: Box<dyn Transport>) -> Result<Self> {
-        let (stream, room) = (device.stream()?, Scratch::default());
-        Ok(Self { transport, stream, room, broken: None, all_know: false, launcher: None })
+        let (stream, mut room) = (device.stream()?, Scratch::default());
+        // A rank that has run out of memory must still be able to say so.
+        room.reserve(&Call::new(&stream), 4 * ENVELOPE * transport.ranks())?;
+        Ok(Self {
+            transport,
+            stream,
+            room,
+            room_agreed: Vec::new(),
+            broken: None,
+            all_know: false,
+            launcher: None,
+        })
     }
 
     #[cfg(not(feature = "mpi"))]
@@ -96,49 +109,92 @@ impl Ranks {
         let _ = self.gather(FAILED, reason.as_bytes());
     }
 
-    /// This rank's part of a trip, with its shard on `stream`.
+    /// This rank's part of a [`Router::exchange`](super::Router::exchange), with its shard on `stream`.
     ///
     /// # Safety
-    /// As for [`Router::trip`](super::router::Router::trip).
-    pub unsafe fn trip(
+    /// Until this returns, each array must be live and left to the exchange by its caller's stream.
+    pub(super) unsafe fn exchange(
         &mut self,
         operation: &'static str,
-        call: &Call<'_>,
+        caller: &End<'_>,
         stream: &Stream,
-        rooms: &mut Vec<Scratch<u8>>,
-        mut serve: impl FnMut(&Visit<'_>) -> Result<()>,
+        buffers: &mut Vec<Scratch<u8>>,
+        serve: impl for<'r> FnOnce(Vec<Received<'r>>, &mut dyn FnMut() -> Result<()>) -> Result<()>,
     ) -> Result<()> {
+        let largest = |array: &Array| array.sizes.iter().copied().max().unwrap_or(0) as u64;
+        let largest: Vec<u64> = caller.arrays.iter().map(largest).collect();
         let message = |peer: usize| -> Vec<u8> {
-            let sizes = call.cargo.iter().map(|cargo| cargo.sizes[peer] as u64);
-            sizes.chain(call.notes[peer].iter().copied()).flat_map(u64::to_le_bytes).collect()
+            let sizes = caller.arrays.iter().zip(&largest);
+            let sizes = sizes.flat_map(|(array, &largest)| [array.sizes[peer] as u64, largest]);
+            sizes.chain(caller.notes[peer].iter().copied()).flat_map(u64::to_le_bytes).collect()
         };
         let words = |bytes: &Vec<u8>| -> Vec<u64> {
             bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
         };
         let messages: Vec<Vec<u8>> = (0..self.count()).map(message).collect();
         let heard: Vec<Vec<u64>> = self.talk(operation, &messages)?.iter().map(words).collect();
-        let sizes = |index: usize| heard.iter().map(|words| words[index] as usize).collect();
-        let notes = heard.iter().map(|words| words[call.cargo.len()..].to_vec()).collect();
-        let parts = |cargo: &[Cargo], is_reply: bool| -> Vec<Transfer> {
-            let cargo = cargo.iter().filter(|cargo| cargo.is_reply == is_reply);
-            cargo.flat_map(|cargo| Transfer::parts(cargo.start, &cargo.sizes)).collect()
+        let sizes = |array: usize| heard.iter().map(|words| words[2 * array] as usize).collect();
+        let notes = heard.iter().map(|words| words[2 * largest.len()..].to_vec()).collect();
+        let bound = |array: usize| heard.iter().map(|words| words[2 * array + 1] as usize).sum();
+        self.make_room(stream, buffers, (0..largest.len()).map(bound).collect())?;
+        let shard = End::of_shard((0, stream), buffers, (notes, &caller.arrays), sizes);
+        let mut shard = self.vital(shard)?;
+        let parts = |end: &End, outputs: bool| -> Vec<Transfer> {
+            let arrays = end.arrays.iter().filter(|array| array.is_output == outputs);
+            arrays.flat_map(|Array { start, sizes, .. }| Transfer::parts(*start, sizes)).collect()
         };
 
-        let cargo = make_room(stream, rooms, &call.cargo, sizes);
-        let cargo =
-            self.vital(cargo.and_then(|cargo| stream.follow(call.stream).map(|()| cargo)))?;
-        let visit = Visit { shard: 0, stream, notes, cargo };
-        // SAFETY: the caller's contract; every rank has made room for the sizes that it was told.
+        self.vital(stream.follow(caller.stream))?;
+        // SAFETY: the stream follows the caller's, and every rank has made room for the sizes that
+        // it was told, in buffers that only this stream uses. A transfer is done when it returns.
         unsafe {
-            self.exchange(stream, &parts(&call.cargo, false), &parts(&visit.cargo, false))?;
-            if let Err(error) = serve(&visit) {
-                self.fail(&error.to_string());
-                return Err(error);
+            self.transfer(stream, &parts(caller, false), &parts(&shard, false))?;
+            let mut agreed = None;
+            let served = serve(vec![shard.received()], &mut || {
+                let result = self.agree("serve", Ok(()));
+                agreed = Some(result.is_ok());
+                result
+            });
+            // Once the ranks have agreed, only a device that has failed can stop one of them.
+            match agreed {
+                Some(true) => self.vital(served)?,
+                Some(false) => served?,
+                None => self.agree("serve", served)?,
             }
-            self.gather("served", &[])?;
-            self.exchange(stream, &parts(&visit.cargo, true), &parts(&call.cargo, true))?;
+            self.transfer(stream, &parts(&shard, true), &parts(caller, true))?;
         }
-        call.stream.follow(stream)
+        caller.stream.follow(stream)
+    }
+
+    /// Gives each buffer at least its `needed` bytes. All ranks pass the same, and so know when they
+    /// must ask each other whether memory has sufficed.
+    fn make_room(
+        &mut self,
+        stream: &Stream,
+        buffers: &mut Vec<Scratch<u8>>,
+        mut needed: Vec<usize>,
+    ) -> Result<()> {
+        let len = self.room_agreed.len().max(needed.len());
+        self.room_agreed.resize(len, 0);
+        needed.resize(len, 0);
+        if needed.iter().zip(&self.room_agreed).all(|(needed, agreed)| needed <= agreed) {
+            return Ok(());
+        }
+        buffers.resize_with(len.max(buffers.len()), Scratch::default);
+        let (call, before) = (Call::new(stream), std::mem::take(&mut self.room_agreed));
+        needed
+            .iter_mut()
+            .zip(before)
+            .for_each(|(bytes, before)| *bytes = before.max(*bytes + *bytes / 8));
+        let grown =
+            buffers.iter_mut().zip(&needed).try_for_each(|(own, &bytes)| own.reserve(&call, bytes));
+        self.agree("make room", grown).map(|()| self.room_agreed = needed)
+    }
+
+    /// Fails on every rank unless `result` is good on all.
+    fn agree<R>(&mut self, operation: &'static str, result: Result<R>) -> Result<R> {
+        let value = result.inspect_err(|error| self.fail(&error.to_string()))?;
+        self.gather(operation, &[]).map(|_| value)
     }
 
     /// Sends each rank its message, and returns theirs.
@@ -195,19 +251,22 @@ impl Ranks {
         if bytes.is_empty() && heard.is_empty() {
             return Ok(heard);
         }
-        let room = self.room.get(&stream, bytes.len() + heard.len());
-        let from = self.vital(room)?;
-        let to = from.at(bytes.len());
-        // SAFETY: the room holds both lists, and each rank expects what the others send.
-        unsafe {
-            self.vital(stream.upload(bytes, from))?;
-            self.exchange(&stream, &Transfer::parts(from, sizes), &Transfer::parts(to, expected))?;
-            self.vital(stream.download(to, &mut heard))?;
-        }
-        Ok(heard)
+        let (call, mut room) = (Call::new(&stream), std::mem::take(&mut self.room));
+        let swapped = room.span_mut(&call, bytes.len() + heard.len()).and_then(|mut to| {
+            let mut from = to.take(bytes.len());
+            call.copy_input(bytes.into(), from.reborrow())?;
+            let sends = Transfer::parts(from.ptr(), sizes);
+            // SAFETY: the parts tile two spans, and each rank expects what the others send.
+            unsafe { self.transfer(&stream, &sends, &Transfer::parts(to.ptr(), expected))? };
+            call.download_into(to.as_span(), &mut heard)
+        });
+        self.room = room;
+        self.vital(swapped).map(|()| heard)
     }
 
-    unsafe fn exchange(
+    /// # Safety
+    /// As for [`Transport::exchange`]. A rank's parts for itself count too.
+    unsafe fn transfer(
         &mut self,
         stream: &Stream,
         sends: &[Transfer],
@@ -222,7 +281,8 @@ impl Ranks {
             all.iter().filter(|part| part.bytes > 0).partition(|part| part.peer == rank)
         };
         let ((from, sends), (to, receives)) = (split(sends), split(receives));
-        // SAFETY: the caller's contract; what a rank sends itself matches what it receives.
+        // SAFETY: our caller vouches for the ranges, and that what a rank sends itself matches what
+        // it receives.
         let result = unsafe {
             (from.iter().zip(&to))
                 .try_for_each(|(from, to)| stream.copy(from.start, to.start, to.bytes))
@@ -233,7 +293,7 @@ impl Ranks {
 
     /// An error in the middle of a step leaves the ranks out of step for good.
     fn vital<R>(&mut self, result: Result<R>) -> Result<R> {
-        result.inspect_err(|error| self.broken = Some(error.to_string()))
+        result.inspect_err(|error| _ = self.broken.get_or_insert_with(|| error.to_string()))
     }
 }
 

@@ -109,7 +109,6 @@ impl Nccl {
         // Joining blocks the host until the others answer, and so does the first transfer between
         // two ranks. Later ones only queue work.
         within(timeout, move || {
-            // Allocating also makes the GPU current on this thread, which is how NCCL finds it.
             let mut words = Buffer::<u8>::zeroed(&stream, 32 * ranks)?;
             let (start, mut communicator) = (words.write(&stream)?, 0);
             let others = |start| {
@@ -119,7 +118,8 @@ impl Nccl {
             };
             // SAFETY: the pointer outlives the call, and every rank sends each other one 16 bytes.
             unsafe {
-                api.check((api.init)(&mut communicator, ranks as c_int, id, rank as c_int))?;
+                let mut init = || (api.init)(&mut communicator, ranks as c_int, id, rank as c_int);
+                stream.device().with_context(|| api.check(init()))?;
                 let mut nccl = Self { api, communicator, rank, ranks, timeout };
                 nccl.exchange(&stream, &others(start), &others(start.at(16 * ranks)))?;
                 Ok(nccl)
@@ -129,8 +129,6 @@ impl Nccl {
 
     unsafe fn run(&self, stream: &Stream, sends: &[Transfer], receives: &[Transfer]) -> Result<()> {
         let (api, raw) = (&self.api, stream.as_raw().expect("an NCCL rank is on a GPU"));
-        // Asking also makes the GPU current on this thread.
-        stream.is_idle()?;
         let moves = sends.iter().map(|part| (api.send, part));
         let mut moves = moves.chain(receives.iter().map(|part| (api.receive, part)));
         // SAFETY: the caller's contract; the communicator is live.
@@ -183,7 +181,10 @@ impl Transport for Nccl {
             return Ok(());
         }
         // SAFETY: the caller's contract. Aborting stops the kernels that wait for a lost rank.
-        unsafe { self.run(stream, sends, receives) }.inspect_err(|_| self.end(self.api.abort))
+        stream
+            .device()
+            .with_context(|| unsafe { self.run(stream, sends, receives) })
+            .inspect_err(|_| self.end(self.api.abort))
     }
 
     fn close(&mut self) {

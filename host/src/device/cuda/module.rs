@@ -1,0 +1,82 @@
+//! Loads PTX modules, warpstore's or a user's, when their kernels are first launched.
+
+use std::ffi::CString;
+use std::ptr::null_mut;
+use std::sync::{Mutex, RwLock};
+
+use cust::sys;
+use foldhash::HashMap;
+use warpstore_kernels::Module;
+
+use super::driver::checked;
+use crate::device::lock;
+use crate::{Error, Result};
+
+/// The loaded modules of one GPU. They stay until the process ends.
+pub struct Modules {
+    multiprocessors: u32,
+    /// By the address of their text. It is locked while one compiles, which can take a second.
+    loaded: Mutex<HashMap<usize, sys::CUmodule>>,
+    functions: RwLock<HashMap<(usize, &'static str, BlockSize), Function>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct BlockSize {
+    pub threads: u32,
+    pub shared_bytes: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub raw: sys::CUfunction,
+    /// How many of its blocks the whole GPU runs at once.
+    pub resident_blocks: u32,
+}
+
+impl Modules {
+    pub fn new(multiprocessors: u32) -> Self {
+        Self { multiprocessors, loaded: Mutex::default(), functions: RwLock::default() }
+    }
+
+    /// An entry point. The GPU's context must be current.
+    pub fn function(
+        &self,
+        module: &'static Module,
+        name: &'static str,
+        block: BlockSize,
+    ) -> Result<Function> {
+        let key = (module.ptx.as_ptr().addr(), name, block);
+        if let Some(function) = self.functions.read().ok().and_then(|all| all.get(&key).copied()) {
+            return Ok(function);
+        }
+        let (module, symbol, mut raw, mut each) = (self.load(module)?, text(name)?, null_mut(), 0);
+        let (threads, shared) = (block.threads as i32, block.shared_bytes as usize);
+        // SAFETY: the module is loaded for good, and the pointers outlive the calls.
+        unsafe {
+            checked(name, driver_code!(cuModuleGetFunction(&mut raw, module, symbol.as_ptr())))?;
+            driver!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut each, raw, threads, shared))?;
+        }
+        let function = Function { raw, resident_blocks: each.max(1) as u32 * self.multiprocessors };
+        if let Ok(mut functions) = self.functions.write() {
+            functions.insert(key, function);
+        }
+        Ok(function)
+    }
+
+    fn load(&self, module: &'static Module) -> Result<sys::CUmodule> {
+        let (mut loaded, key) = (lock(&self.loaded), module.ptx.as_ptr().addr());
+        if let Some(&raw) = loaded.get(&key) {
+            return Ok(raw);
+        }
+        let _span = tracing::info_span!("load_module", name = module.name).entered();
+        let (ptx, mut raw) = (text(module.ptx)?, null_mut());
+        // SAFETY: the text ends in a zero, and the pointers outlive the call.
+        unsafe { driver!(cuModuleLoadData(&mut raw, ptx.as_ptr().cast()))? };
+        loaded.insert(key, raw);
+        Ok(raw)
+    }
+}
+
+fn text(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::invalid("PTX", "it contains a zero byte"))
+}

@@ -1,0 +1,119 @@
+//! A GPU's pool of buffers, and what happens when memory is short.
+
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+use cust::sys;
+
+use super::driver::warn_on_drop;
+use crate::device::lock;
+use crate::{Error, Result};
+
+/// Freed memory that the pool keeps for reuse, rather than return to the driver at the next wait.
+const KEPT_BYTES: u64 = 1 << 30;
+const OUT_OF_MEMORY: u32 = sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
+
+/// A pool of our own, so that the settings of the process's default pool stay as they are.
+///
+/// Its methods need the GPU's context to be current.
+pub struct Pool {
+    pub raw: sys::CUmemoryPool,
+    pub location: sys::CUmemLocation,
+    /// The size of the GPU's memory.
+    pub memory: usize,
+    /// The live streams on which memory has been freed.
+    freeing: Mutex<Vec<sys::CUstream>>,
+    /// Follows the last work of such streams once they are gone.
+    successor: sys::CUstream,
+}
+
+impl Pool {
+    pub fn new(ordinal: u32, memory: usize) -> Result<Self> {
+        let location = sys::CUmemLocation {
+            type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+            id: ordinal as i32,
+        };
+        let (mut raw, mut kept) = (null_mut(), KEPT_BYTES);
+        // SAFETY: zero is a valid value of every field, and the pointers outlive the calls.
+        unsafe {
+            let properties = sys::CUmemPoolProps {
+                allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+                location,
+                ..MaybeUninit::zeroed().assume_init()
+            };
+            driver!(cuMemPoolCreate(&mut raw, &properties))?;
+            let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+            driver!(cuMemPoolSetAttribute(raw, threshold, (&raw mut kept).cast()))?;
+        }
+        Ok(Self { raw, location, memory, freeing: Mutex::default(), successor: new_stream()? })
+    }
+
+    /// Runs an allocation. If memory is short, empties the pool and tries once more.
+    pub fn allocating(&self, bytes: usize, mut allocate: impl FnMut() -> Result<()>) -> Result<()> {
+        let is_short =
+            |result: &Result<()>| matches!(result, Err(Error::Cuda { code: OUT_OF_MEMORY, .. }));
+        if bytes > self.memory {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        let mut result = allocate();
+        if is_short(&result) {
+            result = beside_captures(|| self.trim().and_then(|()| allocate()));
+        }
+        if is_short(&result) { Err(Error::OutOfMemory { bytes }) } else { result }
+    }
+
+    /// Waits for the frees that are queued, and gives their memory back. Waiting for the whole
+    /// context instead would spoil any capture in the process.
+    fn trim(&self) -> Result<()> {
+        let freeing = lock(&self.freeing);
+        // SAFETY: a stream leaves the list, under its lock, before it ends. The pointer outlives
+        // its call, and only unused memory is released.
+        unsafe {
+            for &stream in freeing.iter().chain([&self.successor]) {
+                let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+                if driver_code!(cuStreamIsCapturing(stream, &mut status)) == 0
+                    && status == sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
+                {
+                    driver!(cuStreamSynchronize(stream))?;
+                }
+            }
+            driver!(cuMemPoolTrimTo(self.raw, 0))
+        }
+    }
+
+    /// Notes that memory is being freed on a stream.
+    ///
+    /// # Safety
+    /// The stream must stay live until it is given to [`forget`](Pool::forget).
+    pub unsafe fn watch(&self, stream: sys::CUstream) {
+        lock(&self.freeing).push(stream);
+    }
+
+    /// Undoes one [`watch`](Pool::watch). Returns a stream that must follow that one's work.
+    pub fn forget(&self, stream: sys::CUstream) -> sys::CUstream {
+        let mut freeing = lock(&self.freeing);
+        if let Some(at) = freeing.iter().rposition(|&other| other == stream) {
+            freeing.swap_remove(at);
+        }
+        self.successor
+    }
+}
+
+/// A stream of the current context that does not wait for the default stream.
+pub fn new_stream() -> Result<sys::CUstream> {
+    let (mut raw, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+    // SAFETY: the pointer outlives the call.
+    unsafe { driver!(cuStreamCreate(&mut raw, flags)).map(|()| raw) }
+}
+
+/// Runs driver calls that another library's capture in global mode would otherwise forbid.
+fn beside_captures(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the pointer outlives the call.
+    let mut exchange = || unsafe { driver!(cuThreadExchangeStreamCaptureMode(&mut mode)) };
+    exchange()?;
+    let result = work();
+    warn_on_drop(exchange);
+    result
+}
