@@ -161,6 +161,10 @@ pub enum Problem {
     Version { found: u64, newest: u64 },
     #[error("another writer is saving to this folder")]
     Locked,
+    #[error(
+        "its file system has no file locks, which saving needs; save elsewhere, or mount it with locks ({0})"
+    )]
+    NoLocks(std::io::Error),
     #[error("{0}")]
     Unsuitable(String),
 }

@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::Problem;
-use super::manifest::malformed;
-use super::part::{Data, Extent, PART_BYTES, Part, PartWriter, Tensor};
+use super::part::{Data, Extent, PART_BYTES, Part, PartWriter, Tensor, malformed};
 use crate::Result;
 use crate::embedding::{RowLayout, Rows, TableConfig};
 

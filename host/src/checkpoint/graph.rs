@@ -5,8 +5,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::manifest::{Layer, Manifest, malformed};
-use super::part::{Data, Extent, PART_BYTES, Part, PartWriter, Tensor, read_parts};
+use super::manifest::Layer;
+use super::part::{Data, Extent, PART_BYTES, Part, PartWriter, Tensor, malformed, read_parts};
 use super::{Checkpoint, Contents, GraphInfo, LayerInfo, LayerKind, Problem, Writer};
 use crate::Result;
 use crate::graph::{EdgeArrays, GraphArrays, HostGraph};
@@ -16,7 +16,7 @@ impl Writer {
     /// [`GraphTable::to_host`](crate::graph::GraphTable::to_host).
     pub fn save_graph(&mut self, graph: &HostGraph) -> Result<LayerInfo> {
         let _span = tracing::info_span!("save_graph", folder = %self.folder.display()).entered();
-        if let Some(Manifest { contents: Contents::Table(_), .. }) = self.current {
+        if let Some(Contents::Table(_)) = self.contents() {
             return Err(self.refuse("it holds a table, which a graph would replace"));
         }
         let info = GraphInfo {
@@ -25,13 +25,9 @@ impl Writer {
             edge_types: graph.edge_types().map(str::to_owned).collect(),
         };
         let id = self.begin()?;
-        let parts = write_arrays(PartWriter::new(&self.folder, &id, 0), &graph.arrays());
-        let manifest = parts.map(|parts| Manifest {
-            contents: Contents::Graph(info),
-            metadata: self.metadata.clone(),
-            layers: vec![Layer { parts, ..Layer::new(LayerKind::Full) }],
-        });
-        self.end(&id, manifest)
+        let parts = write_arrays(PartWriter::new(&self.folder, id, 0), &graph.arrays());
+        let layers = parts.map(|parts| vec![Layer { parts, ..Layer::new(LayerKind::Full) }]);
+        self.end(id, layers.map(|layers| (Contents::Graph(info), layers)))
     }
 }
 

@@ -4,8 +4,7 @@ use bytemuck::Zeroable;
 use warpstore_kernels::embedding::table::Clock;
 
 use super::block::{Block, layouts};
-use super::manifest::malformed;
-use super::part::{Extent, read_parts};
+use super::part::{Extent, malformed, read_parts};
 use super::{Checkpoint, Contents, Problem, TableInfo};
 use crate::embedding::{Table, TableConfig};
 use crate::{Result, Stream};

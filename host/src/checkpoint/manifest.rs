@@ -2,7 +2,6 @@
 //!
 //! These types are the format. A change that an older reader would misread needs a new [`VERSION`].
 
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -11,7 +10,8 @@ use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Problem;
-use super::part::{Part, hex, open};
+use super::id::SaveId;
+use super::part::{Part, hex, malformed, open};
 use crate::Result;
 use crate::embedding::TableConfig;
 
@@ -34,6 +34,8 @@ struct Envelope<'a> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
+    /// The save that wrote it. Version 0.1.0 leaves this out.
+    pub save: Option<SaveId>,
     pub contents: Contents,
     pub metadata: serde_json::Value,
     /// Oldest first.
@@ -145,30 +147,48 @@ impl Layer {
 
 impl Manifest {
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(MANIFEST);
-        open(&path).and_then(Self::parse).map_err(|problem| problem.at(&path))
+        Self::from_text(folder, &Self::read_text(folder)?)
     }
 
-    fn parse(mut file: File) -> Result<Self, Problem> {
+    /// The first half of [`read`](Manifest::read).
+    pub fn read_text(folder: &Path) -> Result<Vec<u8>> {
+        let path = folder.join(MANIFEST);
+        let text = open(&path).and_then(|mut file| {
+            if file.metadata()?.len() > MAX_BYTES {
+                return Err(malformed(format!("it is larger than {MAX_BYTES} bytes")));
+            }
+            let mut text = Vec::new();
+            file.read_to_end(&mut text)?;
+            Ok(text)
+        });
+        text.map_err(|problem| problem.at(&path))
+    }
+
+    /// The second half of [`read`](Manifest::read).
+    pub fn from_text(folder: &Path, text: &[u8]) -> Result<Self> {
+        Self::parse(text).map_err(|problem| problem.at(&folder.join(MANIFEST)))
+    }
+
+    /// Whether the folder's manifest is the one that this save wrote.
+    pub fn is_from(folder: &Path, save: SaveId) -> bool {
+        Self::read(folder).is_ok_and(|manifest| manifest.save == Some(save))
+    }
+
+    fn parse(text: &[u8]) -> Result<Self, Problem> {
         /// All that a later version promises to keep.
         #[derive(Deserialize)]
         struct Label {
             format: String,
             version: u64,
         }
-        if file.metadata()?.len() > MAX_BYTES {
-            return Err(Problem::Malformed(format!("it is larger than {MAX_BYTES} bytes")));
-        }
-        let mut text = Vec::new();
-        file.read_to_end(&mut text)?;
-        let Label { format, version } = serde_json::from_slice(&text).map_err(malformed)?;
+        let Label { format, version } = serde_json::from_slice(text).map_err(malformed)?;
         if format != FORMAT || version == 0 {
             return Err(Problem::Malformed(format!("its format is `{format}`, version {version}")));
         }
         if version > VERSION {
             return Err(Problem::Version { found: version, newest: VERSION });
         }
-        let Envelope { xxh3, checkpoint, .. } = serde_json::from_slice(&text).map_err(malformed)?;
+        let Envelope { xxh3, checkpoint, .. } = serde_json::from_slice(text).map_err(malformed)?;
         if hex(xxh3_64(checkpoint.get().as_bytes())) != xxh3 {
             return Err(Problem::Checksum);
         }
@@ -201,11 +221,14 @@ impl Manifest {
         self.layers.iter().flat_map(Layer::files)
     }
 
+    /// The ids in the names of its files, oldest first.
+    pub fn ids(&self) -> Vec<SaveId> {
+        let mut ids = Vec::from_iter(self.files().filter_map(|part| SaveId::of_part(&part.name)));
+        ids.dedup();
+        ids
+    }
+
     pub fn is_for_serving(&self) -> bool {
         self.layers.iter().any(|layer| layer.kind.is_for_serving())
     }
-}
-
-pub fn malformed(error: impl std::fmt::Display) -> Problem {
-    Problem::Malformed(error.to_string())
 }

@@ -23,16 +23,22 @@
 //! ```
 
 mod block;
-mod folder;
+mod file_system;
 mod graph;
+mod id;
+mod journal;
 mod load;
+mod locks;
 mod manifest;
 mod part;
+mod reader;
 mod save;
+mod writer;
 
 pub use crate::error::Problem;
-pub use folder::{Checkpoint, Writer};
 pub use manifest::{Contents, GraphInfo, LayerInfo, LayerKind, TableInfo, VERSION};
+pub use reader::Checkpoint;
 pub use save::Save;
+pub use writer::Writer;
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors files are little-endian");

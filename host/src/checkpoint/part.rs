@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Problem;
-use super::manifest::malformed;
+use super::id::SaveId;
 use crate::Result;
 
 /// The size that parts are filled to.
@@ -69,13 +69,8 @@ impl Data {
     }
 }
 
-/// The id of the save that wrote a part of this name, if it is the name of a part.
-pub fn save_id(name: &str) -> Option<&str> {
-    let fields: Vec<_> = name.strip_suffix(".safetensors")?.split('-').collect();
-    let ["part", id, writer, number] = fields[..] else { return None };
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    let is_id = id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (is_id && is_number(writer) && is_number(number)).then_some(id)
+pub fn malformed(error: impl std::fmt::Display) -> Problem {
+    Problem::Malformed(error.to_string())
 }
 
 pub fn hex(number: u64) -> String {
@@ -94,15 +89,19 @@ pub fn open(path: &Path) -> Result<File, Problem> {
 
 impl Part {
     pub fn validate(&self) -> Result<(), Problem> {
-        match save_id(&self.name) {
+        match SaveId::of_part(&self.name) {
             Some(_) if self.bytes <= MAX_PART_BYTES => Ok(()),
             Some(_) => Err(malformed(format!("it gives {} a size of {}", self.name, self.bytes))),
             None => Err(malformed(format!("`{}` is not the name of a part", self.name))),
         }
     }
 
-    /// Opens the file, if it has the saved size.
-    pub fn open(&self, folder: &Path) -> Result<File, Problem> {
+    /// Fails unless the file is there and has the saved size.
+    pub fn ensure_present(&self, folder: &Path) -> Result<()> {
+        self.open(folder).map(drop).map_err(|problem| problem.at(&folder.join(&self.name)))
+    }
+
+    fn open(&self, folder: &Path) -> Result<File, Problem> {
         let file = open(&folder.join(&self.name))?;
         match file.metadata()?.len() {
             found if found == self.bytes => Ok(file),
@@ -205,20 +204,21 @@ pub fn read_parts<'a>(
 /// Writes the parts of one of the processes that share a save.
 pub struct PartWriter {
     folder: PathBuf,
-    prefix: String,
+    id: SaveId,
+    writer: usize,
     started: usize,
     jobs: Jobs<Part>,
     parts: Vec<Part>,
 }
 
 impl PartWriter {
-    pub fn new(folder: &Path, save_id: &str, writer: usize) -> Self {
-        let (folder, prefix) = (folder.to_owned(), format!("part-{save_id}-{writer:03}"));
-        Self { folder, prefix, started: 0, jobs: Jobs::default(), parts: Vec::new() }
+    pub fn new(folder: &Path, id: SaveId, writer: usize) -> Self {
+        let folder = folder.to_owned();
+        Self { folder, id, writer, started: 0, jobs: Jobs::default(), parts: Vec::new() }
     }
 
     pub fn write(&mut self, tensors: Vec<Tensor>) -> Result<()> {
-        let name = format!("{}-{:05}.safetensors", self.prefix, self.started);
+        let name = self.id.part_name(self.writer, self.started);
         let (path, folder) = (self.folder.join(&name), self.folder.clone());
         self.started += 1;
         let done = self.jobs.start(path, move || Part::write(&folder, &name, tensors))?;

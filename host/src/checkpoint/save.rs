@@ -12,9 +12,10 @@ use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockWriter, layouts};
-use super::manifest::{Layer, MANIFEST, Manifest};
+use super::id::SaveId;
+use super::manifest::Layer;
 use super::part::{Extent, PART_BYTES, PartWriter, read_parts};
-use super::{Contents, LayerInfo, LayerKind, Problem, TableInfo, Writer};
+use super::{Contents, LayerInfo, LayerKind, TableInfo, Writer};
 use crate::embedding::{Selection, Serving, Table, TableConfig};
 use crate::{Error, Result, Stream};
 
@@ -42,7 +43,7 @@ pub enum Save {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Plan {
     folder: PathBuf,
-    id: String,
+    id: SaveId,
     kind: LayerKind,
     /// The layers that stay.
     kept: Vec<Layer>,
@@ -131,7 +132,7 @@ impl Writer {
         plan: Plan,
         shares: Result<Vec<Share>>,
     ) -> Result<LayerInfo> {
-        let manifest = shares.and_then(|shares| {
+        let written = shares.and_then(|shares| {
             let table = combine(shares.iter().map(|share| Ok(share.table.clone())))?;
             let mut layer = Layer::new(plan.kind);
             for Share { layer: share, .. } in shares {
@@ -141,21 +142,10 @@ impl Writer {
                 layer.parts.extend(share.parts);
             }
             // A process on another machine may have written to a folder that is not this one.
-            for part in layer.files() {
-                part.open(&self.folder).map_err(|why| why.at(&self.folder.join(&part.name)))?;
-            }
-            let layers = plan.kept.into_iter().chain([layer]).collect();
-            Ok(Manifest {
-                contents: Contents::Table(table),
-                metadata: self.metadata.clone(),
-                layers,
-            })
+            layer.files().try_for_each(|part| part.ensure_present(&self.folder))?;
+            Ok((Contents::Table(table), plan.kept.into_iter().chain([layer]).collect()))
         });
-        self.end(&plan.id, manifest)
-    }
-
-    pub(super) fn refuse(&self, reason: &str) -> Error {
-        Problem::Unsuitable(format!("{reason}; use another folder")).at(&self.folder.join(MANIFEST))
+        self.end(plan.id, written)
     }
 }
 
@@ -206,7 +196,7 @@ impl Plan {
             }
         }
 
-        let mut blocks = BlockWriter::new(PartWriter::new(&self.folder, &self.id, writer));
+        let mut blocks = BlockWriter::new(PartWriter::new(&self.folder, self.id, writer));
         let mut layer = Layer { rows: vec![0; layouts.len()], ..Layer::new(self.kind) };
         if self.kind == LayerKind::Increment {
             let gone = self.compare(&table.config, &mut sources, owns)?;

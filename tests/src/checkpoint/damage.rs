@@ -1,21 +1,17 @@
-//! Damaged files, other people's files, and other processes in the same folder.
+//! Damaged files, and other people's files.
 
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Value, json};
-use warpstore::checkpoint::{Checkpoint, Problem, Save, Writer};
-use warpstore::{Device, Error, Stream};
+use serde_json::json;
+use warpstore::checkpoint::{Checkpoint, Save, Writer};
+use warpstore::{Error, Stream};
 
-use super::{files, load};
+use super::{cpu, files, manifest, write_manifest};
 use crate::files::Scratch;
 use crate::tables::{assert_error, configs, train, trained};
 
 on_cpu_and_gpu!(damage_is_named_and_changes_nothing);
-
-fn cpu() -> Stream {
-    Device::cpu().stream().unwrap()
-}
 
 fn damage_is_named_and_changes_nothing(stream: &Stream) {
     let (scratch, config) = (Scratch::new(), &configs()[4]);
@@ -55,9 +51,9 @@ fn damage_is_named_and_changes_nothing(stream: &Stream) {
 #[test]
 fn a_manifest_is_checked_before_it_is_believed() {
     let (scratch, stream) = (Scratch::new(), &cpu());
-    let (folder, path) = (scratch.path("model"), scratch.path("model/manifest.json"));
+    let folder = scratch.path("model");
     Writer::open(&folder).unwrap().save(stream, &trained(stream, &configs()[0], 1)).unwrap();
-    let original: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let original = manifest(&folder);
     let cases = [
         ("/checkpoint/layers/0/rows/0", json!(1_u64 << 40), "more rows than its files"),
         ("/checkpoint/layers/0/parts/0/bytes", json!(1_u64 << 40), "a size of"),
@@ -68,14 +64,13 @@ fn a_manifest_is_checked_before_it_is_believed() {
         ("/checkpoint/contents/table/config/spaces/0/dim", json!(1 << 30), "a dim is"),
         ("/checkpoint/contents/table/config/spaces/0/dim", json!(2), "does not fit"),
         ("/checkpoint/contents/table/config/slots/0", json!(9), "key space"),
+        ("/checkpoint/save", json!("yesterday"), "not the id of a save"),
         ("/version", json!(2), "manifest.json: it has format version 2"),
     ];
     for (pointer, value, cause) in cases {
         let mut manifest = original.clone();
         *manifest.pointer_mut(pointer).unwrap() = value;
-        let hash = xxhash_rust::xxh3::xxh3_64(manifest["checkpoint"].to_string().as_bytes());
-        manifest["xxh3"] = json!(format!("{hash:016x}"));
-        fs::write(&path, manifest.to_string()).unwrap();
+        write_manifest(&folder, manifest);
         assert_error(Checkpoint::open(&folder).and_then(|saved| saved.load_table(stream)), cause);
     }
     assert_error(Writer::open(&folder), "format version 2");
@@ -100,23 +95,4 @@ fn other_files_are_left_alone() {
     foreign.write("manifest.json", r#"{"name": "my web app"}"#);
     assert_error(Writer::open(foreign.path("")), "manifest.json");
     assert_eq!(files(foreign.path(""), "").len(), 1);
-}
-
-#[test]
-fn one_writer_at_a_time_and_readers_keep_their_files() {
-    let (scratch, stream) = (Scratch::new(), &cpu());
-    let (folder, mut table) = (scratch.path("model"), trained(stream, &configs()[0], 1));
-    let mut writer = Writer::open(&folder).unwrap();
-    let second = Writer::open(&folder);
-    assert!(matches!(second, Err(Error::Checkpoint { problem: Problem::Locked, .. })));
-
-    writer.save(stream, &table).unwrap();
-    let (reader, old) = (Checkpoint::open(&folder).unwrap(), table.digest(stream).unwrap());
-    train(stream, &mut table, 1..2);
-    writer.save(stream, &table).unwrap();
-    assert_eq!(reader.load_table(stream).unwrap().digest(stream).unwrap(), old);
-    drop((reader, writer));
-    Writer::open(&folder).unwrap();
-    assert_eq!(files(&folder, ".safetensors").len(), 1);
-    assert_eq!(load(stream, &folder).digest(stream).unwrap(), table.digest(stream).unwrap());
 }

@@ -4,14 +4,33 @@ mod damage;
 mod format;
 mod graphs;
 mod kills;
+mod metadata;
+mod readers;
 mod tables;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use warpstore::Stream;
+use serde_json::Value;
 use warpstore::checkpoint::Checkpoint;
-use warpstore::embedding::Table;
+use warpstore::embedding::{Keys, Optimizer, Table, TableConfig};
+use warpstore::{Device, Stream};
+
+fn cpu() -> Stream {
+    Device::cpu().stream().unwrap()
+}
+
+/// A table whose rows are one number, with the keys below `len`.
+fn numbers(stream: &Stream, len: u64) -> Table {
+    let mut table = Table::new(stream, TableConfig::plain([1], Optimizer::Sgd, 1.0)).unwrap();
+    let keys = Vec::from_iter(0..len);
+    table.assign(stream, Keys::even(&keys), &vec![0.0; keys.len()]).unwrap();
+    table
+}
+
+fn set(stream: &Stream, table: &mut Table, key: u64, value: f32) {
+    table.assign(stream, Keys::even(&[key]), &[value]).unwrap();
+}
 
 fn load(stream: &Stream, folder: impl AsRef<Path>) -> Table {
     Checkpoint::open(folder).unwrap().load_table(stream).unwrap()
@@ -23,4 +42,19 @@ fn files(folder: impl AsRef<Path>, ending: &str) -> Vec<PathBuf> {
     let mut paths: Vec<_> = paths.filter(|path| path.to_str().unwrap().ends_with(ending)).collect();
     paths.sort();
     paths
+}
+
+fn parts(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    files(folder, ".safetensors")
+}
+
+fn manifest(folder: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(folder.as_ref().join("manifest.json")).unwrap()).unwrap()
+}
+
+/// Writes an edited manifest with the right checksum.
+fn write_manifest(folder: impl AsRef<Path>, mut manifest: Value) {
+    let hash = xxhash_rust::xxh3::xxh3_64(manifest["checkpoint"].to_string().as_bytes());
+    manifest["xxh3"] = format!("{hash:016x}").into();
+    fs::write(folder.as_ref().join("manifest.json"), manifest.to_string()).unwrap();
 }
