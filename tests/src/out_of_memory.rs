@@ -24,7 +24,7 @@ fn the_sort_and_the_scan_of_a_gpu() {
 /// Runs `call` on a fresh `subject` with one allocation refused, and then with all from that one
 /// on. `state` gives what a user can see of the subject, and goes on to use it.
 #[track_caller]
-fn at_each_allocation<Subject, State: PartialEq + Debug, Answer: PartialEq + Debug>(
+pub fn at_each_allocation<Subject, State: PartialEq + Debug, Answer: PartialEq + Debug>(
     what: &str,
     stream: &Stream,
     subject: impl Fn() -> Subject,

@@ -137,6 +137,19 @@ impl BlockWriter {
         Ok(())
     }
 
+    /// Writes the erased keys of each list to parts of their own. No rows may be pending.
+    pub fn write_erasures(
+        &mut self,
+        lists: Vec<impl IntoIterator<Item = u64>>,
+    ) -> Result<Vec<Part>> {
+        for (list, keys) in lists.into_iter().enumerate() {
+            for erased in Vec::from_iter(keys).chunks(PART_BYTES / 8) {
+                self.add(list, Block { erased: erased.to_vec(), ..Block::default() })?;
+            }
+        }
+        self.finish()
+    }
+
     /// As [`PartWriter::finish`].
     pub fn finish(&mut self) -> Result<Vec<Part>> {
         self.flush()?;

@@ -27,18 +27,20 @@ mod file_system;
 mod graph;
 mod id;
 mod journal;
+mod kind;
 mod load;
 mod locks;
 mod manifest;
 mod part;
 mod reader;
 mod save;
+mod share;
 mod writer;
 
 pub use crate::error::Problem;
+pub use kind::Save;
 pub use manifest::{Contents, GraphInfo, LayerInfo, LayerKind, TableInfo, VERSION};
 pub use reader::Checkpoint;
-pub use save::Save;
 pub use writer::Writer;
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors files are little-endian");

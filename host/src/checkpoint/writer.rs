@@ -94,7 +94,7 @@ impl Writer {
             let metadata = self.metadata.clone();
             self.commit(id, Manifest { save: Some(id), contents, metadata, layers }).map(|()| info)
         });
-        committed.inspect(|_| self.tidy()).inspect_err(|_| self.give_up())
+        committed.inspect(|_| self.tidy()).inspect_err(|error| self.give_up(error))
     }
 
     pub(super) fn refuse(&self, reason: &str) -> Error {
@@ -131,7 +131,7 @@ impl Writer {
     }
 
     /// Removes the files of a save that has failed, if the folder's manifest is known to lack them.
-    fn give_up(&mut self) {
+    pub(super) fn give_up(&mut self, cause: &Error) {
         // The manifest may not be the one that this writer last saw, and a range of ids must
         // stand for saves that were made on top of each other.
         self.next_id = SaveId::random();
@@ -140,7 +140,10 @@ impl Writer {
         let current = self.current_ids();
         self.begun.retain(|id| !current.contains(id));
         self.warn_of_leftovers(self.journal.discard(&self.begun));
-        self.tidy();
+        // A rank that is out of touch may still be writing, so the save's id stays in the journal.
+        if !matches!(cause, Error::Timeout { .. } | Error::Transport { .. }) {
+            self.tidy();
+        }
     }
 
     fn tidy(&mut self) {

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use warpstore::Stream;
-use warpstore::checkpoint::{Checkpoint, Save, Writer};
+use warpstore::checkpoint::{Checkpoint, Writer};
 use warpstore::cluster::{Cluster, ShardedTable};
-use warpstore::embedding::Serving;
 use warpstore::graph::{EdgeList, HostGraph};
 
+use super::every_kind_of_save;
 use crate::files::Scratch;
 use crate::tables::{configs, trained};
 
@@ -31,12 +31,11 @@ fn assert_kept_until_set(folder: &Path, mut save: impl FnMut(&mut Writer)) {
 }
 
 fn every_kind_of_table_save_keeps_it(stream: &Stream) {
-    let (config, rules) = (&configs()[4], Serving::default());
+    let config = &configs()[4];
     let mut table = trained(stream, config, 1);
     let cluster = Cluster::new(&vec![stream.device().clone(); 2]).unwrap();
     let mut sharded = ShardedTable::new(&cluster, config.clone()).unwrap();
-    for save in [Save::Full, Save::Increment, Save::EndOfDay, Save::Base(rules), Save::Delta(rules)]
-    {
+    for save in every_kind_of_save() {
         let scratch = Scratch::new();
         assert_kept_until_set(&scratch.path("single"), |writer| {
             writer.save_as(stream, &mut table, save).unwrap();

@@ -1,19 +1,23 @@
 //! Checkpoints.
 
 mod damage;
+mod deltas;
+mod failures;
 mod format;
 mod graphs;
 mod kills;
 mod metadata;
+mod ranks;
 mod readers;
 mod tables;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use warpstore::checkpoint::Checkpoint;
-use warpstore::embedding::{Keys, Optimizer, Table, TableConfig};
+use warpstore::checkpoint::{Checkpoint, Save};
+use warpstore::embedding::{Keys, Optimizer, Serving, Table, TableConfig};
 use warpstore::{Device, Stream};
 
 fn cpu() -> Stream {
@@ -46,6 +50,16 @@ fn files(folder: impl AsRef<Path>, ending: &str) -> Vec<PathBuf> {
 
 fn parts(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     files(folder, ".safetensors")
+}
+
+/// Every file of the folder, with its bytes.
+fn snapshot(folder: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
+    files(folder, "").into_iter().map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+fn every_kind_of_save() -> [Save; 5] {
+    let rules = Serving::default();
+    [Save::Full, Save::Increment, Save::EndOfDay, Save::Base(rules), Save::Delta(rules)]
 }
 
 fn manifest(folder: impl AsRef<Path>) -> Value {

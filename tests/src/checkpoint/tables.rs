@@ -1,12 +1,12 @@
 //! What each kind of save keeps.
 
 use warpstore::checkpoint::{Checkpoint, LayerKind, Save, Writer};
-use warpstore::embedding::{Ctr, Keys, Optimizer, Push, Serving, Table, TableConfig};
-use warpstore::{Device, FaultKind, Stream};
+use warpstore::embedding::{Ctr, Keys, Optimizer, Serving, Table, TableConfig};
+use warpstore::{Device, Stream};
 
 use super::{files, load};
 use crate::files::Scratch;
-use crate::support::{Rng, assert_fault};
+use crate::support::Rng;
 use crate::tables::{Step, assert_error, configs, keys_of, show, train, trained};
 
 on_each_device!(
@@ -16,12 +16,7 @@ on_each_device!(
     base_and_delta_follow_the_scores,
     waiting_keys_keep_their_counts,
 );
-on_cpu_and_gpu!(
-    two_shards_load_on_three,
-    increments_equal_the_table,
-    a_large_table_spans_parts,
-    a_fault_is_reported_after_saving,
-);
+on_cpu_and_gpu!(two_shards_load_on_three, increments_equal_the_table, a_large_table_spans_parts,);
 
 fn every_kind_of_table_resumes_bit_for_bit(stream: &Stream) {
     let (scratch, cpu) = (Scratch::new(), Device::cpu().stream().unwrap());
@@ -201,13 +196,4 @@ fn waiting_keys_keep_their_counts(stream: &Stream) {
     train(stream, &mut loaded, 2..4);
     assert!(table.len(stream).unwrap() > 0);
     assert_eq!(loaded.export(stream).unwrap(), table.export(stream).unwrap());
-}
-
-fn a_fault_is_reported_after_saving(stream: &Stream) {
-    let scratch = Scratch::new();
-    let mut table = Table::new(stream, TableConfig::plain([1], Optimizer::Sgd, 1.0)).unwrap();
-    table.apply(stream, Push::new().keys(Keys::even(&[1, 2]), &[1.0, f32::NAN])).unwrap();
-    let saved = Writer::open(scratch.path("model")).unwrap().save(stream, &table);
-    assert_fault(saved, FaultKind::NonFinite, 1, 1);
-    assert_eq!(keys_of(stream, &load(stream, scratch.path("model"))), [1, 2]);
 }

@@ -3,7 +3,7 @@
 mod commands;
 mod graph;
 mod paths;
-mod ranks;
+pub mod ranks;
 mod table;
 
 use warpstore::Stream;

@@ -38,6 +38,7 @@ macro_rules! on_ranks {
         }
     )+};
 }
+pub(crate) use on_ranks;
 
 on_ranks!(
     uneven_ranks_train_sample_and_save: 3 or 2,
@@ -47,7 +48,7 @@ on_ranks!(
 
 /// Starts the current test on `ranks` ranks, or is one of them. A rank leaves a file if it passes,
 /// since `mpirun` may call it a failure that ranks which lost touch do not finalize.
-fn run_on_ranks(ranks: usize, device: fn() -> Result<Device>, body: fn(&Device, &Path)) {
+pub fn run_on_ranks(ranks: usize, device: fn() -> Result<Device>, body: fn(&Device, &Path)) {
     if let (Some(launch), Some(folder)) = (Launch::detect(), env::var_os(FOLDER)) {
         let passed = |rank: usize| Path::new(&folder).join(format!("passed-{rank}"));
         body(&device().unwrap(), folder.as_ref());
@@ -67,7 +68,7 @@ fn this_test() -> Command {
     test
 }
 
-fn wait_for(path: &Path) {
+pub fn wait_for(path: &Path) {
     let appears = (0..6000).any(|_| {
         thread::sleep(Duration::from_millis(10));
         path.exists()

@@ -35,6 +35,9 @@ impl ShardedTable {
 
     /// As [`Writer::save_as`]. Rank 0 has the writer, and the others pass `None`. Each rank writes
     /// its own rows, and the save takes effect only if all succeed.
+    ///
+    /// A rank that loses touch at the very end returns `Ok` if the folder has the save, and its
+    /// next call fails.
     pub fn save(&mut self, stream: &Stream, writer: Option<&mut Writer>, save: Save) -> Result<()> {
         let _span = tracing::info_span!("sharded_save").entered();
         let (cluster, count) = (&self.cluster, self.cluster.shard_count());
@@ -47,22 +50,33 @@ impl ShardedTable {
             let mut writer = writer;
             let plan =
                 writer.as_mut().map(|writer| writer.plan(self.config(), save)).transpose()?;
-            let shares = router.gather("plan a save", &plan).and_then(|plans| {
-                let plan = plans[0].as_ref().expect("rank 0 has the writer");
+            let written = router.gather("plan a save", &plan).and_then(|mut plans| {
+                let plan = plans.swap_remove(0).expect("rank 0 has the writer");
                 let owns = |space, key| cluster.own_shards().contains(&owner(space, key, count));
                 let share =
                     plan.write(cluster.rank(), &Vec::from_iter(self.shards()), save, &owns)?;
-                router.gather("save", &share)
+                let shares = router.gather("save", &share)?;
+                // A rank may have sent its share and then given up waiting for the others.
+                router.gather("confirm a save", &()).map(|_| (plan, shares))
             });
             // Rank 0 clears up after a failure, which must wait until no rank is writing.
-            let shares = router.end(shares);
-            match writer.zip(plan) {
-                Some((writer, plan)) => drop(writer.commit_shares(plan, shares)?),
-                None => drop(shares?),
+            let written = router.end(written);
+            if let Some((writer, plan)) = writer.zip(plan) {
+                writer.commit_shares(plan, written.map(|(_, shares)| shares))?;
+                // The save is made whether or not the others hear of it.
+                _ = router.gather("commit", &());
+                return Ok(());
             }
-            router.gather("commit", &()).map(drop)
+            let (plan, _) = written?;
+            match router.gather("commit", &()) {
+                Err(error) if !plan.is_committed() => Err(error),
+                _ => Ok(()),
+            }
         })?;
-        self.for_each_shard(|stream, shard| save.take_effect(stream, shard))?;
-        self.check(stream)
+        let take_effect = |stream: &_, shard: &mut _| {
+            save.take_effect(stream, shard);
+            Ok(())
+        };
+        self.for_each_shard(take_effect).map(drop)
     }
 }

@@ -1,0 +1,150 @@
+//! Saves that several ranks share.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Metadata, Subscriber};
+use warpstore::checkpoint::{Checkpoint, Save, Writer};
+use warpstore::cluster::{Cluster, ShardedTable};
+use warpstore::embedding::{Ctr, Keys, Push, Serving, TableConfig};
+use warpstore::{Device, FaultKind, Result};
+
+use super::{load, parts};
+use crate::cluster::ranks::{on_ranks, run_on_ranks, wait_for};
+use crate::support::assert_fault;
+use crate::tables::{assert_error, keys_of};
+
+on_ranks!(
+    deltas_erase_and_leave_faults: 3 or 2,
+    a_failed_commit_is_an_error_on_all: 2 or 2,
+    a_timeout_before_the_commit_is_an_error_on_all: 2 or 2,
+    a_timeout_after_the_commit_is_a_save_on_all: 2 or 2,
+    the_next_writer_removes_what_a_late_rank_wrote: 2 or 2,
+);
+
+/// One rank's view of a table with the keys from 1 to 20, and of its folder.
+struct Rank {
+    cluster: Cluster,
+    table: ShardedTable,
+    writer: Option<Writer>,
+    folder: PathBuf,
+}
+
+impl Rank {
+    fn join(device: &Device, folder: &Path, timeout: Duration) -> Self {
+        let (cluster, folder) = (Cluster::mpi(device, timeout).unwrap(), folder.join("saved"));
+        let mut table = ShardedTable::new(&cluster, TableConfig::ctr([0], Ctr::default())).unwrap();
+        let keys = Vec::from_iter(1..=20);
+        table.assign(&cluster.callers()[0], Keys::even(&keys), &[3.0; 60]).unwrap();
+        let writer = (cluster.rank() == 0).then(|| Writer::open(&folder).unwrap());
+        Self { cluster, table, writer, folder }
+    }
+
+    fn save(&mut self, save: Save) -> Result<()> {
+        self.table.save(&self.cluster.callers()[0], self.writer.as_mut(), save)
+    }
+
+    /// The unseen days of a row on this rank.
+    fn days(&self) -> u32 {
+        let (stream, shard) = self.table.shards().next().unwrap();
+        shard.export(stream).unwrap()[0].tags[1]
+    }
+
+    /// Joins, and ends a day. Rank `slow` waits at the start of `span` until the other has returned.
+    fn end_day(
+        device: &Device,
+        folder: &Path,
+        slow: usize,
+        span: &'static str,
+    ) -> (Self, Result<()>) {
+        let timeout = Duration::from_secs(if device.is_cuda() { 15 } else { 4 });
+        let mut rank = Self::join(device, folder, timeout);
+        let (own, returned) = (rank.cluster.rank(), |rank| folder.join(format!("returned-{rank}")));
+        let stall = Stall { span: if own == slow { span } else { "" }, until: returned(1 - own) };
+        let result = tracing::subscriber::with_default(stall, || rank.save(Save::EndOfDay));
+        fs::write(returned(own), "").unwrap();
+        wait_for(&returned(1 - own));
+        (rank, result)
+    }
+}
+
+/// Holds a thread at the start of a span until a file exists.
+struct Stall {
+    span: &'static str,
+    until: PathBuf,
+}
+
+impl Subscriber for Stall {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.name() == self.span
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        wait_for(&self.until);
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn event(&self, _: &Event<'_>) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+fn deltas_erase_and_leave_faults(device: &Device, folder: &Path) {
+    let (mut rank, rules) =
+        (Rank::join(device, folder, Cluster::DEFAULT_TIMEOUT), Serving::default());
+    let stream = &rank.cluster.callers()[0].clone();
+    rank.save(Save::Base(rules)).unwrap();
+    let gradients = [3.0, 3.0, if rank.cluster.rank() == 1 { f32::NAN } else { 0.5 }];
+    let push = Push::new().keys(Keys::even(&[20]), &gradients).batch_size(1);
+    rank.table.apply(stream, push).unwrap();
+    for key in 1..=40 {
+        rank.table.erase(stream, Keys::even(&[key % 10])).unwrap();
+        rank.save(Save::Delta(rules)).unwrap();
+    }
+    assert_fault(rank.table.check(stream), FaultKind::NonFinite, 1, 0);
+    assert_eq!(keys_of(stream, &load(stream, &rank.folder)), Vec::from_iter(10..=20));
+}
+
+fn a_failed_commit_is_an_error_on_all(device: &Device, folder: &Path) {
+    let mut rank = Rank::join(device, folder, Cluster::DEFAULT_TIMEOUT);
+    let set_depth = |rank: &mut Rank, depth| {
+        let nested = (0..depth).fold(serde_json::Value::Null, |inner, _| vec![inner].into());
+        rank.writer.iter_mut().for_each(|writer| writer.set_metadata(nested.clone()));
+    };
+    set_depth(&mut rank, 200);
+    assert_error(rank.save(Save::EndOfDay), "recursion limit");
+    assert_eq!((rank.days(), parts(&rank.folder).len()), (0, 0));
+    set_depth(&mut rank, 1);
+    rank.save(Save::EndOfDay).unwrap();
+    assert_eq!((rank.days(), parts(&rank.folder).len()), (1, 2));
+}
+
+fn a_timeout_before_the_commit_is_an_error_on_all(device: &Device, folder: &Path) {
+    let (rank, result) = Rank::end_day(device, folder, 0, "write_share");
+    assert!(result.is_err());
+    assert_eq!(rank.days(), 0);
+    assert_error(Checkpoint::open(&rank.folder), "missing");
+}
+
+fn a_timeout_after_the_commit_is_a_save_on_all(device: &Device, folder: &Path) {
+    let (rank, result) = Rank::end_day(device, folder, 0, "tidy");
+    result.unwrap();
+    assert_eq!(rank.days(), 1);
+    assert_eq!(Checkpoint::open(&rank.folder).unwrap().layers()[0].rows, 20);
+    assert!(rank.cluster.any(true).is_err());
+}
+
+fn the_next_writer_removes_what_a_late_rank_wrote(device: &Device, folder: &Path) {
+    let (mut rank, result) = Rank::end_day(device, folder, 1, "write_share");
+    assert!(result.is_err());
+    assert_eq!(rank.days(), 0);
+    if rank.writer.take().is_some() {
+        assert_eq!(parts(&rank.folder).len(), 1);
+        Writer::open(&rank.folder).unwrap();
+        assert_eq!(parts(&rank.folder).len(), 0);
+    }
+}
