@@ -61,17 +61,18 @@ impl Block {
         Ok(blocks)
     }
 
-    /// The rows and erased keys for which `keep` is true.
-    pub fn filter(&self, layout: RowLayout, keep: impl Fn(u64) -> bool) -> Self {
-        let (from, mut rows) = (&self.rows, Rows::default());
+    /// The rows and erased keys for which `keep` is true. It is asked about the rows first.
+    pub fn filter(&self, layout: RowLayout, mut keep: impl FnMut(u64) -> bool) -> Self {
+        let (from, mut rows, mut fingerprints) = (&self.rows, Rows::default(), Vec::new());
         for (at, &key) in from.keys.iter().enumerate().filter(|&(_, &key)| keep(key)) {
             rows.keys.push(key);
+            fingerprints.extend(self.fingerprints.get(at));
             rows.values.extend(&from.values[at * layout.values..][..layout.values]);
             rows.state.extend(&from.state[at * layout.state..][..layout.state]);
             rows.tags.extend(&from.tags[at * layout.tags..][..layout.tags]);
         }
         let erased = self.erased.iter().copied().filter(|&key| keep(key)).collect();
-        Self { rows, fingerprints: Vec::new(), erased }
+        Self { rows, fingerprints, erased }
     }
 
     fn append(&mut self, Self { rows, fingerprints, erased }: Self) {

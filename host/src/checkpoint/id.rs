@@ -22,6 +22,10 @@ impl SaveId {
         Self(self.0.wrapping_add(1))
     }
 
+    fn steps_from(self, earlier: Self) -> u64 {
+        self.0.wrapping_sub(earlier.0)
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let is_id = text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         u64::from_str_radix(text, 16).ok().filter(|_| is_id).map(Self)
@@ -49,6 +53,36 @@ impl SaveId {
     /// The name of the save's manifest until it is committed.
     pub fn draft_name(self) -> String {
         format!("manifest-{self}.tmp")
+    }
+}
+
+/// Saves that one writer made on top of each other: the first and the last.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct IdRange(SaveId, SaveId);
+
+impl IdRange {
+    /// Saves that write no file leave gaps. Two writers' random ids are not this close.
+    const MAX_GAP: u64 = 1 << 16;
+
+    pub fn only(id: SaveId) -> Self {
+        Self(id, id)
+    }
+
+    pub fn last(self) -> SaveId {
+        self.1
+    }
+
+    pub fn contains(self, id: SaveId) -> bool {
+        id.steps_from(self.0) <= self.1.steps_from(self.0)
+    }
+
+    /// Takes in the saves that follow its own, if the same writer made them.
+    pub fn try_extend(&mut self, next: Self) -> bool {
+        let is_same_writer = next.0.steps_from(self.1) <= Self::MAX_GAP;
+        if is_same_writer {
+            self.1 = next.1;
+        }
+        is_same_writer
     }
 }
 

@@ -10,7 +10,8 @@ pub enum Save {
     #[default]
     Full,
     /// The rows and erased keys by which the table differs from the folder's checkpoint, on top
-    /// of it. A full save if the folder has none with such rows.
+    /// of it. A full save if the folder has none with such rows, or if many large increments
+    /// have come to take more room than the full save under them.
     Increment,
     /// A full save, and then [`Table::end_day`](crate::embedding::Table::end_day).
     EndOfDay,

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Problem;
-use super::id::SaveId;
+use super::id::{IdRange, SaveId};
 use super::part::{Part, hex, malformed, open};
 use crate::Result;
 use crate::embedding::TableConfig;
@@ -79,7 +79,7 @@ pub struct GraphInfo {
     pub edge_types: Vec<String>,
 }
 
-/// What one save wrote.
+/// What one save wrote, or what several did that were folded together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layer {
     pub kind: LayerKind,
@@ -88,6 +88,9 @@ pub struct Layer {
     /// The keys that are gone since the layers before.
     pub erasures: Vec<Part>,
     pub parts: Vec<Part>,
+    /// For a folded layer, the latest of the saves that it takes the place of, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<IdRange>,
 }
 
 /// The kinds of save that a checkpoint is made of.
@@ -105,7 +108,7 @@ pub enum LayerKind {
     Delta,
 }
 
-/// One of the saves that a checkpoint is made of.
+/// One of the saves that a checkpoint is made of, or several small ones that were folded together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct LayerInfo {
@@ -127,12 +130,27 @@ impl LayerKind {
 
 impl Layer {
     pub fn new(kind: LayerKind) -> Self {
-        Self { kind, rows: Vec::new(), erasures: Vec::new(), parts: Vec::new() }
+        Self {
+            kind,
+            rows: Vec::new(),
+            erasures: Vec::new(),
+            parts: Vec::new(),
+            replaces: Vec::new(),
+        }
     }
 
     /// Its parts, in the order in which they are applied.
-    pub fn files(&self) -> impl Iterator<Item = &Part> {
+    pub fn files(&self) -> impl DoubleEndedIterator<Item = &Part> {
         self.erasures.iter().chain(&self.parts)
+    }
+
+    /// The saves whose rows and erasures it has, as far as they are known.
+    pub fn saves(&self) -> Vec<IdRange> {
+        if !self.replaces.is_empty() {
+            return self.replaces.clone();
+        }
+        let own = self.files().next().and_then(|part| SaveId::of_part(&part.name));
+        Vec::from_iter(own.map(IdRange::only))
     }
 
     pub fn info(&self) -> LayerInfo {

@@ -24,6 +24,7 @@
 
 mod block;
 mod file_system;
+mod fold;
 mod graph;
 mod id;
 mod journal;
@@ -32,6 +33,7 @@ mod load;
 mod locks;
 mod manifest;
 mod part;
+mod position;
 mod reader;
 mod save;
 mod share;

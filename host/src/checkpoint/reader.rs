@@ -47,7 +47,7 @@ impl Checkpoint {
         &self.manifest.metadata
     }
 
-    /// The saves that it is made of, oldest first.
+    /// The saves that it is made of, oldest first. Once there are many, small ones count as one.
     pub fn layers(&self) -> Vec<LayerInfo> {
         self.manifest.layers.iter().map(|layer| layer.info()).collect()
     }

@@ -5,6 +5,7 @@
 //! commits their shares.
 
 use super::block::layouts;
+use super::fold::{first_to_fold, fold, needs_full_save, sizes};
 use super::manifest::Layer;
 use super::share::{SavePlan, Share, combine, describe};
 use super::{Contents, LayerInfo, LayerKind, Save, Writer};
@@ -49,8 +50,15 @@ impl Writer {
 
     /// Starts a save, which [`commit_shares`](Writer::commit_shares) ends.
     pub(crate) fn plan(&mut self, config: &TableConfig, save: Save) -> Result<SavePlan> {
+        let (kind, kept) = self.choose_layers(config, save)?;
+        let id = self.begin()?;
+        let kept = self.fold_if_many(kept, config).inspect_err(|error| self.give_up(error))?;
+        Ok(SavePlan { folder: self.folder.clone(), id, kind, kept })
+    }
+
+    /// The kind of the new layer, and the layers that go under it.
+    fn choose_layers(&self, config: &TableConfig, save: Save) -> Result<(LayerKind, Vec<Layer>)> {
         let is_for_serving = save.serving().is_some();
-        let (mut kind, mut kept) = (LayerKind::Full, Vec::new());
         let mut stackable = None;
         if let Some(current) = &self.current {
             let Contents::Table(old) = &current.contents else {
@@ -66,19 +74,27 @@ impl Writer {
                 && current.is_for_serving() == is_for_serving;
             stackable = is_alike.then_some(&current.layers);
         }
-        match (save, stackable) {
-            (Save::Increment, Some(layers)) => {
-                (kind, kept) = (LayerKind::Increment, layers.clone())
+        Ok(match (save, stackable) {
+            (Save::Increment, Some(layers)) if !needs_full_save(&sizes(layers)) => {
+                (LayerKind::Increment, layers.clone())
             }
-            (Save::Delta(_), Some(layers)) => (kind, kept) = (LayerKind::Delta, layers.clone()),
+            (Save::Delta(_), Some(layers)) => (LayerKind::Delta, layers.clone()),
             (Save::Delta(_), None) if self.current.is_some() => {
                 return Err(self.refuse("it holds the rows of a table with other settings"));
             }
-            (Save::Delta(_), None) => kind = LayerKind::Delta,
-            (Save::Base(_), _) => kind = LayerKind::Base,
-            (Save::Full | Save::Increment | Save::EndOfDay, _) => {}
+            (Save::Delta(_), None) => (LayerKind::Delta, Vec::new()),
+            (Save::Base(_), _) => (LayerKind::Base, Vec::new()),
+            (Save::Full | Save::Increment | Save::EndOfDay, _) => (LayerKind::Full, Vec::new()),
+        })
+    }
+
+    /// Layers that load as `layers` do. The folder has them only once the save is committed.
+    fn fold_if_many(&mut self, mut layers: Vec<Layer>, config: &TableConfig) -> Result<Vec<Layer>> {
+        if let Some(first) = first_to_fold(&sizes(&layers)) {
+            let (id, replaced) = (self.extra_id()?, layers.split_off(first));
+            layers.push(fold(&self.folder, id, &replaced, &layouts(config))?);
         }
-        Ok(SavePlan { folder: self.folder.clone(), id: self.begin()?, kind, kept })
+        Ok(layers)
     }
 
     /// Commits the share of every process, or gives the save up if one of them failed.

@@ -82,6 +82,14 @@ impl Writer {
         Ok(id)
     }
 
+    /// Another id for the save in progress, for the files of a folded layer.
+    pub(super) fn extra_id(&mut self) -> Result<SaveId> {
+        let id = SaveId::random();
+        self.journal.record(&[id])?;
+        self.begun.push(id);
+        Ok(id)
+    }
+
     /// Ends a save. What it has `written` becomes the folder's checkpoint, or is removed if there
     /// is an error.
     pub(super) fn end(

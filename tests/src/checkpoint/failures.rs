@@ -7,7 +7,7 @@ use warpstore::cluster::{Cluster, ShardedTable};
 use warpstore::embedding::{Ctr, Keys, Push, Serving, Table, TableConfig};
 use warpstore::{FaultKind, Stream};
 
-use super::{every_kind_of_save, load, numbers, parts, snapshot};
+use super::{every_kind_of_save, load, numbers, parts, snapshot, too_deep};
 use crate::files::Scratch;
 use crate::out_of_memory::at_each_allocation;
 use crate::support::assert_fault;
@@ -72,8 +72,7 @@ fn a_refused_save_changes_nothing(stream: &Stream) {
     refused(&mut writer, &mut table, no_delta, "min_delta_score");
     refused(&mut writer, &mut numbers(stream, 2), Save::EndOfDay, "only `ctr`");
 
-    // This metadata is refused after every part is written.
-    writer.set_metadata((0..200).fold(serde_json::Value::Null, |inner, _| vec![inner].into()));
+    writer.set_metadata(too_deep());
     for save in every_kind_of_save() {
         refused(&mut writer, &mut table, save, "recursion limit");
     }

@@ -3,6 +3,7 @@
 mod damage;
 mod deltas;
 mod failures;
+mod folds;
 mod format;
 mod graphs;
 mod kills;
@@ -60,6 +61,11 @@ fn snapshot(folder: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
 fn every_kind_of_save() -> [Save; 5] {
     let rules = Serving::default();
     [Save::Full, Save::Increment, Save::EndOfDay, Save::Base(rules), Save::Delta(rules)]
+}
+
+/// Metadata that a save refuses, with "recursion limit", after it has written every part.
+fn too_deep() -> Value {
+    (0..200).fold(Value::Null, |inner, _| vec![inner].into())
 }
 
 fn manifest(folder: impl AsRef<Path>) -> Value {

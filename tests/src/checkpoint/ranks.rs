@@ -11,7 +11,7 @@ use warpstore::cluster::{Cluster, ShardedTable};
 use warpstore::embedding::{Ctr, Keys, Push, Serving, TableConfig};
 use warpstore::{Device, FaultKind, Result};
 
-use super::{load, parts};
+use super::{load, parts, too_deep};
 use crate::cluster::ranks::{on_ranks, run_on_ranks, wait_for};
 use crate::support::assert_fault;
 use crate::tables::{assert_error, keys_of};
@@ -111,14 +111,10 @@ fn deltas_erase_and_leave_faults(device: &Device, folder: &Path) {
 
 fn a_failed_commit_is_an_error_on_all(device: &Device, folder: &Path) {
     let mut rank = Rank::join(device, folder, Cluster::DEFAULT_TIMEOUT);
-    let set_depth = |rank: &mut Rank, depth| {
-        let nested = (0..depth).fold(serde_json::Value::Null, |inner, _| vec![inner].into());
-        rank.writer.iter_mut().for_each(|writer| writer.set_metadata(nested.clone()));
-    };
-    set_depth(&mut rank, 200);
+    rank.writer.iter_mut().for_each(|writer| writer.set_metadata(too_deep()));
     assert_error(rank.save(Save::EndOfDay), "recursion limit");
     assert_eq!((rank.days(), parts(&rank.folder).len()), (0, 0));
-    set_depth(&mut rank, 1);
+    rank.writer.iter_mut().for_each(|writer| writer.set_metadata(1.into()));
     rank.save(Save::EndOfDay).unwrap();
     assert_eq!((rank.days(), parts(&rank.folder).len()), (1, 2));
 }

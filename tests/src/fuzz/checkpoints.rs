@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
-use warpstore::embedding::{Keys, Push};
+use warpstore::embedding::{Keys, Optimizer, Push, Table, TableConfig};
 use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Method, Sampling};
 use warpstore::{Device, Error};
 
@@ -100,6 +100,29 @@ fn tables() {
             table.export(stream).unwrap().iter().map(|rows| rows.keys.len()).sum();
         assert_eq!(exported, table.len(stream).unwrap());
         true
+    });
+}
+
+#[test]
+fn folds() {
+    let (scratch, stream) = (Scratch::new(), &Device::cpu().stream().unwrap());
+    let mut table = Table::new(stream, TableConfig::plain([1], Optimizer::Sgd, 1.0)).unwrap();
+    let mut writer = Writer::open(scratch.path("")).unwrap();
+    // One fold has been made, and the next save makes another. Few layers have files.
+    for save in 0..62_u64 {
+        if save % 16 == 0 {
+            table.assign(stream, Keys::even(&[save, save + 1]), &[1.0; 2]).unwrap();
+            table.erase(stream, Keys::even(&[save.wrapping_sub(16)])).unwrap();
+        }
+        writer.save_as(stream, &mut table, Save::Increment).unwrap();
+    }
+    assert_eq!(Checkpoint::open(scratch.path("")).unwrap().layers().len(), 32);
+    fuzz("fuzz::checkpoints::folds", |rng| {
+        let copy = damaged_copy(rng, &scratch.path(""));
+        let writer = Writer::open(copy.path(""));
+        let saved = writer.and_then(|mut it| it.save_as(stream, &mut table, Save::Increment));
+        let loaded = saved.and_then(|_| Checkpoint::open(copy.path(""))?.load_table(stream));
+        accepted(loaded).is_some()
     });
 }
 
