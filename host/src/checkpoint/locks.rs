@@ -24,6 +24,7 @@ impl ReadLock {
     /// A file that is missing or cannot be locked is passed over, since a copy on a file system
     /// without locks can still be read.
     pub fn take(folder: &Path, manifest: &Manifest) -> Vec<Self> {
+        let _span = tracing::debug_span!("lock_files").entered();
         let first = manifest.layers.iter().rev().find_map(|layer| {
             let names = layer.files().map(|part| part.name.as_str());
             names.min()

@@ -10,6 +10,7 @@ mod kills;
 mod metadata;
 mod ranks;
 mod readers;
+mod spans;
 mod tables;
 
 use std::collections::BTreeMap;

@@ -4,13 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Metadata, Subscriber};
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::cluster::{Cluster, ShardedTable};
-use warpstore::embedding::{Ctr, Keys, Push, Serving, TableConfig};
+use warpstore::embedding::{Ctr, Keys, Optimizer, Push, Serving, TableConfig};
 use warpstore::{Device, FaultKind, Result};
 
+use super::spans::at_span;
 use super::{load, parts, too_deep};
 use crate::cluster::ranks::{on_ranks, run_on_ranks, wait_for};
 use crate::support::assert_fault;
@@ -52,45 +51,25 @@ impl Rank {
         shard.export(stream).unwrap()[0].tags[1]
     }
 
-    /// Joins, and ends a day. Rank `slow` waits at the start of `span` until the other has returned.
-    fn end_day(
-        device: &Device,
-        folder: &Path,
-        slow: usize,
-        span: &'static str,
-    ) -> (Self, Result<()>) {
-        let timeout = Duration::from_secs(if device.is_cuda() { 15 } else { 4 });
-        let mut rank = Self::join(device, folder, timeout);
-        let (own, returned) = (rank.cluster.rank(), |rank| folder.join(format!("returned-{rank}")));
-        let stall = Stall { span: if own == slow { span } else { "" }, until: returned(1 - own) };
-        let result = tracing::subscriber::with_default(stall, || rank.save(Save::EndOfDay));
-        fs::write(returned(own), "").unwrap();
-        wait_for(&returned(1 - own));
-        (rank, result)
+    /// Saves, with rank `slow` waiting at the start of `span` until the other has returned.
+    fn save_late(&mut self, save: Save, slow: usize, span: &'static str) -> Result<()> {
+        let own = self.cluster.rank();
+        let [returned, other] =
+            [own, 1 - own].map(|rank| self.folder.with_file_name(format!("returned-{rank}")));
+        let wait = move || wait_for(&other);
+        let result = if own == slow {
+            at_span(span, wait.clone(), || self.save(save))
+        } else {
+            self.save(save)
+        };
+        fs::write(returned, "").unwrap();
+        wait();
+        result
     }
 }
 
-/// Holds a thread at the start of a span until a file exists.
-struct Stall {
-    span: &'static str,
-    until: PathBuf,
-}
-
-impl Subscriber for Stall {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.name() == self.span
-    }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        wait_for(&self.until);
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn event(&self, _: &Event<'_>) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
+fn short_timeout(device: &Device) -> Duration {
+    Duration::from_secs(if device.is_cuda() { 15 } else { 4 })
 }
 
 fn deltas_erase_and_leave_faults(device: &Device, folder: &Path) {
@@ -120,23 +99,25 @@ fn a_failed_commit_is_an_error_on_all(device: &Device, folder: &Path) {
 }
 
 fn a_timeout_before_the_commit_is_an_error_on_all(device: &Device, folder: &Path) {
-    let (rank, result) = Rank::end_day(device, folder, 0, "write_share");
-    assert!(result.is_err());
-    assert_eq!(rank.days(), 0);
+    let mut rank = Rank::join(device, folder, short_timeout(device));
+    // This table's share is so short that over TCP rank 0 gets all of it after rank 1 has given up.
+    let config = TableConfig::plain([1], Optimizer::Sgd, 1.0);
+    rank.table = ShardedTable::new(&rank.cluster, config).unwrap();
+    assert!(rank.save_late(Save::Full, 0, "write_share").is_err());
     assert_error(Checkpoint::open(&rank.folder), "missing");
 }
 
 fn a_timeout_after_the_commit_is_a_save_on_all(device: &Device, folder: &Path) {
-    let (rank, result) = Rank::end_day(device, folder, 0, "tidy");
-    result.unwrap();
+    let mut rank = Rank::join(device, folder, short_timeout(device));
+    rank.save_late(Save::EndOfDay, 0, "tidy").unwrap();
     assert_eq!(rank.days(), 1);
     assert_eq!(Checkpoint::open(&rank.folder).unwrap().layers()[0].rows, 20);
     assert!(rank.cluster.any(true).is_err());
 }
 
 fn the_next_writer_removes_what_a_late_rank_wrote(device: &Device, folder: &Path) {
-    let (mut rank, result) = Rank::end_day(device, folder, 1, "write_share");
-    assert!(result.is_err());
+    let mut rank = Rank::join(device, folder, short_timeout(device));
+    assert!(rank.save_late(Save::EndOfDay, 1, "write_share").is_err());
     assert_eq!(rank.days(), 0);
     if rank.writer.take().is_some() {
         assert_eq!(parts(&rank.folder).len(), 1);

@@ -11,6 +11,7 @@ use warpstore::Error;
 use warpstore::checkpoint::{Checkpoint, Problem, Save, Writer};
 use warpstore::embedding::Keys;
 
+use super::spans::at_span;
 use super::{cpu, files, load, manifest, numbers, parts, set, write_manifest};
 use crate::files::Scratch;
 use crate::support::Rng;
@@ -99,6 +100,20 @@ fn a_reader_in_another_process_keeps_only_its_own_parts() {
     assert!(reader.wait().unwrap().success());
     writer.save(stream, &table).unwrap();
     assert_eq!(parts(scratch.path("")).len(), 1);
+}
+
+#[test]
+fn a_reader_that_locks_too_late_gets_the_newer_checkpoint() {
+    let (scratch, stream) = (Scratch::new(), &cpu());
+    let mut writer = Writer::open(scratch.path("")).unwrap();
+    writer.save(stream, &numbers(stream, 1)).unwrap();
+    let save = move || {
+        let stream = &cpu();
+        writer.save(stream, &numbers(stream, 2)).unwrap();
+    };
+    let reader = at_span("lock_files", save, || Checkpoint::open(scratch.path(""))).unwrap();
+    Writer::open(scratch.path("")).unwrap().save(stream, &numbers(stream, 3)).unwrap();
+    assert_eq!(reader.load_table(stream).unwrap().len(stream).unwrap(), 2);
 }
 
 #[test]
