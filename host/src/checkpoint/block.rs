@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::Problem;
-use super::manifest::malformed;
-use super::part::{Data, Extent, PART_BYTES, Part, PartWriter, Tensor};
+use super::part::{Data, Extent, PART_BYTES, Part, PartWriter, Tensor, malformed};
 use crate::Result;
 use crate::embedding::{RowLayout, Rows, TableConfig};
 
@@ -62,17 +61,18 @@ impl Block {
         Ok(blocks)
     }
 
-    /// The rows and erased keys for which `keep` is true.
-    pub fn filter(&self, layout: RowLayout, keep: impl Fn(u64) -> bool) -> Self {
-        let (from, mut rows) = (&self.rows, Rows::default());
+    /// The rows and erased keys for which `keep` is true. It is asked about the rows first.
+    pub fn filter(&self, layout: RowLayout, mut keep: impl FnMut(u64) -> bool) -> Self {
+        let (from, mut rows, mut fingerprints) = (&self.rows, Rows::default(), Vec::new());
         for (at, &key) in from.keys.iter().enumerate().filter(|&(_, &key)| keep(key)) {
             rows.keys.push(key);
+            fingerprints.extend(self.fingerprints.get(at));
             rows.values.extend(&from.values[at * layout.values..][..layout.values]);
             rows.state.extend(&from.state[at * layout.state..][..layout.state]);
             rows.tags.extend(&from.tags[at * layout.tags..][..layout.tags]);
         }
         let erased = self.erased.iter().copied().filter(|&key| keep(key)).collect();
-        Self { rows, fingerprints: Vec::new(), erased }
+        Self { rows, fingerprints, erased }
     }
 
     fn append(&mut self, Self { rows, fingerprints, erased }: Self) {
@@ -136,6 +136,19 @@ impl BlockWriter {
         self.bytes += block.bytes();
         self.pending.entry(list).or_default().append(block);
         Ok(())
+    }
+
+    /// Writes the erased keys of each list to parts of their own. No rows may be pending.
+    pub fn write_erasures(
+        &mut self,
+        lists: Vec<impl IntoIterator<Item = u64>>,
+    ) -> Result<Vec<Part>> {
+        for (list, keys) in lists.into_iter().enumerate() {
+            for erased in Vec::from_iter(keys).chunks(PART_BYTES / 8) {
+                self.add(list, Block { erased: erased.to_vec(), ..Block::default() })?;
+            }
+        }
+        self.finish()
     }
 
     /// As [`PartWriter::finish`].

@@ -2,7 +2,6 @@
 //!
 //! These types are the format. A change that an older reader would misread needs a new [`VERSION`].
 
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -11,7 +10,8 @@ use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Problem;
-use super::part::{Part, hex, open};
+use super::id::{IdRange, SaveId};
+use super::part::{Part, hex, malformed, open};
 use crate::Result;
 use crate::embedding::TableConfig;
 
@@ -34,6 +34,8 @@ struct Envelope<'a> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
+    /// The save that wrote it. Version 0.1.0 leaves this out.
+    pub save: Option<SaveId>,
     pub contents: Contents,
     pub metadata: serde_json::Value,
     /// Oldest first.
@@ -77,7 +79,7 @@ pub struct GraphInfo {
     pub edge_types: Vec<String>,
 }
 
-/// What one save wrote.
+/// What one save wrote, or what several did that were folded together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layer {
     pub kind: LayerKind,
@@ -86,6 +88,9 @@ pub struct Layer {
     /// The keys that are gone since the layers before.
     pub erasures: Vec<Part>,
     pub parts: Vec<Part>,
+    /// For a folded layer, the latest of the saves that it takes the place of, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<IdRange>,
 }
 
 /// The kinds of save that a checkpoint is made of.
@@ -103,7 +108,7 @@ pub enum LayerKind {
     Delta,
 }
 
-/// One of the saves that a checkpoint is made of.
+/// One of the saves that a checkpoint is made of, or several small ones that were folded together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct LayerInfo {
@@ -125,12 +130,27 @@ impl LayerKind {
 
 impl Layer {
     pub fn new(kind: LayerKind) -> Self {
-        Self { kind, rows: Vec::new(), erasures: Vec::new(), parts: Vec::new() }
+        Self {
+            kind,
+            rows: Vec::new(),
+            erasures: Vec::new(),
+            parts: Vec::new(),
+            replaces: Vec::new(),
+        }
     }
 
     /// Its parts, in the order in which they are applied.
-    pub fn files(&self) -> impl Iterator<Item = &Part> {
+    pub fn files(&self) -> impl DoubleEndedIterator<Item = &Part> {
         self.erasures.iter().chain(&self.parts)
+    }
+
+    /// The saves whose rows and erasures it has, as far as they are known.
+    pub fn saves(&self) -> Vec<IdRange> {
+        if !self.replaces.is_empty() {
+            return self.replaces.clone();
+        }
+        let own = self.files().next().and_then(|part| SaveId::of_part(&part.name));
+        Vec::from_iter(own.map(IdRange::only))
     }
 
     pub fn info(&self) -> LayerInfo {
@@ -145,30 +165,48 @@ impl Layer {
 
 impl Manifest {
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(MANIFEST);
-        open(&path).and_then(Self::parse).map_err(|problem| problem.at(&path))
+        Self::from_text(folder, &Self::read_text(folder)?)
     }
 
-    fn parse(mut file: File) -> Result<Self, Problem> {
+    /// The first half of [`read`](Manifest::read).
+    pub fn read_text(folder: &Path) -> Result<Vec<u8>> {
+        let path = folder.join(MANIFEST);
+        let text = open(&path).and_then(|mut file| {
+            if file.metadata()?.len() > MAX_BYTES {
+                return Err(malformed(format!("it is larger than {MAX_BYTES} bytes")));
+            }
+            let mut text = Vec::new();
+            file.read_to_end(&mut text)?;
+            Ok(text)
+        });
+        text.map_err(|problem| problem.at(&path))
+    }
+
+    /// The second half of [`read`](Manifest::read).
+    pub fn from_text(folder: &Path, text: &[u8]) -> Result<Self> {
+        Self::parse(text).map_err(|problem| problem.at(&folder.join(MANIFEST)))
+    }
+
+    /// Whether the folder's manifest is the one that this save wrote.
+    pub fn is_from(folder: &Path, save: SaveId) -> bool {
+        Self::read(folder).is_ok_and(|manifest| manifest.save == Some(save))
+    }
+
+    fn parse(text: &[u8]) -> Result<Self, Problem> {
         /// All that a later version promises to keep.
         #[derive(Deserialize)]
         struct Label {
             format: String,
             version: u64,
         }
-        if file.metadata()?.len() > MAX_BYTES {
-            return Err(Problem::Malformed(format!("it is larger than {MAX_BYTES} bytes")));
-        }
-        let mut text = Vec::new();
-        file.read_to_end(&mut text)?;
-        let Label { format, version } = serde_json::from_slice(&text).map_err(malformed)?;
+        let Label { format, version } = serde_json::from_slice(text).map_err(malformed)?;
         if format != FORMAT || version == 0 {
             return Err(Problem::Malformed(format!("its format is `{format}`, version {version}")));
         }
         if version > VERSION {
             return Err(Problem::Version { found: version, newest: VERSION });
         }
-        let Envelope { xxh3, checkpoint, .. } = serde_json::from_slice(&text).map_err(malformed)?;
+        let Envelope { xxh3, checkpoint, .. } = serde_json::from_slice(text).map_err(malformed)?;
         if hex(xxh3_64(checkpoint.get().as_bytes())) != xxh3 {
             return Err(Problem::Checksum);
         }
@@ -201,11 +239,14 @@ impl Manifest {
         self.layers.iter().flat_map(Layer::files)
     }
 
+    /// The ids in the names of its files, oldest first.
+    pub fn ids(&self) -> Vec<SaveId> {
+        let mut ids = Vec::from_iter(self.files().filter_map(|part| SaveId::of_part(&part.name)));
+        ids.dedup();
+        ids
+    }
+
     pub fn is_for_serving(&self) -> bool {
         self.layers.iter().any(|layer| layer.kind.is_for_serving())
     }
-}
-
-pub fn malformed(error: impl std::fmt::Display) -> Problem {
-    Problem::Malformed(error.to_string())
 }

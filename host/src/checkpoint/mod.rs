@@ -23,16 +23,26 @@
 //! ```
 
 mod block;
-mod folder;
+mod file_system;
+mod fold;
 mod graph;
+mod id;
+mod journal;
+mod kind;
 mod load;
+mod locks;
 mod manifest;
 mod part;
+mod position;
+mod reader;
 mod save;
+mod share;
+mod writer;
 
 pub use crate::error::Problem;
-pub use folder::{Checkpoint, Writer};
+pub use kind::Save;
 pub use manifest::{Contents, GraphInfo, LayerInfo, LayerKind, TableInfo, VERSION};
-pub use save::Save;
+pub use reader::Checkpoint;
+pub use writer::Writer;
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors files are little-endian");
