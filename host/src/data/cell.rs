@@ -1,11 +1,12 @@
-//! How a cell becomes a key or a label. Saved models depend on these rules, so they never change.
+//! How a cell becomes a key, a label or a number. Saved models depend on the rules for keys, so
+//! they never change.
 
+use std::str::FromStr;
 use std::sync::LazyLock;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Cause;
-use super::error::excerpt;
+use super::error::{Cause, excerpt};
 
 const VALUE_SEED: u64 = 1;
 const BUCKET_SEED: u64 = 2;
@@ -88,5 +89,13 @@ pub(super) fn unsigned(cell: &[u8]) -> Option<u64> {
 
 /// The value of a finite decimal number.
 pub(super) fn number(cell: &[u8]) -> Option<f64> {
-    str::from_utf8(cell).ok()?.parse().ok().filter(|value: &f64| value.is_finite())
+    parse(cell).filter(|value: &f64| value.is_finite())
+}
+
+pub(super) fn node_id(cell: &[u8]) -> Result<u64, Cause> {
+    parse(cell).ok_or_else(|| Cause::BadNodeId { value: excerpt(cell) })
+}
+
+pub(super) fn parse<T: FromStr>(cell: &[u8]) -> Option<T> {
+    str::from_utf8(cell).ok()?.parse().ok()
 }

@@ -1,35 +1,23 @@
 //! Several click-log files read as one sequence of rows.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
 use std::{fs, thread};
 
-use super::error::listing;
-use super::holdout::RowCount;
-use super::layout::{Layout, Syntax};
+use super::batch::Batch;
+use super::error::{Cause, DataError, listing};
+use super::files::{Source, Sources};
+use super::holdout::{Holdout, RowCount};
+use super::layout::Layout;
 use super::multislot::{self, FieldsByName};
-use super::schema::{Fields, NameIndex, Role};
-use super::{Batch, Batches, Cause, Columns, DataError, Holdout, Lines, Schema};
+use super::schema::{Columns, Fields, NameIndex, Role, Schema};
+use super::stream::Batches;
+use super::text::split::Syntax;
 
 /// Click-log files with the same columns, each in any supported layout.
 pub struct Dataset {
     sources: Arc<Sources>,
     count: OnceLock<Arc<RowCount>>,
-}
-
-/// What the reading threads share.
-pub(super) struct Sources {
-    pub schema: Schema,
-    pub files: Vec<Source>,
-}
-
-/// A file, and how its fields map to slots.
-pub(super) struct Source {
-    pub path: PathBuf,
-    pub syntax: Syntax,
-    pub roles: Vec<Role>,
-    pub fields_by_name: FieldsByName,
-    preamble: usize,
 }
 
 impl Dataset {
@@ -158,20 +146,6 @@ fn count_rows(sources: &Sources, count: &Weak<RowCount>) {
         Some(())
     });
     report(rows, true);
-}
-
-impl Source {
-    /// The file's rows, without its title and header.
-    pub fn open(&self) -> Result<Lines, DataError> {
-        let mut lines = Lines::open(&self.path)?;
-        for _ in 0..self.preamble {
-            lines.next_line()?;
-        }
-        if let Syntax::Delimited(delimiter) = self.syntax {
-            lines.set_delimiter(delimiter);
-        }
-        Ok(lines)
-    }
 }
 
 fn labelled(path: &Path, schema: &Schema) -> Result<Layout, DataError> {

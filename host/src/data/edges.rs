@@ -1,15 +1,15 @@
 //! Reads edge lists.
 
+use std::iter;
 use std::path::Path;
 
-use super::delimited::Splitter;
-use super::error::{excerpt, listing};
-use super::{Cause, DataError, Lines};
+use super::cell::{node_id, parse};
+use super::error::{Cause, DataError, excerpt, listing};
+use super::text::header::{MAX_TITLE_LINES, Row, Start, find_start};
+use super::text::lines::Lines;
+use super::text::split::{DELIMITERS, Splitter, words};
 use crate::graph::EdgeList;
 
-const DELIMITERS: [u8; 4] = *b"\t,;|";
-/// How many lines that are no comments may stand above the first edge.
-const PREAMBLE_LINES: usize = 20;
 const SOURCE_NAMES: [&str; 3] = ["source", "src", "from"];
 const TARGET_NAMES: [&str; 4] = ["target", "dst", "to", "destination"];
 
@@ -57,59 +57,86 @@ pub fn read_edges(paths: &[impl AsRef<Path>], format: &EdgeFormat) -> Result<Edg
 }
 
 fn read_file(path: &Path, format: &EdgeFormat, edges: &mut EdgeList) -> Result<(), DataError> {
-    let (mut lines, mut cells) = (Lines::open(path)?, Cells::new());
-    let (mut preamble, mut layout) = (Preamble::default(), None::<Layout>);
-    while let Some(line) = lines.next_line()? {
-        let (number, text) = (line.number, line.text);
-        if layout.is_none() && text.contains(&0) {
-            return Err(Cause::NotText.in_file(path));
-        } else if text.starts_with(b"%%MatrixMarket") {
-            return Err(Cause::MatrixMarket.in_file(path));
-        } else if is_comment(text.trim_ascii_start()) {
-            continue;
-        }
-        let delimiter = cells.split(text);
-        if cells.iter().all(<[u8]>::is_empty) {
-            continue;
-        }
-        let is_first = layout.is_none();
-        if is_first {
-            layout = preamble
-                .take(number, &cells, format)
-                .map_err(|(line, cause)| cause.at(path, line))?;
-        }
-        let Some(layout) = &layout else { continue };
-        layout.parse(&cells, format.direction, edges).map_err(|cause| cause.at(path, number))?;
-        if let Some(delimiter) = delimiter.filter(|_| is_first) {
-            lines.set_delimiter(delimiter);
-        }
+    let (lines, cells) = (Lines::open(path)?, Cells::new());
+    let mut reader = Reader { path, lines, cells, is_above_edges: true };
+    let rows = iter::from_fn(|| reader.next_row().transpose());
+    let Start { above, found } = find_start(rows, |above, row| {
+        let first = row.cells.iter().find(|cell| !cell.is_empty());
+        (named_ends(above).is_some() || first.is_some_and(|cell| is_numeric(cell))).then_some(())
+    })?;
+    let Some((first, ())) = found else {
+        return match above.get(1) {
+            // Several rows of words and no edge: these are names where ids should be.
+            Some(row) if above.len() > MAX_TITLE_LINES || named_ends(&above).is_none() => {
+                Err(bad_id(&row.cells).at(path, row.number))
+            }
+            _ => Ok(()),
+        };
+    };
+    let header_line = above.last().unwrap_or(&first).number;
+    let layout = Layout::below(&above, format).map_err(|cause| cause.at(path, header_line))?;
+    reader.is_above_edges = false;
+    if let Some(delimiter) = first.delimiter {
+        reader.lines.set_delimiter(delimiter);
     }
-    match preamble.lines.get(1) {
-        // Several rows of words and no edge: these are names where ids should be.
-        Some((line, cells)) if layout.is_none() && preamble.named().is_none() => {
-            Err(bad_id(cells).at(path, *line))
+    let mut line = Some(first.number);
+    while let Some(number) = line {
+        let parsed = layout.parse(&reader.cells, format.direction, edges);
+        parsed.map_err(|cause| cause.at(path, number))?;
+        line = reader.advance()?;
+    }
+    Ok(())
+}
+
+/// Goes through the lines of a file that are neither comments nor empty.
+struct Reader<'a> {
+    path: &'a Path,
+    lines: Lines,
+    /// Those of the current line.
+    cells: Cells,
+    is_above_edges: bool,
+}
+
+impl Reader<'_> {
+    /// Moves to the next line, and returns its number.
+    fn advance(&mut self) -> Result<Option<u64>, DataError> {
+        while let Some(line) = self.lines.next_line()? {
+            if self.is_above_edges && line.text.contains(&0) {
+                return Err(Cause::NotText.in_file(self.path));
+            } else if line.text.starts_with(b"%%MatrixMarket") {
+                return Err(Cause::MatrixMarket.in_file(self.path));
+            } else if is_comment(line.text.trim_ascii_start()) {
+                continue;
+            }
+            self.cells.split(line.text);
+            if !self.cells.iter().all(<[u8]>::is_empty) {
+                return Ok(Some(line.number));
+            }
         }
-        _ => Ok(()),
+        Ok(None)
+    }
+
+    fn next_row(&mut self) -> Result<Option<Row>, DataError> {
+        Ok(self.advance()?.map(|number| Row::new(number, self.cells.delimiter, self.cells.iter())))
     }
 }
 
 /// The cells of one line. Each line shows its own delimiter, so hand-edited files may mix them.
 struct Cells {
-    splitters: [Splitter; 4],
+    splitters: [Splitter; DELIMITERS.len()],
+    delimiter: Option<u8>,
     text: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl Cells {
     fn new() -> Self {
-        Self { splitters: DELIMITERS.map(Splitter::new), text: Vec::new(), ends: Vec::new() }
+        let splitters = DELIMITERS.map(Splitter::new);
+        Self { splitters, delimiter: None, text: Vec::new(), ends: Vec::new() }
     }
 
-    /// Splits at the line's first delimiter, which it returns, or else at runs of white space.
-    fn split(&mut self, line: &[u8]) -> Option<u8> {
-        fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-            text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
-        }
+    /// Splits at the line's first delimiter, or else at runs of white space.
+    fn split(&mut self, line: &[u8]) {
         let kind = |byte| DELIMITERS.iter().position(|&delimiter| delimiter == byte);
         let first = line.iter().enumerate().find_map(|(at, &byte)| Some((at, kind(byte)?)));
         // A delimiter after two ids is inside a further column.
@@ -124,7 +151,7 @@ impl Cells {
             Some((_, kind)) => self.splitters[kind].split(line).for_each(keep),
             None => words(line).for_each(|word| keep(unquoted(word))),
         }
-        first.map(|(_, kind)| DELIMITERS[kind])
+        self.delimiter = first.map(|(_, kind)| DELIMITERS[kind]);
     }
 
     fn get(&self, index: usize) -> Option<&[u8]> {
@@ -137,40 +164,33 @@ impl Cells {
     }
 }
 
-/// The titles and the header above the first edge: each line's number and cells.
-#[derive(Default)]
-struct Preamble {
-    lines: Vec<(u64, Vec<String>)>,
+/// The columns of the two ids, if the last of the rows `above` the edges names them.
+fn named_ends(above: &[Row]) -> Option<[usize; 2]> {
+    let header = &above.last()?.cells;
+    // A title such as "Links from users to pages" is words between spaces too.
+    let ends = [column(header, &SOURCE_NAMES)?, column(header, &TARGET_NAMES)?];
+    (ends[0].abs_diff(ends[1]) == 1 || !header[ends[0]].eq_ignore_ascii_case("from"))
+        .then_some(ends)
 }
 
-impl Preamble {
-    /// The layout if this line is the first edge. Otherwise the line joins the preamble.
-    fn take(
-        &mut self,
-        number: u64,
-        cells: &Cells,
-        format: &EdgeFormat,
-    ) -> Result<Option<Layout>, (u64, Cause)> {
-        if self.named().is_none()
-            && !cells.iter().find(|cell| !cell.is_empty()).is_some_and(is_numeric)
-        {
-            let cells = cells.iter().map(|cell| String::from_utf8_lossy(cell).into_owned());
-            self.lines.push((number, cells.collect()));
-            let too_long = self.lines.get(1).filter(|_| self.lines.len() > PREAMBLE_LINES);
-            return too_long.map_or(Ok(None), |(line, cells)| Err((*line, bad_id(cells))));
-        }
-        let (line, header) =
-            self.lines.last().map_or((number, &[][..]), |(line, cells)| (*line, cells));
+/// The columns that are read.
+struct Layout {
+    ends: [usize; 2],
+    weights: Option<usize>,
+}
+
+impl Layout {
+    /// The layout of the edges that follow these titles and this header.
+    fn below(above: &[Row], format: &EdgeFormat) -> Result<Self, Cause> {
+        let (header, named) = (above.last().map_or(&[][..], |row| &row.cells), named_ends(above));
         // A word and a number are a damaged edge, unless a header follows to make them a title.
-        if self.named().is_none()
-            && matches!(header, [a, b, ..] if !a.is_empty() && is_numeric(b.as_bytes()))
-        {
-            return Err((line, bad_id(header)));
+        if named.is_none() && matches!(header, [a, b, ..] if !a.is_empty() && is_numeric(b)) {
+            return Err(bad_id(header));
         }
         // Data frames write their row numbers first, under no name.
         let skipped =
             usize::from(matches!(header, [a, _, _, ..] if a.is_empty() || a == "Unnamed: 0"));
-        let ends = self.named().unwrap_or([skipped, skipped + 1]);
+        let ends = named.unwrap_or([skipped, skipped + 1]);
         let weights = format.weights.as_ref().map(|name| {
             let by_number = name.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
             match by_number.or_else(|| column(header, &[name])) {
@@ -182,26 +202,9 @@ impl Preamble {
                 None => Err(Cause::NoSuchColumn { name: name.clone(), found: listing(header) }),
             }
         });
-        Ok(Some(Layout { ends, weights: weights.transpose().map_err(|cause| (line, cause))? }))
+        Ok(Self { ends, weights: weights.transpose()? })
     }
 
-    /// The columns of the two ids, if the last line names them.
-    fn named(&self) -> Option<[usize; 2]> {
-        let (_, header) = self.lines.last()?;
-        // A title such as "Links from users to pages" is words between spaces too.
-        let ends = [column(header, &SOURCE_NAMES)?, column(header, &TARGET_NAMES)?];
-        (ends[0].abs_diff(ends[1]) == 1 || !header[ends[0]].eq_ignore_ascii_case("from"))
-            .then_some(ends)
-    }
-}
-
-/// The columns that are read.
-struct Layout {
-    ends: [usize; 2],
-    weights: Option<usize>,
-}
-
-impl Layout {
     fn parse(
         &self,
         cells: &Cells,
@@ -231,14 +234,6 @@ impl Layout {
     }
 }
 
-pub(super) fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
-    str::from_utf8(text).ok()?.parse().ok()
-}
-
-pub(super) fn node_id(text: &[u8]) -> Result<u64, Cause> {
-    id(text).ok_or_else(|| Cause::BadNodeId { value: excerpt(text) })
-}
-
 fn id(text: &[u8]) -> Option<u64> {
     parse(text)
 }
@@ -257,8 +252,8 @@ fn is_comment(line: &[u8]) -> bool {
 }
 
 /// Whether a cell is meant as a number, valid or not.
-fn is_numeric(cell: &[u8]) -> bool {
-    matches!(cell, [b'0'..=b'9', ..] | [b'-' | b'+', b'0'..=b'9', ..])
+fn is_numeric(cell: &str) -> bool {
+    matches!(cell.as_bytes(), [b'0'..=b'9', ..] | [b'-' | b'+', b'0'..=b'9', ..])
 }
 
 fn unquoted(word: &[u8]) -> &[u8] {

@@ -2,7 +2,7 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::{Cause, DataError};
+use super::error::{Cause, DataError};
 
 const BILLION: u128 = 1_000_000_000;
 

@@ -2,31 +2,14 @@
 
 use std::path::Path;
 
-use super::delimited::Splitter;
-use super::error::listing;
+use super::error::{Cause, DataError, listing};
 use super::schema::{Columns, Fields, MAX_COLUMNS, NameIndex, Schema};
-use super::{Cause, DataError, Lines, cell, multislot};
-
-/// How much of a file is looked at.
-const HEAD_LINES: usize = 1000;
-const HEAD_BYTES: usize = 4 << 20;
-/// How many lines may stand above a header.
-const TITLE_LINES: usize = 20;
-const DELIMITERS: [u8; 4] = *b",\t;|";
+use super::text::header::{HeadLine, MAX_TITLE_LINES, Row, find_start, read_head};
+use super::text::split::{DELIMITERS, Splitter, Syntax};
+use super::{cell, multislot};
 
 pub(super) const CRITEO_NUMBERS: usize = 13;
 const CRITEO_CATEGORIES: usize = 26;
-
-/// How a line is divided into fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Syntax {
-    /// Cells between delimiters.
-    Delimited(u8),
-    /// For each slot, a count and that many values.
-    Counted,
-    /// `slot:value` pairs.
-    Pairs,
-}
 
 /// What the start of a file says about the rest.
 #[derive(Debug)]
@@ -37,9 +20,6 @@ pub(super) struct Layout {
     pub preamble: usize,
 }
 
-/// A line's number and text.
-pub(super) type HeadLine = (u64, Vec<u8>);
-
 impl Layout {
     pub fn detect(path: &Path, columns: &Columns) -> Result<Self, DataError> {
         let head = read_head(path)?;
@@ -47,29 +27,27 @@ impl Layout {
         if first.contains(&0) {
             return Err(Cause::NotText.in_file(path));
         }
-        let candidates = &head[..head.len().min(TITLE_LINES + 1)];
-        let rows: Vec<_> = candidates.iter().map(|(_, text)| Row::split(text)).collect();
+        let rows: Vec<_> = head.iter().take(MAX_TITLE_LINES + 1).map(split_widest).collect();
         let label = columns.label.as_deref().unwrap_or("label");
-        for (at, row) in rows.iter().enumerate() {
-            let layout = if let Some(label) = row.label_column(label, &rows[at + 1..]) {
-                with_header(row, label, at)
-            } else if row.is_criteo(&rows[at + 1..]) {
-                // A damaged first row is no title: leave it for the parser to report.
-                let titles = rows[..at].iter().take_while(|above| above.is_title()).count();
-                criteo_without_header(row, titles)
-            } else {
-                continue;
-            };
-            return layout.map_err(|cause| cause.at(path, head[at].0));
+        let start = find_start(rows.iter().cloned().map(Ok), |above, row| {
+            let below = &rows[above.len() + 1..];
+            if let Some(label) = label_column(row, label, below) {
+                return Some(with_header(row, label, above.len()));
+            }
+            // A damaged first row is no title: leave it for the parser to report.
+            let titles = above.iter().take_while(|row| is_title(row)).count();
+            is_criteo(row, below).then(|| criteo_without_header(row, titles))
+        })?;
+        if let Some((row, layout)) = start.found {
+            return layout.map_err(|cause| cause.at(path, row.number));
         }
         if let Some(syntax) = multislot::syntax_of(first) {
             let fields = multislot::fields(syntax, &head, columns)
                 .map_err(|(line, cause)| cause.at(path, line))?;
             return Ok(Self { syntax, fields, preamble: 0 });
         }
-        let widest = rows.iter().zip(candidates).rev().max_by_key(|(row, _)| row.filled());
-        let (found, line) = match widest {
-            Some((row, (line, _))) => (listing(&row.cells), *line),
+        let (found, line) = match rows.iter().rev().max_by_key(|row| row.filled()) {
+            Some(widest) => (listing(&widest.cells), widest.number),
             None => (String::new(), *number),
         };
         Err(Cause::NoLabel { label: label.to_owned(), found }.at(path, line))
@@ -98,67 +76,40 @@ impl Layout {
     }
 }
 
-fn read_head(path: &Path) -> Result<Vec<HeadLine>, DataError> {
-    let mut lines = Lines::open(path)?;
-    let (mut head, mut bytes) = (Vec::new(), 0);
-    while head.len() < HEAD_LINES && bytes < HEAD_BYTES {
-        let Some(line) = lines.next_line()? else { break };
-        bytes += line.text.len();
-        head.push((line.number, line.text.to_vec()));
-    }
-    Ok(head)
+/// Splits a line at whichever delimiter gives the most cells, and among equals at the first.
+fn split_widest((number, text): &HeadLine) -> Row {
+    let split_at = |delimiter| {
+        let mut splitter = Splitter::new(delimiter);
+        Row::new(*number, Some(delimiter), splitter.split(text).take(MAX_COLUMNS + 1))
+    };
+    let [first, others @ ..] = DELIMITERS.map(split_at);
+    let wider = |best: Row, row: Row| if row.cells.len() > best.cells.len() { row } else { best };
+    others.into_iter().fold(first, wider)
 }
 
-/// A line, split at whichever delimiter gives the most cells.
-struct Row {
-    delimiter: u8,
-    cells: Vec<String>,
+/// Where the label is, if `row` is the header of the rows `below`.
+fn label_column(row: &Row, label: &str, below: &[Row]) -> Option<usize> {
+    let title_only = row.filled() == 1 && below.iter().any(|row| row.filled() > 1);
+    NameIndex::new(&row.cells).find(label).filter(|_| !title_only)
 }
 
-impl Row {
-    fn split(text: &[u8]) -> Self {
-        let split_at = |delimiter| {
-            let mut splitter = Splitter::new(delimiter);
-            let cells = splitter.split(text).take(MAX_COLUMNS + 1);
-            let cells = cells.map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
-            Self { delimiter, cells }
-        };
-        let [first, others @ ..] = DELIMITERS.map(split_at);
-        let wider = |best: Self, row: Self| match row.cells.len() > best.cells.len() {
-            true => row,
-            false => best,
-        };
-        others.into_iter().fold(first, wider)
-    }
+fn starts_with_label(row: &Row) -> bool {
+    row.cells.first().is_some_and(|first| cell::label(first.as_bytes()).is_ok())
+}
 
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
-    }
+fn is_title(row: &Row) -> bool {
+    row.filled() <= 3 && !starts_with_label(row)
+}
 
-    /// Where the label is, if this row is the header of the rows `below`.
-    fn label_column(&self, label: &str, below: &[Self]) -> Option<usize> {
-        let title_only = self.filled() == 1 && below.iter().any(|row| row.filled() > 1);
-        NameIndex::new(&self.cells).find(label).filter(|_| !title_only)
-    }
-
-    fn starts_with_label(&self) -> bool {
-        self.cells.first().is_some_and(|first| cell::label(first.as_bytes()).is_ok())
-    }
-
-    fn is_title(&self) -> bool {
-        self.filled() <= 3 && !self.starts_with_label()
-    }
-
-    /// Whether this is a row of Criteo's layout. It may end in a delimiter if those `below` do.
-    fn is_criteo(&self, below: &[Self]) -> bool {
-        const WIDTH: usize = 1 + CRITEO_NUMBERS + CRITEO_CATEGORIES;
-        let is_padded = |row: &Self| row.cells.iter().skip(WIDTH).all(String::is_empty);
-        let trailing = self.cells.len() == WIDTH + 1 && below.iter().chain([self]).all(is_padded);
-        let is_number = |text: &String| text.is_empty() || cell::number(text.as_bytes()).is_some();
-        (self.cells.len() == WIDTH || trailing)
-            && self.starts_with_label()
-            && self.cells[1..=CRITEO_NUMBERS].iter().all(is_number)
-    }
+/// Whether `row` is in Criteo's layout. It may end in a delimiter if those `below` do.
+fn is_criteo(row: &Row, below: &[Row]) -> bool {
+    const WIDTH: usize = 1 + CRITEO_NUMBERS + CRITEO_CATEGORIES;
+    let is_padded = |row: &Row| row.cells.iter().skip(WIDTH).all(String::is_empty);
+    let trailing = row.cells.len() == WIDTH + 1 && below.iter().chain([row]).all(is_padded);
+    let is_number = |text: &String| text.is_empty() || cell::number(text.as_bytes()).is_some();
+    (row.cells.len() == WIDTH || trailing)
+        && starts_with_label(row)
+        && row.cells[1..=CRITEO_NUMBERS].iter().all(is_number)
 }
 
 fn with_header(row: &Row, label: usize, titles: usize) -> Result<Layout, Cause> {
@@ -170,7 +121,8 @@ fn with_header(row: &Row, label: usize, titles: usize) -> Result<Layout, Cause> 
         numbers.into_iter().for_each(|field| fields.numeric[field] = true);
         fields.row_id = index.find("id");
     }
-    Ok(Layout { syntax: Syntax::Delimited(row.delimiter), fields, preamble: titles + 1 })
+    let delimiter = row.delimiter.expect("`split_widest` always takes a delimiter");
+    Ok(Layout { syntax: Syntax::Delimited(delimiter), fields, preamble: titles + 1 })
 }
 
 fn criteo_without_header(row: &Row, titles: usize) -> Result<Layout, Cause> {
@@ -181,10 +133,10 @@ fn criteo_without_header(row: &Row, titles: usize) -> Result<Layout, Cause> {
 
 /// Criteo's test file has neither a header nor a label.
 fn criteo_without_label(path: &Path) -> Result<Option<Layout>, DataError> {
-    let Some((_, text)) = read_head(path)?.into_iter().next() else { return Ok(None) };
-    let (mut row, names) = (Row::split(&text), Vec::from_iter(criteo_features()));
+    let Some(line) = read_head(path)?.into_iter().next() else { return Ok(None) };
+    let (mut row, names) = (split_widest(&line), Vec::from_iter(criteo_features()));
     row.cells.insert(0, "0".to_owned());
-    let fits = row.cells.len() == 1 + names.len() && row.is_criteo(&[]);
+    let fits = row.cells.len() == 1 + names.len() && is_criteo(&row, &[]);
     let layout = with_header(&Row { cells: names, ..row }, 0, 0).ok().filter(|_| fits);
     Ok(layout.map(|layout| Layout { preamble: 0, ..layout }))
 }

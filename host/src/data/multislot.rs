@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use super::batch::Rows;
-use super::error::{excerpt, listing};
-use super::layout::{HeadLine, Syntax};
+use super::cell;
+use super::error::{Cause, excerpt, listing};
 use super::schema::{Columns, Fields, MAX_COLUMNS, NameIndex, Role, Schema};
-use super::{Cause, cell};
+use super::text::header::HeadLine;
+use super::text::split::{Syntax, words};
 
 /// The field of each slot name.
 pub(super) type FieldsByName = HashMap<Vec<u8>, usize>;
@@ -180,10 +181,6 @@ fn visit_counted(
         field += 1;
     }
     Ok(field)
-}
-
-fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
 }
 
 fn pair(word: &[u8]) -> Result<(&[u8], &[u8]), Cause> {

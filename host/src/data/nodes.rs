@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::str::FromStr;
 
-use super::edges::{node_id, parse};
-use super::error::{excerpt, listing};
-use super::{Cause, DataError, Lines};
+use super::cell::{node_id, parse};
+use super::error::{Cause, DataError, excerpt, listing};
+use super::text::lines::Lines;
 use crate::graph::NodeFeature;
 
 /// How many of the node types that were passed over a message names.

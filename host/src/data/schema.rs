@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Cause;
-use super::error::listing;
+use super::error::{Cause, listing};
 
 /// The most columns that a file may have.
 pub const MAX_COLUMNS: usize = 10_000;

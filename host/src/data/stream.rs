@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
-use super::batch::Rows;
-use super::dataset::Sources;
-use super::delimited::{self, Splitter};
-use super::holdout::RowCount;
-use super::layout::Syntax;
+use super::batch::{Batch, Rows};
+use super::error::{Cause, DataError};
+use super::files::Sources;
+use super::holdout::{Holdout, RowCount};
 use super::schema::Role;
-use super::{Batch, Cause, DataError, Holdout, Lines, multislot};
+use super::text::lines::Lines;
+use super::text::split::{Splitter, Syntax};
+use super::{delimited, multislot};
 
 /// The most rows times slots in a batch.
 pub const MAX_BATCH_CELLS: usize = 1 << 28;

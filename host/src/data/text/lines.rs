@@ -8,7 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use memchr::{memchr, memchr_iter, memchr3};
 
-use super::{Cause, DataError};
+use crate::data::error::{Cause, DataError};
 
 /// The longest line that is read.
 pub const MAX_LINE_BYTES: usize = 16 << 20;

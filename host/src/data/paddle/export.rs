@@ -1,0 +1,95 @@
+//! Writes the files of a table.
+
+use std::collections::BTreeMap;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use rayon::prelude::*;
+
+use super::import::{CHUNK_BYTES, PaddleTable};
+use super::line;
+use crate::checkpoint::Problem;
+use crate::embedding::{Accessor, Selection, Table};
+use crate::{Error, Stream};
+
+/// The text that an export holds before it compresses it.
+const BUFFERED_BYTES: usize = 256 << 20;
+/// File names have five digits.
+const MAX_FILES: usize = 100_000;
+
+impl PaddleTable {
+    /// Writes each key space of a `ctr` table as one table of `files` gzipped files, which is
+    /// Paddle's `shard_num`. `folder` appears only once it is complete, and must be new or empty.
+    pub fn write(stream: &Stream, table: &Table, folder: &Path, files: usize) -> Result<(), Error> {
+        let Accessor::Ctr(ctr) = table.config().accessor else {
+            let reason = "Paddle's tables hold only `ctr` rows".into();
+            return Err(Error::Invalid { what: "accessor", reason });
+        };
+        if files > MAX_FILES {
+            return Err(Error::TooLarge {
+                what: "the number of files",
+                limit: MAX_FILES,
+                found: files,
+            });
+        } else if files == 0 {
+            let reason = "it must be 1 or more".into();
+            return Err(Error::Invalid { what: "number of files", reason });
+        }
+        table.check(stream)?;
+        let failed = |io| Error::Checkpoint { path: folder.to_owned(), problem: Problem::Io(io) };
+        if folder.exists() && folder.read_dir().map_err(failed)?.next().is_some() {
+            return Err(failed(io::ErrorKind::DirectoryNotEmpty.into()));
+        }
+        let whole = std::path::absolute(folder).map_err(failed)?;
+        let parent = whole.parent().unwrap_or(&whole);
+        fs::create_dir_all(parent).map_err(failed)?;
+        let draft = tempfile::tempdir_in(parent).map_err(failed)?;
+        let spaces = &table.config().spaces;
+        let path = |(space, file): (usize, usize)| {
+            draft.path().join(format!("{space:03}/part-000-{file:05}.gz"))
+        };
+        let mut ids = (0..spaces.len()).map(|space| draft.path().join(format!("{space:03}")));
+        ids.try_for_each(fs::create_dir).map_err(failed)?;
+
+        let (mut texts, mut bytes) = (BTreeMap::<_, Vec<u8>>::new(), 0);
+        let flush = |texts: BTreeMap<_, Vec<u8>>| {
+            texts.into_par_iter().try_for_each(|(file, text)| append(&path(file), &text))
+        };
+        table.for_each_rows(stream, &Selection::ALL, CHUNK_BYTES, |space, rows, _| {
+            let line = |row| line::format(&ctr, spaces[space].dim, &rows, row);
+            let lines: Vec<_> = (0..rows.keys.len()).into_par_iter().map(line).collect();
+            for (key, line) in rows.keys.iter().zip(lines) {
+                texts
+                    .entry((space, (key % files as u64) as usize))
+                    .or_default()
+                    .extend(line.bytes());
+                bytes += line.len();
+            }
+            if bytes > BUFFERED_BYTES {
+                bytes = 0;
+                flush(std::mem::take(&mut texts)).map_err(failed)?;
+            }
+            Ok(())
+        })?;
+        flush(texts).map_err(failed)?;
+        // Paddle wants every file, even one without rows.
+        let empty = GzEncoder::new(Vec::new(), Compression::fast()).finish().map_err(failed)?;
+        let all = (0..spaces.len() * files).map(|number| path((number / files, number % files)));
+        let mut absent = all.filter(|path| !path.exists());
+        absent.try_for_each(|path| fs::write(path, &empty)).map_err(failed)?;
+        fs::rename(draft.path(), folder).map_err(failed)?;
+        _ = draft.keep();
+        Ok(())
+    }
+}
+
+/// Adds a gzip member. Readers of gzip join a file's members.
+fn append(path: &Path, text: &[u8]) -> io::Result<()> {
+    let file = OpenOptions::new().append(true).create(true).open(path)?;
+    let mut encoder = GzEncoder::new(file, Compression::fast());
+    encoder.write_all(text)?;
+    encoder.finish().map(drop)
+}

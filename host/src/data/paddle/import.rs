@@ -1,0 +1,167 @@
+//! Reads the files of a table.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rayon::prelude::*;
+
+use super::line;
+use crate::data::error::{Cause, DataError};
+use crate::data::text::lines::Lines;
+use crate::embedding::{Accessor, Ctr, Rows, Table};
+use crate::{Error, Stream};
+
+/// The rows that are moved at a time.
+pub(super) const CHUNK_BYTES: usize = 16 << 20;
+
+/// A table that Paddle saved, whose every line has been checked.
+///
+/// ```
+/// use warpstore::Device;
+/// use warpstore::data::PaddleTable;
+/// use warpstore::embedding::{Ctr, Table, TableConfig};
+///
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// let line = "42 0 1.5 120 3 -0.25 0.5 7 2 0.125 0.01 -0.02";
+/// std::fs::write(folder.path().join("part-000-00042"), line)?;
+/// let saved = PaddleTable::open(folder.path(), Ctr::default())?;
+/// let stream = Device::auto()?.stream()?;
+/// let mut table = Table::new(&stream, TableConfig::ctr(saved.dims(), Ctr::default()))?;
+/// saved.load_into(&stream, &mut table, 0)?;
+/// assert_eq!(table.export(&stream)?[0].values, [120.0, 3.0, -0.25, 0.01, -0.02]);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct PaddleTable {
+    files: Vec<PathBuf>,
+    ctr: Ctr,
+    dims: Vec<usize>,
+}
+
+/// Why [`PaddleTable::load_into`] failed.
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    /// A file could no longer be read.
+    #[error(transparent)]
+    Data(#[from] DataError),
+    /// The table does not fit the files, or its device failed.
+    #[error(transparent)]
+    Table(#[from] Error),
+}
+
+impl PaddleTable {
+    /// Checks one file, or the `part-*` files of a folder, plain or gzipped. The files do not say
+    /// which optimizers wrote them, so `ctr` must.
+    pub fn open(path: &Path, ctr: Ctr) -> Result<Self, DataError> {
+        let files = match path.is_dir() {
+            true => entries(path, |name| name.starts_with("part-"))?,
+            false => vec![path.to_owned()],
+        };
+        if files.is_empty() {
+            return Err(Cause::NoTableFiles.in_file(path));
+        }
+        let dims_of = |file: &PathBuf| -> Result<_, DataError> {
+            let mut dims = BTreeSet::new();
+            for_each_row(file, &ctr, |dim, _| Ok::<_, DataError>(_ = dims.insert(dim)))?;
+            Ok(dims)
+        };
+        let mut dims = BTreeSet::new();
+        for found in files.par_iter().map(dims_of).collect::<Vec<_>>() {
+            dims.extend(found?);
+        }
+        Ok(Self { files, ctr, dims: Vec::from_iter(dims) })
+    }
+
+    /// The tables of a saved model: its numbered folders in order, or else `path` itself.
+    pub fn open_all(path: &Path, ctr: Ctr) -> Result<Vec<Self>, DataError> {
+        let is_id = |name: &str| name.len() >= 3 && name.bytes().all(|byte| byte.is_ascii_digit());
+        let mut folders = if path.is_dir() { entries(path, is_id)? } else { Vec::new() };
+        folders.sort_by_key(|folder| folder.as_os_str().len());
+        if folders.is_empty() {
+            folders.push(path.to_owned());
+        }
+        folders.iter().map(|folder| Self::open(folder, ctr)).collect()
+    }
+
+    /// The dims that its rows have, ascending. Each needs a key space.
+    pub fn dims(&self) -> Vec<usize> {
+        self.dims.clone()
+    }
+
+    /// Sets the rows in `table`, which keeps its other keys. Rows of the first of the
+    /// [dims](PaddleTable::dims) go to key space `space`, those of the next to the next, and so on.
+    /// Key 0 is padding, and is left out.
+    pub fn load_into(
+        &self,
+        stream: &Stream,
+        table: &mut Table,
+        space: usize,
+    ) -> Result<(), ImportError> {
+        let (config, optimizers) =
+            (table.config(), |ctr: &Ctr| [ctr.weight, ctr.vector].map(|rule| rule.optimizer));
+        if !matches!(&config.accessor, Accessor::Ctr(ctr) if optimizers(ctr) == optimizers(&self.ctr))
+        {
+            let reason = "the table must have `ctr` rows with the optimizers of the files";
+            return Err(Error::Invalid { what: "accessor", reason: reason.into() }.into());
+        }
+        let own = config.spaces.iter().skip(space).take(self.dims.len()).map(|space| space.dim);
+        if !own.eq(self.dims.iter().copied()) {
+            let reason = format!("from {space} on they lack the files' dims, {:?}", self.dims);
+            return Err(Error::Invalid { what: "key spaces", reason }.into());
+        }
+        let (mut pending, mut bytes) = (vec![Rows::default(); self.dims.len()], 0);
+        let mut flush = |pending: &mut Vec<Rows>| {
+            let mut spaces = (space..).zip(pending);
+            spaces.try_for_each(|(space, rows)| table.import(stream, space, &std::mem::take(rows)))
+        };
+        for file in &self.files {
+            for_each_row(file, &self.ctr, |dim, row| -> Result<(), ImportError> {
+                let changed = |_| Cause::TableChanged.in_file(file);
+                let rows = &mut pending[self.dims.binary_search(&dim).map_err(changed)?];
+                rows.keys.extend(&row.keys);
+                rows.values.extend(&row.values);
+                rows.state.extend(&row.state);
+                rows.tags.extend(&row.tags);
+                bytes += 20 + 4 * (row.values.len() + row.state.len());
+                if bytes > CHUNK_BYTES {
+                    bytes = 0;
+                    flush(&mut pending)?;
+                }
+                Ok(())
+            })?;
+        }
+        flush(&mut pending)?;
+        Ok(table.check(stream)?)
+    }
+}
+
+/// The folder's entries whose names `keep` accepts, sorted.
+fn entries(folder: &Path, keep: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>, DataError> {
+    let all: io::Result<Vec<_>> = fs::read_dir(folder).and_then(Iterator::collect);
+    let all = all.map_err(|io| Cause::Io(io).in_file(folder))?.into_iter();
+    let kept = all.filter(|entry| entry.file_name().to_str().is_some_and(&keep));
+    let mut paths: Vec<_> = kept.map(|entry| entry.path()).collect();
+    paths.sort_unstable();
+    Ok(paths)
+}
+
+/// Gives `each` the dim and the one row of every line.
+fn for_each_row<E: From<DataError>>(
+    file: &Path,
+    ctr: &Ctr,
+    mut each: impl FnMut(usize, &Rows) -> Result<(), E>,
+) -> Result<(), E> {
+    if file.exists() && !file.is_file() {
+        return Err(Cause::NotAFile.in_file(file).into());
+    }
+    let (mut lines, mut row) = (Lines::open(file)?, Rows::default());
+    while let Some(line) = lines.next_line()? {
+        let dim =
+            line::parse(line.text, ctr, &mut row).map_err(|cause| cause.at(file, line.number))?;
+        each(dim, &row)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,7 @@
+//! Paddle's saved sparse tables: a line of text for each `ctr` row.
+
+mod export;
+mod import;
+mod line;
+
+pub use import::{ImportError, PaddleTable};
