@@ -1,42 +1,43 @@
-//! A line on standard error that shows how far a pass has come.
+//! Shows on standard error how far a pass has come.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// The time between two lines in a log, where indicatif draws nothing.
+const LOG_EVERY: Duration = Duration::from_secs(5);
 
 /// On a terminal, one line that is redrawn and finally erased. Elsewhere, an occasional line.
 pub struct Progress {
-    title: String,
-    terminal: bool,
-    started: Instant,
-    shown: Instant,
+    bar: ProgressBar,
+    logged: Instant,
 }
 
 impl Progress {
     pub fn new(title: String) -> Self {
-        let now = Instant::now();
-        Self { title, terminal: stderr().is_terminal(), started: now, shown: now }
+        let bar = ProgressBar::no_length().with_prefix(title).with_style(style(""));
+        Self { bar: bar.with_finish(ProgressFinish::AndClear), logged: Instant::now() }
     }
 
     pub fn update(&mut self, rows: u64, total: Option<u64>) {
-        if self.shown.elapsed() < Duration::from_millis(if self.terminal { 200 } else { 5000 }) {
-            return;
+        let bar = &self.bar;
+        if let (Some(total), None) = (total, bar.length()) {
+            bar.set_length(total);
+            bar.set_style(style(" ({percent}%)"));
         }
-        self.shown = Instant::now();
-        let rate = rows as f64 / self.started.elapsed().as_secs_f64();
-        let share = total.map(|total| format!(" ({}%)", 100 * rows / total.max(1)));
-        let (start, end) = if self.terminal { (ERASE, "") } else { ("", "\n") };
-        let (title, share) = (&self.title, share.unwrap_or_default());
-        // Progress that cannot be shown is no reason to stop.
-        let _ = write!(stderr(), "{start}{title}: {rows} rows{share}, {rate:.0} a second{end}");
+        bar.set_position(rows);
+        if bar.is_hidden() && self.logged.elapsed() >= LOG_EVERY {
+            self.logged = Instant::now();
+            let share = total.map(|total| format!(" ({}%)", 100 * rows / total.max(1)));
+            let (title, share, rate) = (bar.prefix(), share.unwrap_or_default(), bar.per_sec());
+            // Progress that cannot be shown is no reason to stop.
+            _ = writeln!(stderr(), "{title}: {rows} rows{share}, {rate:.0} a second");
+        }
     }
 }
 
-const ERASE: &str = "\r\x1b[K";
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.terminal {
-            let _ = write!(stderr(), "{ERASE}");
-        }
-    }
+fn style(share: &str) -> ProgressStyle {
+    let template = format!("{{prefix}}: {{pos}} rows{share}, {{per_sec:0}}");
+    ProgressStyle::with_template(&template).expect("the template is valid")
 }
