@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use warpstore::data::synthetic;
 use warpstore::models::FmConfig;
 
-use crate::device::{DeviceChoice, Placement};
+use crate::flags::{ColumnArguments, DeviceChoice, Placement};
 use crate::generate;
-use crate::train::{self, ColumnArguments, ModelArguments, Schedule, figure};
+use crate::report::figure;
+use crate::train::{self, ModelArguments, Schedule};
 
 const ROWS: u64 = 400_000;
 

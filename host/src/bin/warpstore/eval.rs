@@ -9,10 +9,11 @@ use warpstore::cluster::{Cluster, Launch};
 use warpstore::data::{Dataset, Holdout};
 use warpstore::models::{Metrics, predict_all};
 
-use crate::device::Placement;
+use crate::flags::{ColumnArguments, DEFAULT_BATCH_SIZE, Placement};
 use crate::progress::Progress;
+use crate::report::Report;
 use crate::saved::Saved;
-use crate::train::{ColumnArguments, DEFAULT_BATCH_SIZE, Report, ensure_same_data};
+use crate::shards::ensure_same_data;
 
 #[derive(clap::Args)]
 pub struct Inputs {

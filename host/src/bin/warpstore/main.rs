@@ -3,10 +3,13 @@
 mod demo;
 mod device;
 mod eval;
+mod flags;
 mod generate;
 mod inspect;
 mod paddle;
+mod placement;
 mod progress;
+mod report;
 mod sample;
 mod saved;
 mod shards;

@@ -10,8 +10,7 @@ use warpstore::cluster::{Cluster, ShardedGraph};
 use warpstore::data::{Direction, EdgeFormat, read_edges};
 use warpstore::graph::{Fanout, Hop, HostGraph, Method, Sampling};
 
-use crate::device::DeviceChoice;
-use crate::shards::Sharding;
+use crate::flags::{DeviceChoice, Sharding};
 
 #[derive(clap::Args)]
 pub struct Arguments {

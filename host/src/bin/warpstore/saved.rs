@@ -10,8 +10,7 @@ use warpstore::data::{Dataset, Schema};
 use warpstore::embedding::TableConfig;
 use warpstore::models::FactorizationMachine;
 
-use crate::device::Placement;
-use crate::train::ColumnArguments;
+use crate::flags::{ColumnArguments, Placement};
 
 /// A checkpoint's metadata. Like the rest of the format, it only ever gains optional fields.
 #[derive(Clone, Default, Serialize, Deserialize)]

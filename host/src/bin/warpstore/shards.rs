@@ -1,30 +1,14 @@
-//! The `--shards` flag, and running as one of the ranks of an `mpirun`.
+//! Runs a command on several shards, or as one of several ranks.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::value_parser;
 use warpstore::Device;
-use warpstore::cluster::{Cluster, Launch, MAX_SHARDS};
+use warpstore::cluster::{Cluster, Launch};
+use warpstore::data::Dataset;
 
-use crate::device::DeviceChoice;
-
-#[derive(clap::Args)]
-pub struct Sharding {
-    /// Spread the keys or nodes over this many shards, which take the GPUs in turn. The results
-    /// are the same. Under mpirun each rank has one.
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_SHARDS as i64))]
-    shards: u32,
-    /// Under mpirun, how long a rank waits for the others before it gives up.
-    #[arg(long, value_name = "SECONDS", default_value_t = Cluster::DEFAULT_TIMEOUT.as_secs(), value_parser = value_parser!(u64).range(1..))]
-    rank_timeout: u64,
-}
-
-impl Default for Sharding {
-    fn default() -> Self {
-        Self { shards: 1, rank_timeout: Cluster::DEFAULT_TIMEOUT.as_secs() }
-    }
-}
+use crate::flags::{DeviceChoice, Sharding};
 
 impl Sharding {
     /// Runs a command on its shards. If it fails, the other ranks learn why.
@@ -72,4 +56,11 @@ pub fn describe(cluster: &Cluster) -> String {
         (1, shards) => format!(" in {shards} shards"),
         (ranks, _) => format!(" in {ranks} ranks"),
     }
+}
+
+/// Every rank reads all the data, and takes its share of each batch.
+pub fn ensure_same_data(cluster: &Cluster, files: &[PathBuf], dataset: &Dataset) -> Result<()> {
+    let sizes = files.iter().map(|file| file.metadata().map(|it| it.len()).ok());
+    cluster.ensure_same("the sizes of its data files", &Vec::from_iter(sizes))?;
+    Ok(cluster.ensure_same("its columns", dataset.schema())?)
 }

@@ -1,26 +1,25 @@
 //! `warpstore train`.
 
 use std::fmt;
-use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
-use serde::Serialize;
 use warpstore::checkpoint::{Contents, Writer};
 use warpstore::cluster::Cluster;
-use warpstore::data::{Columns, Dataset, Holdout};
+use warpstore::data::{Dataset, Holdout};
 use warpstore::embedding::{Precision, TableConfig};
 use warpstore::models::{FactorizationMachine, FmConfig, Scores, run_epoch};
 
-use crate::device::{self, Placement};
+use crate::device;
+use crate::flags::{ColumnArguments, DEFAULT_BATCH_SIZE, Placement};
 use crate::progress::Progress;
+use crate::report::{Report, figure, scored_rows};
 use crate::saved::{Notes, Saved};
-use crate::shards;
+use crate::shards::{self, ensure_same_data};
 
-pub const DEFAULT_BATCH_SIZE: usize = 4096;
 const DEFAULT_HOLDOUT: f64 = 0.2;
 
 #[derive(clap::Args)]
@@ -42,23 +41,6 @@ pub struct Arguments {
     /// Print the result as one line of JSON.
     #[arg(long, help_heading = None)]
     pub json: bool,
-}
-
-#[derive(clap::Args, Default)]
-#[command(next_help_heading = "Columns")]
-pub struct ColumnArguments {
-    /// The column that holds 0 or 1, in any case [default: label]
-    #[arg(long, value_name = "NAME")]
-    pub label: Option<String>,
-    /// Columns to leave out.
-    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
-    pub ignore: Vec<String>,
-    /// Columns to bucket as numbers. All others are categorical.
-    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
-    pub numeric: Vec<String>,
-    /// The slots of a MultiSlot file, in order [default: label,1,2,...]
-    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
-    pub slots: Vec<String>,
 }
 
 #[derive(clap::Args, Default)]
@@ -112,21 +94,6 @@ fn precision() -> impl TypedValueParser<Value = Precision> {
         "f16" => Precision::F16,
         _ => Precision::F32,
     })
-}
-
-/// The result of a run. `docs/training.md` defines the fields.
-#[derive(Serialize)]
-pub struct Report {
-    rows: u64,
-    training_rows: u64,
-    held_out_rows: u64,
-    keys: usize,
-    pub auc: Option<f64>,
-    log_loss: Option<f64>,
-    device: &'static str,
-    seconds: f64,
-    samples_per_second: f64,
-    digest: String,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -194,13 +161,6 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     }
 }
 
-/// Every rank reads all the data, and takes its share of each batch.
-pub fn ensure_same_data(cluster: &Cluster, files: &[PathBuf], dataset: &Dataset) -> Result<()> {
-    let sizes = files.iter().map(|file| file.metadata().map(|it| it.len()).ok());
-    cluster.ensure_same("the sizes of its data files", &Vec::from_iter(sizes))?;
-    Ok(cluster.ensure_same("its columns", dataset.schema())?)
-}
-
 type Run = (FactorizationMachine, Dataset, Notes);
 
 fn start(arguments: &Arguments, cluster: &Cluster) -> Result<Run> {
@@ -247,17 +207,6 @@ fn epoch(
     Ok(([training, held_out], scores))
 }
 
-impl ColumnArguments {
-    pub fn to_columns(&self) -> Columns {
-        Columns {
-            label: self.label.clone(),
-            ignore: self.ignore.clone(),
-            numeric: self.numeric.clone(),
-            slots: self.slots.clone(),
-        }
-    }
-}
-
 impl ModelArguments {
     fn to_config(&self, dataset: &Dataset) -> Result<FmConfig> {
         let default = FmConfig::for_keys_per_row(dataset.keys_per_row()?);
@@ -288,61 +237,4 @@ impl ModelArguments {
         }
         Ok(())
     }
-}
-
-impl Report {
-    /// The counts are of all rows, those trained on and those held out, in one of `epochs` epochs.
-    pub fn new(
-        model: &FactorizationMachine,
-        [rows, training_rows, held_out_rows]: [u64; 3],
-        scores: Scores,
-        epochs: u32,
-        started: Instant,
-    ) -> Result<Self> {
-        let (seconds, (keys, digest)) = (started.elapsed().as_secs_f64(), model.summary()?);
-        Ok(Self {
-            rows,
-            training_rows,
-            held_out_rows,
-            keys,
-            auc: scores.auc,
-            log_loss: scores.log_loss,
-            device: device::kind(model.stream().device()),
-            seconds,
-            samples_per_second: rows as f64 * f64::from(epochs) / seconds,
-            digest: format!("{digest:016x}"),
-        })
-    }
-
-    /// Every rank has the same report, which the first prints.
-    pub fn print(&self, cluster: &Cluster, json: bool) -> Result<()> {
-        if cluster.rank() > 0 {
-            return Ok(());
-        }
-        let text = if json { serde_json::to_string(self)? } else { self.to_string() };
-        Ok(writeln!(stdout(), "{text}")?)
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, training_rows, held_out_rows, keys, seconds, device, .. } = self;
-        let scored = scored_rows(*held_out_rows);
-        let why = if self.auc.is_none() { " all have the same label" } else { "" };
-        writeln!(f, "rows      {rows} ({training_rows} training, {held_out_rows} held out)")?;
-        writeln!(f, "keys      {keys}")?;
-        writeln!(f, "AUC       {} ({scored} rows{why})", figure(self.auc))?;
-        writeln!(f, "log loss  {}", figure(self.log_loss))?;
-        let speed = self.samples_per_second;
-        writeln!(f, "speed     {speed:.0} samples a second ({seconds:.2} s on {device})")?;
-        write!(f, "digest    {}", self.digest)
-    }
-}
-
-fn scored_rows(held_out: u64) -> &'static str {
-    if held_out > 0 { "held-out" } else { "training" }
-}
-
-pub fn figure(score: Option<f64>) -> String {
-    score.map_or_else(|| "undefined".to_owned(), |score| format!("{score:.4}"))
 }
