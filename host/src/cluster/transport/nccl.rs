@@ -67,6 +67,29 @@ impl Api {
         }
     }
 
+    /// Waits until NCCL has finished the last call on `communicator`, and then until `is_idle`.
+    ///
+    /// With `NCCL_COMM_BLOCKING=0`, calls return while NCCL is still connecting or queueing its
+    /// kernels. Until it has done so, an idle stream proves nothing.
+    ///
+    /// # Safety
+    /// The communicator must not have been destroyed or aborted.
+    unsafe fn wait(
+        &self,
+        communicator: Handle,
+        timeout: Duration,
+        mut is_idle: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        poll(timeout, || {
+            let mut state = 0;
+            // SAFETY: the communicator is live, and the pointer outlives the call.
+            self.check(unsafe { (self.late_error)(communicator, &mut state) })?;
+            self.check(state)?;
+            Ok(state != IN_PROGRESS && is_idle()?)
+        })
+    }
+
+    /// Fails if a call was refused. One that was accepted may still be [in progress](Self::wait).
     fn check(&self, code: c_int) -> Result<()> {
         if code == 0 || code == IN_PROGRESS {
             return Ok(());
@@ -121,6 +144,7 @@ impl Nccl {
             unsafe {
                 api.check((api.init)(&mut communicator, ranks as c_int, id, rank as c_int))?;
                 let mut nccl = Self { api, communicator, rank, ranks, timeout };
+                api.wait(communicator, timeout, || Ok(true))?;
                 nccl.exchange(&stream, &others(start), &others(start.at(16 * ranks)))?;
                 Ok(nccl)
             }
@@ -140,11 +164,7 @@ impl Nccl {
                 api.check(call(start.raw(), bytes, UINT8, peer as c_int, self.communicator, raw))
             });
             queued.and(api.check((api.group_end)()))?;
-            poll(self.timeout, || {
-                let mut code = 0;
-                api.check((api.late_error)(self.communicator, &mut code))?;
-                api.check(code).and_then(|()| stream.is_idle())
-            })
+            api.wait(self.communicator, self.timeout, || stream.is_idle())
         }
     }
 
@@ -194,5 +214,64 @@ impl Transport for Nccl {
 impl Drop for Nccl {
     fn drop(&mut self) {
         self.end(self.api.abort);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    thread_local! {
+        /// The states that the stand-in for NCCL has yet to report, last first.
+        static STATES: RefCell<Vec<c_int>> = const { RefCell::new(Vec::new()) };
+    }
+
+    unsafe extern "C" fn next_state(_: Handle, state: *mut c_int) -> c_int {
+        // SAFETY: `wait` passes a pointer to its own variable.
+        unsafe { *state = STATES.with_borrow_mut(Vec::pop).unwrap_or(IN_PROGRESS) };
+        0
+    }
+
+    extern "C" fn error_string(_: c_int) -> *const c_char {
+        c"a peer has gone".as_ptr()
+    }
+
+    macro_rules! unused {
+        ($($argument:ty),*) => {{
+            extern "C" fn call($(_: $argument),*) -> c_int {
+                unreachable!("waiting makes no such call")
+            }
+            call
+        }};
+    }
+
+    /// Waits on an idle stream while NCCL reports `states`, and after them that it is in progress.
+    fn wait(states: &[c_int], timeout: Duration) -> Result<()> {
+        let api = Api {
+            unique_id: unused!(*mut NcclId),
+            init: unused!(*mut Handle, c_int, NcclId, c_int),
+            group_start: unused!(),
+            group_end: unused!(),
+            send: unused!(*mut u8, usize, c_int, c_int, Handle, *mut c_void),
+            receive: unused!(*mut u8, usize, c_int, c_int, Handle, *mut c_void),
+            late_error: next_state,
+            error_string,
+            destroy: unused!(Handle),
+            abort: unused!(Handle),
+        };
+        STATES.set(states.iter().rev().copied().collect());
+        // SAFETY: the stand-in does not look at the communicator.
+        unsafe { api.wait(1, timeout, || Ok(true)) }
+    }
+
+    #[test]
+    fn a_call_in_progress_is_not_done() {
+        wait(&[IN_PROGRESS, IN_PROGRESS, 0], Duration::MAX).unwrap();
+        assert!(STATES.with_borrow(Vec::is_empty));
+        let failed = wait(&[IN_PROGRESS, 6], Duration::MAX).unwrap_err();
+        assert_eq!(failed.to_string(), "NCCL failed: a peer has gone");
+        assert!(matches!(wait(&[], Duration::ZERO), Err(Error::Timeout { .. })));
     }
 }
