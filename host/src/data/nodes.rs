@@ -44,12 +44,12 @@ pub struct NodeFormat {
     pub node_type: String,
     /// The names and types of the features. Others are ignored.
     pub features: Vec<(String, FeatureKind)>,
-    /// What parts a feature's name and values from each other.
+    /// What stands between a feature's values. Its name may end in this or in another mark.
     pub separator: u8,
 }
 
 impl NodeFormat {
-    /// The format with spaces inside a feature.
+    /// The format that reads both `likes 5 9` and `likes:5,9`.
     pub fn new(node_type: &str, features: &[(&str, FeatureKind)]) -> Self {
         let features = features.iter().map(|&(name, kind)| (name.to_owned(), kind)).collect();
         Self { node_type: node_type.to_owned(), features, separator: b' ' }
@@ -66,6 +66,10 @@ pub struct Nodes {
 }
 
 /// Reads lines of `type<TAB>id`, each followed by any number of `<TAB>name value value ...`.
+///
+/// Paddle has one separator after the name and another between the values. Here a declared name
+/// ends at the format's [`separator`](NodeFormat::separator), a space, or any punctuation but `_`,
+/// `-` and `.`. If it does not end at the separator, commas separate numbers too.
 ///
 /// ```
 /// use warpstore::data::{FeatureKind, FeatureValues, NodeFormat, read_nodes};
@@ -94,12 +98,18 @@ pub fn read_nodes(paths: &[impl AsRef<Path>], format: &NodeFormat) -> Result<Nod
             Cause::NoNodes { node_type: format.node_type.clone(), found }.in_file(first.as_ref())
         );
     }
+    for ((name, _), owner) in format.features.iter().zip(reader.last_owner) {
+        if owner.is_none() {
+            tracing::warn!(feature = name, "no node has a feature that was declared");
+        }
+    }
     Ok(reader.nodes)
 }
 
 struct Reader<'a> {
     format: &'a NodeFormat,
     by_name: HashMap<&'a [u8], usize>,
+    longest_name: usize,
     nodes: Nodes,
     seen: HashSet<u64>,
     /// The last node that had each feature.
@@ -119,6 +129,7 @@ impl<'a> Reader<'a> {
         let (nodes, last_owner) = (Nodes { ids: Vec::new(), features }, vec![None; by_name.len()]);
         Ok(Self {
             format,
+            longest_name: by_name.keys().map(|name| name.len()).max().unwrap_or(0),
             by_name,
             nodes,
             seen: HashSet::new(),
@@ -139,25 +150,49 @@ impl<'a> Reader<'a> {
             }
             return Ok(());
         }
-        let (id, separator) = (node_id(id)?, self.format.separator);
+        let id = node_id(id)?;
         if !self.seen.insert(id) {
             return Err(Cause::RepeatedNode { id });
         }
         self.nodes.ids.push(id);
         for cell in cells {
-            let mut halves = cell.splitn(2, |&byte| byte == separator);
-            let Some(&index) = halves.next().and_then(|name| self.by_name.get(name)) else {
-                continue;
-            };
+            let Some(Feature { index, values, separators }) = self.feature(cell) else { continue };
             let name = || self.format.features[index].0.clone();
             if self.last_owner[index].replace(id) == Some(id) {
                 return Err(Cause::RepeatedFeature { name: name() });
             }
-            (self.nodes.features[index].push(id, halves.next().unwrap_or(&[]), separator))
+            (self.nodes.features[index].push(id, values, separators))
                 .map_err(|(value, kind)| Cause::BadFeature { name: name(), value, kind })?;
         }
         Ok(())
     }
+
+    /// The declared feature that `cell` holds, if any.
+    fn feature<'c>(&self, cell: &'c [u8]) -> Option<Feature<'c>> {
+        let separator = self.format.separator;
+        let named = |end: usize, separators| {
+            let values = cell.get(end + 1..).unwrap_or_default();
+            Some(Feature { index: *self.by_name.get(&cell[..end])?, values, separators })
+        };
+        let first = cell.iter().position(|&byte| byte == separator).unwrap_or(cell.len());
+        named(first, [separator; 2]).or_else(|| {
+            // A declared name may itself hold a mark, so the longest match wins.
+            let ends = (0..first.min(self.longest_name + 1)).rev();
+            ends.filter(|&end| ends_name(cell[end])).find_map(|end| named(end, [separator, b',']))
+        })
+    }
+}
+
+/// One cell of a node's line.
+struct Feature<'a> {
+    /// Its place in [`NodeFormat::features`].
+    index: usize,
+    values: &'a [u8],
+    separators: [u8; 2],
+}
+
+fn ends_name(byte: u8) -> bool {
+    byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"_-.".contains(&byte)
 }
 
 impl FeatureValues {
@@ -173,21 +208,26 @@ impl FeatureValues {
     }
 
     /// Fails with the value that does not parse and the name of its type.
-    fn push(&mut self, id: u64, text: &[u8], separator: u8) -> Result<(), (String, &'static str)> {
+    fn push(
+        &mut self,
+        id: u64,
+        text: &[u8],
+        separators: [u8; 2],
+    ) -> Result<(), (String, &'static str)> {
         match self {
-            Self::Feasign(feature) => feature.push(id, numbers(text, separator)?),
-            Self::Int32(feature) => feature.push(id, numbers(text, separator)?),
-            Self::Int64(feature) => feature.push(id, numbers(text, separator)?),
-            Self::Float32(feature) => feature.push(id, numbers(text, separator)?),
-            Self::Float64(feature) => feature.push(id, numbers(text, separator)?),
+            Self::Feasign(feature) => feature.push(id, numbers(text, separators)?),
+            Self::Int32(feature) => feature.push(id, numbers(text, separators)?),
+            Self::Int64(feature) => feature.push(id, numbers(text, separators)?),
+            Self::Float32(feature) => feature.push(id, numbers(text, separators)?),
+            Self::Float64(feature) => feature.push(id, numbers(text, separators)?),
             Self::String(feature) => feature.push(id, text.iter().copied()),
         }
         Ok(())
     }
 }
 
-fn numbers<T: FromStr>(text: &[u8], separator: u8) -> Result<Vec<T>, (String, &'static str)> {
-    let values = text.split(|&byte| byte == separator).map(<[u8]>::trim_ascii);
+fn numbers<T: FromStr>(text: &[u8], separators: [u8; 2]) -> Result<Vec<T>, (String, &'static str)> {
+    let values = text.split(|byte| separators.contains(byte)).map(<[u8]>::trim_ascii);
     values
         .filter(|value| !value.is_empty())
         .map(|value| parse(value).ok_or_else(|| (excerpt(value), std::any::type_name::<T>())))

@@ -115,12 +115,34 @@ fn node_files_give_their_declared_features() {
 }
 
 #[test]
+fn a_features_name_and_values_may_have_different_separators() {
+    use FeatureKind::{Feasign, Int32, String};
+    let kinds = [("age", Int32), ("slot", Feasign), ("slot:name", String)];
+    let expected = [
+        FeatureValues::Int32(feature(&[(1, &[20])])),
+        FeatureValues::Feasign(feature(&[(1, &[1, 2, 3])])),
+        FeatureValues::String(feature(&[(1, b"a,b")])),
+    ];
+    for (separator, cells) in [
+        (b' ', "age:20\tslot:1,2,3\tslot:name:a,b\tage_group:4\tages:5"),
+        (b' ', "age=20\tslot: 1 2 3\tslot:name a,b"),
+        (b',', "age 20\tslot 1,2,3\tslot:name a,b"),
+        (b';', "age|20\tslot|1;2;3\tslot:name|a,b"),
+    ] {
+        let format = NodeFormat { separator, ..NodeFormat::new("user", &kinds) };
+        assert_eq!(nodes(&format!("user\t1\t{cells}"), &format).unwrap().features, expected);
+    }
+}
+
+#[test]
 fn a_bad_node_names_its_file_line_and_cause() {
     for (text, message) in [
         ("user 1\n", "nodes, line 1: the line has no tab"),
         ("user\t1\nuser\t1\n", "line 2: node 1 is listed twice"),
         ("user\tann\n", "`ann` is not a node id"),
         ("user\t1\tage 1.5\n", "`1.5` in feature `age` is not of type i32"),
+        ("user\t1\tage:1;2\n", "`1;2` in feature `age`"),
+        ("user\t1\tage 1,200\n", "`1,200` in feature `age`"),
         ("user\t1\tage 1\tage 2\n", "feature `age` is given twice"),
         ("User\t1\n", "no node of type `user` (found: User)"),
     ] {
