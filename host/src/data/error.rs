@@ -121,8 +121,12 @@ pub enum Cause {
     RepeatedFeature { name: String },
     #[error("`{value}` in feature `{name}` is not of type {kind}")]
     BadFeature { name: String, value: String, kind: &'static str },
-    #[error("there are no files named part-*, and no numbered folders of them")]
+    #[error(
+        "there are no part-* files named like part-000-00000 or part-000-00000.gz, and no numbered folders of them"
+    )]
     NoTableFiles,
+    #[error("the folder also has this file with `.gz`; remove the one that is out of date")]
+    TableFileTwice,
     #[error("the line has {found} fields; with this optimizer it must have {expected}")]
     TableFieldCount { found: usize, expected: String },
     #[error("field {field} is `{value}`; expected {expected}")]
@@ -137,6 +141,9 @@ pub enum Cause {
     Holdout { found: f64 },
     #[error("the files changed while being read: they had {before} rows, and now have {after}")]
     Changed { before: u64, after: u64 },
+    /// The ranks that [compare](super::Batches::compared_among) their batches differ, or one failed.
+    #[error("{0}")]
+    Ranks(Box<crate::Error>),
 }
 
 impl Cause {

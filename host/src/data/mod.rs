@@ -44,7 +44,7 @@ pub use edges::{Direction, EdgeFormat, read_edges};
 pub use error::{Cause, DataError};
 pub use holdout::Holdout;
 pub use nodes::{FeatureKind, FeatureValues, NodeFormat, Nodes, read_nodes};
-pub use paddle::{ImportError, PaddleTable};
+pub use paddle::{ImportError, PaddleExport, PaddleTable};
 pub use schema::{Column, Columns, MAX_COLUMNS, Schema};
 pub use stream::{Batches, MAX_BATCH_BYTES, MAX_BATCH_CELLS};
 pub use text::lines::MAX_LINE_BYTES;

@@ -39,6 +39,8 @@ pub struct PaddleTable {
     files: Vec<PathBuf>,
     ctr: Ctr,
     dims: Vec<usize>,
+    skipped_rows: u64,
+    skipped_files: Vec<PathBuf>,
 }
 
 /// Why [`PaddleTable::load_into`] failed.
@@ -53,31 +55,30 @@ pub enum ImportError {
 }
 
 impl PaddleTable {
-    /// Checks one file, or the `part-*` files of a folder, plain or gzipped. The files do not say
-    /// which optimizers wrote them, so `ctr` must.
+    /// Checks one file, or those of a folder that are named as Paddle names them:
+    /// `part-000-00000`, with `.gz` if gzipped. The files do not say which optimizers wrote them,
+    /// so `ctr` must.
     pub fn open(path: &Path, ctr: Ctr) -> Result<Self, DataError> {
-        let files = match path.is_dir() {
-            true => entries(path, |name| name.starts_with("part-"))?,
-            false => vec![path.to_owned()],
-        };
-        if files.is_empty() {
-            return Err(Cause::NoTableFiles.in_file(path));
-        }
-        let dims_of = |file: &PathBuf| -> Result<_, DataError> {
+        let (files, skipped_files) =
+            if path.is_dir() { table_files(path)? } else { (vec![path.to_owned()], Vec::new()) };
+        let survey = |file: &PathBuf| -> Result<_, DataError> {
             let mut dims = BTreeSet::new();
-            for_each_row(file, &ctr, |dim, _| Ok::<_, DataError>(_ = dims.insert(dim)))?;
-            Ok(dims)
+            let skipped =
+                for_each_row(file, &ctr, |dim, _| Ok::<_, DataError>(_ = dims.insert(dim)))?;
+            Ok((dims, skipped))
         };
-        let mut dims = BTreeSet::new();
-        for found in files.par_iter().map(dims_of).collect::<Vec<_>>() {
-            dims.extend(found?);
+        let (mut dims, mut skipped_rows) = (BTreeSet::new(), 0);
+        for surveyed in files.par_iter().map(survey).collect::<Vec<_>>() {
+            let (found, skipped) = surveyed?;
+            dims.extend(found);
+            skipped_rows += skipped;
         }
-        Ok(Self { files, ctr, dims: Vec::from_iter(dims) })
+        Ok(Self { files, ctr, dims: Vec::from_iter(dims), skipped_rows, skipped_files })
     }
 
     /// The tables of a saved model: its numbered folders in order, or else `path` itself.
     pub fn open_all(path: &Path, ctr: Ctr) -> Result<Vec<Self>, DataError> {
-        let is_id = |name: &str| name.len() >= 3 && name.bytes().all(|byte| byte.is_ascii_digit());
+        let is_id = |name: &str| name.len() >= 3 && is_number(name);
         let mut folders = if path.is_dir() { entries(path, is_id)? } else { Vec::new() };
         folders.sort_by_key(|folder| folder.as_os_str().len());
         if folders.is_empty() {
@@ -89,6 +90,17 @@ impl PaddleTable {
     /// The dims that its rows have, ascending. Each needs a key space.
     pub fn dims(&self) -> Vec<usize> {
         self.dims.clone()
+    }
+
+    /// The number of lines with dim -1, which are left out. Paddle writes one for a key that it
+    /// has created but never trained.
+    pub fn skipped_rows(&self) -> u64 {
+        self.skipped_rows
+    }
+
+    /// The folder's other `part-*` files, such as `part-000-00000.bak`, which are not read.
+    pub fn skipped_files(&self) -> &[PathBuf] {
+        &self.skipped_files
     }
 
     /// Sets the rows in `table`, which keeps its other keys. Rows of the first of the
@@ -138,6 +150,25 @@ impl PaddleTable {
     }
 }
 
+/// The files of the table in `folder`, and the other `part-*` files there.
+fn table_files(folder: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), DataError> {
+    let is_table_name = |name: &str| {
+        let numbers = &name.strip_suffix(".gz").unwrap_or(name)["part-".len()..];
+        numbers.splitn(2, '-').all(is_number)
+    };
+    let files = entries(folder, |name| name.starts_with("part-") && is_table_name(name))?;
+    let others = entries(folder, |name| name.starts_with("part-") && !is_table_name(name))?;
+    let has_twin = |file: &&PathBuf| files.binary_search(&file.with_added_extension("gz")).is_ok();
+    if let Some(file) = files.iter().find(has_twin) {
+        return Err(Cause::TableFileTwice.in_file(file));
+    }
+    if files.is_empty() { Err(Cause::NoTableFiles.in_file(folder)) } else { Ok((files, others)) }
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
 /// The folder's entries whose names `keep` accepts, sorted.
 fn entries(folder: &Path, keep: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>, DataError> {
     let all: io::Result<Vec<_>> = fs::read_dir(folder).and_then(Iterator::collect);
@@ -148,20 +179,21 @@ fn entries(folder: &Path, keep: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>, D
     Ok(paths)
 }
 
-/// Gives `each` the dim and the one row of every line.
+/// Gives `each` the dim and the one row of every line. Returns the number of lines without a dim.
 fn for_each_row<E: From<DataError>>(
     file: &Path,
     ctr: &Ctr,
     mut each: impl FnMut(usize, &Rows) -> Result<(), E>,
-) -> Result<(), E> {
+) -> Result<u64, E> {
     if file.exists() && !file.is_file() {
         return Err(Cause::NotAFile.in_file(file).into());
     }
-    let (mut lines, mut row) = (Lines::open(file)?, Rows::default());
+    let (mut lines, mut row, mut skipped) = (Lines::open(file)?, Rows::default(), 0);
     while let Some(line) = lines.next_line()? {
-        let dim =
-            line::parse(line.text, ctr, &mut row).map_err(|cause| cause.at(file, line.number))?;
-        each(dim, &row)?;
+        match line::parse(line.text, ctr, &mut row).map_err(|cause| cause.at(file, line.number))? {
+            Some(dim) => each(dim, &row)?,
+            None => skipped += 1,
+        }
     }
-    Ok(())
+    Ok(skipped)
 }

@@ -29,8 +29,9 @@ pub fn format(ctr: &Ctr, dim: usize, rows: &Rows, row: usize) -> String {
     line + "\n"
 }
 
-/// Sets `row` to that of a line, and returns its dim.
-pub fn parse(text: &[u8], ctr: &Ctr, row: &mut Rows) -> Result<usize, Cause> {
+/// Sets `row` to that of a line, and returns its dim. There is none if the line has dim -1, which
+/// Paddle writes for a key that it has created but never trained.
+pub fn parse(text: &[u8], ctr: &Ctr, row: &mut Rows) -> Result<Option<usize>, Cause> {
     let words: Vec<_> = words(text).collect();
     let (found, short) = (words.len(), 8 + ctr.weight.state_words(1));
     let bad = |at: usize, expected| Cause::BadTableField {
@@ -55,7 +56,11 @@ pub fn parse(text: &[u8], ctr: &Ctr, row: &mut Rows) -> Result<usize, Cause> {
     let key = cell::unsigned(words[0]).ok_or_else(|| bad(0, "a key from 0 to 2^64 - 1"))?;
     let days = whole(1, 0.0, u32::MAX.into(), "a whole number of days")?;
     let slot = whole(short - 2, -1.0, f64::from(u32::MAX - 1), "a slot; is the optimizer right?")?;
-    let dim = whole(short - 1, 0.0, MAX_DIM as f64, "a dim; is the optimizer right?")? as usize;
+    let lowest = if found == short { -1.0 } else { 0.0 };
+    let dim = whole(short - 1, lowest, MAX_DIM as f64, "a dim; is the optimizer right?")?;
+    let Ok(dim) = usize::try_from(dim) else {
+        return floats(&mut Vec::new(), 2..short - 2).map(|()| None);
+    };
     let vector = short + ctr.vector.state_words(dim);
     if found != short && found != vector + dim {
         let expected = format!("{short} or, with a vector of {dim}, {}", vector + dim);
@@ -76,5 +81,5 @@ pub fn parse(text: &[u8], ctr: &Ctr, row: &mut Rows) -> Result<usize, Cause> {
         state.extend(ctr.vector.initial_state(dim));
         values.resize(3 + dim, 0.0);
     }
-    Ok(dim)
+    Ok(Some(dim))
 }

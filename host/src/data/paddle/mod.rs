@@ -4,4 +4,5 @@ mod export;
 mod import;
 mod line;
 
+pub use export::PaddleExport;
 pub use import::{ImportError, PaddleTable};
