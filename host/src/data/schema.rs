@@ -46,7 +46,7 @@ pub struct Column {
 }
 
 /// What a field of one file is used for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Role {
     Label,
     Ignored,

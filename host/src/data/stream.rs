@@ -4,9 +4,12 @@
 //! threads in turn. The consumer collects them in the same turn, so they arrive in order, and hands
 //! each back to be filled again. The number of jobs is fixed, which bounds memory.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
+
+use xxhash_rust::xxh3::Xxh3;
 
 use super::batch::{Batch, Rows};
 use super::error::{Cause, DataError};
@@ -16,6 +19,7 @@ use super::schema::Role;
 use super::text::lines::Lines;
 use super::text::split::{Splitter, Syntax};
 use super::{delimited, multislot};
+use crate::cluster::Cluster;
 
 /// The most rows times slots in a batch.
 pub const MAX_BATCH_CELLS: usize = 1 << 28;
@@ -27,6 +31,9 @@ const MAX_PARSERS: usize = 12;
 
 /// The batches of one pass, in the order of the files. Dropping it stops the reading.
 pub struct Batches {
+    sources: Arc<Sources>,
+    /// The ranks that must have the same batches.
+    ranks: Option<Cluster>,
     parsed: Vec<Receiver<Job>>,
     turn: usize,
     current: Option<Job>,
@@ -50,6 +57,20 @@ struct JobLine {
     end: usize,
 }
 
+impl Job {
+    /// A hash of the lines, and of what their files' headers say about them.
+    fn hash(&self, sources: &Sources) -> u64 {
+        let mut hasher = Xxh3::new();
+        hasher.update(&self.text);
+        for lines in self.lines.chunk_by(|line, next| line.file == next.file) {
+            sources.files[lines[0].file].roles.hash(&mut hasher);
+            lines.iter().for_each(|line| hasher.write_usize(line.end));
+        }
+        self.batch.held_out.hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
 impl Batches {
     pub(super) fn start(
         sources: Arc<Sources>,
@@ -69,29 +90,68 @@ impl Batches {
             parsed.push(from_parser);
         }
         let (recycle, recycled) = channel();
-        let cutter = Cutter { sources, batch_size, split, file: 0, lines: None, row: 0 };
+        let cutter = Cutter {
+            sources: Arc::clone(&sources),
+            batch_size,
+            split,
+            file: 0,
+            lines: None,
+            row: 0,
+        };
         threads.push(thread::spawn(move || cutter.deal(&recycled, &parsers)));
-        Ok(Self { parsed, turn: 0, current: None, recycle, threads })
+        Ok(Self { sources, ranks: None, parsed, turn: 0, current: None, recycle, threads })
+    }
+
+    /// For ranks that each read the same files: makes [`next_batch`](Self::next_batch) collective,
+    /// and fail on all of them at the first batch in which their text differs. No file is read
+    /// again for this. In a single process it changes nothing.
+    pub fn compared_among(self, cluster: &Cluster) -> Self {
+        Self { ranks: (cluster.ranks() > 1).then(|| cluster.clone()), ..self }
     }
 
     /// The next batch, or `None` after the last. An error is the first in file order, and ends
     /// the pass.
     pub fn next_batch(&mut self) -> Result<Option<&Batch>, DataError> {
+        let advanced = self.advance().and_then(|()| self.compare());
+        if advanced.is_err() || self.current.is_none() {
+            self.parsed.clear();
+            self.ranks = None;
+        }
+        advanced.map(|()| self.current.as_ref().map(|job| &job.batch))
+    }
+
+    /// Replaces the current job by the next, if there is one.
+    fn advance(&mut self) -> Result<(), DataError> {
         if let Some(job) = self.current.take() {
             // This fails only when the last job has been dealt, and no more are needed.
             let _ = self.recycle.send(job);
         }
-        let Some(parser) = self.parsed.get(self.turn) else { return Ok(None) };
+        let Some(parser) = self.parsed.get(self.turn) else { return Ok(()) };
         let Ok(mut job) = parser.recv() else {
             self.stop().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            return Ok(None);
+            return Ok(());
         };
         if let Some(error) = job.error.take() {
-            self.parsed.clear();
             return Err(error);
         }
         self.turn = (self.turn + 1) % self.parsed.len();
-        Ok(Some(&self.current.insert(job).batch))
+        self.current = Some(job);
+        Ok(())
+    }
+
+    /// The end of the data is compared too, so that no rank goes on after another has stopped.
+    fn compare(&self) -> Result<(), DataError> {
+        let Some(cluster) = &self.ranks else { return Ok(()) };
+        let hash = self.current.as_ref().map(|job| job.hash(&self.sources));
+        cluster
+            .ensure_same("the contents of its data files (a hash of the next batch)", &hash)
+            .map_err(|error| {
+                let cause = Cause::Ranks(Box::new(error));
+                match self.current.as_ref().and_then(|job| job.lines.first()) {
+                    Some(line) => cause.at(&self.sources.files[line.file].path, line.number),
+                    None => cause.into(),
+                }
+            })
     }
 
     /// Hangs up on the threads and waits for them, so that a panic cannot pass for the end.
