@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use serde_json::Value;
 use warpstore::Stream;
 
+use crate::files::Scratch;
+
 /// `warpstore SUBCOMMAND`, from `WARPSTORE_BIN` or else from where cargo puts it.
 pub fn warpstore(subcommand: &str) -> Command {
     let beside_tests = || {
@@ -34,13 +36,14 @@ pub fn json(command: &mut Command) -> Value {
     serde_json::from_str(str::from_utf8(&stdout).unwrap().lines().last().unwrap()).unwrap()
 }
 
-/// Asserts that the run fails, without a panic or a result, and says `cause`.
+/// Asserts that the run fails, without a panic or a result, and says `cause`. Returns all it said.
 #[track_caller]
-pub fn assert_refused(command: &mut Command, cause: &str) {
+pub fn assert_refused(command: &mut Command, cause: &str) -> String {
     let Output { status, stdout, stderr } = command.output().unwrap();
     let message = String::from_utf8_lossy(&stderr);
     assert!(matches!(status.code(), Some(1 | 2)), "{status}: {message}");
     assert!(stdout.is_empty() && message.contains(cause), "expected `{cause}` in: {message}");
+    message.into_owned()
 }
 
 /// `command` on this many ranks of this machine, which use no network but loopback.
@@ -61,4 +64,56 @@ pub fn mpirun(ranks: usize, command: &Command) -> Command {
     mpirun.args(["-n", &ranks.to_string(), "sh", "-c", script]);
     mpirun.arg(command.get_program()).args(command.get_args());
     mpirun
+}
+
+/// `command` by way of a shell that first runs `script`.
+pub fn after(script: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!(r#"{script}; exec "$0" "$@""#)]);
+    shell.arg(command.get_program()).args(command.get_args());
+    if let Some(folder) = command.get_current_dir() {
+        shell.current_dir(folder);
+    }
+    shell
+}
+
+/// Runs commands in a folder that has `log.tsv`, in Criteo's layout.
+pub struct Shell {
+    pub scratch: Scratch,
+    device: &'static str,
+}
+
+impl Shell {
+    pub fn new(device: &'static str) -> Self {
+        let shell = Self { scratch: Scratch::new(), device };
+        shell.text("generate --out log.tsv --rows 2000");
+        shell
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let (name, flags) = line.split_once(' ').unwrap();
+        let mut command = warpstore(name);
+        command.current_dir(self.scratch.path("")).args(flags.split(' '));
+        if ["train", "eval", "predict"].contains(&name) {
+            command.args(["--device", self.device]);
+        }
+        command
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        json(&mut self.command(line))
+    }
+
+    #[track_caller]
+    pub fn text(&self, line: &str) -> String {
+        let output = self.command(line).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn refuses(&self, line: &str, cause: &str) -> String {
+        assert_refused(&mut self.command(line), cause)
+    }
 }

@@ -16,6 +16,8 @@ mod fuzz;
 mod graph;
 mod map;
 mod out_of_memory;
+#[cfg(unix)]
+mod outputs;
 mod paddle;
 mod passes;
 mod readers;

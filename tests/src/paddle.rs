@@ -8,6 +8,7 @@ use warpstore::Stream;
 use warpstore::data::PaddleTable;
 use warpstore::embedding::{Accessor, Ctr, Keys, Table, TableConfig};
 
+use crate::command::Shell;
 use crate::files::{Scratch, gzip};
 use crate::tables::{assert_error, configs, trained};
 
@@ -82,6 +83,9 @@ fn a_malformed_line_is_named() {
         ("42 0 1,5 120 3 -0.25 0.5 7 2", "field 3 is `1,5`"),
         ("42 0 1.5 120 3 nan 0.5 7 2", "field 6 is `nan`"),
         ("42 0 1.5 120 3 -0.25 0.5 7 1e12", "field 9 is `1e12`"),
+        ("43 0 0 0 0 0 0 -1 -2", "field 9 is `-2`"),
+        ("43 0 0 0 0 0 0 -1 -1 0.5 0.5", "field 9 is `-1`"),
+        ("43 0 0 x 0 0 0 -1 -1", "field 4 is `x`"),
     ];
     for (line, cause) in cases {
         let path = scratch.write("part-000-00000", format!("{LINE}\n\n{line}\n"));
@@ -90,4 +94,25 @@ fn a_malformed_line_is_named() {
     let cut = scratch.write("cut.gz", &gzip(LINE)[..30]);
     assert_error(PaddleTable::open(&cut, Ctr::default()), "cut.gz");
     assert_error(PaddleTable::open(&Scratch::new().path(""), Ctr::default()), "part-*");
+}
+
+#[test]
+fn untrained_rows_and_stray_files_are_skipped_and_counted() {
+    let shell = Shell::new("cpu");
+    let (scratch, untrained) = (&shell.scratch, "43 0 0 0 0 0 0 -1 -1\n");
+    scratch.write("part-000-00000", format!("{untrained}{LINE}\n"));
+    scratch.write("part-000-00001.gz", gzip(untrained));
+    for stray in ["00000.bak", "00000~", "00000 (copy)", "00001.gz.tmp", "00001-1"] {
+        scratch.write(&format!("part-000-{stray}"), "44 0 0 0 0 0 0 1 3\n");
+    }
+    let saved = PaddleTable::open(&scratch.path(""), Ctr::default()).unwrap();
+    assert_eq!((saved.dims(), saved.skipped_rows(), saved.skipped_files().len()), (vec![2], 2, 5));
+    let said = shell.command("import --from . --out m").output().unwrap().stderr;
+    let said = String::from_utf8(said).unwrap();
+    assert!(said.contains("Skipped 5 files") && said.contains("Skipped 2 rows"), "{said}");
+    assert_eq!(shell.json("inspect m")["keys"], 1);
+    shell.refuses("import --from part-000-00001.gz --out none", "has no rows");
+
+    scratch.write("part-000-00001", untrained);
+    shell.refuses("import --from . --out none", "part-000-00001: the folder also has");
 }

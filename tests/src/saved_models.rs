@@ -2,63 +2,23 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::embedding::Serving;
+use warpstore::graph::{EdgeList, HostGraph};
 use warpstore::{Device, Stream};
 
-use crate::command::{assert_refused, device_flag, json, warpstore};
-use crate::files::Scratch;
+use crate::command::{Shell, after, assert_refused, device_flag};
 
 on_cpu_and_gpu!(
     a_resumed_run_equals_a_straight_one,
     passes_give_the_unlimited_digest,
     eval_and_predict_read_the_models_columns,
     paddle_text_keeps_the_model,
+    a_run_that_saves_learns_every_row,
+    a_fault_fails_the_run_and_loses_neither_model,
 );
-
-/// Runs commands in a folder that has `log.tsv`, in Criteo's layout.
-struct Shell {
-    scratch: Scratch,
-    device: &'static str,
-}
-
-impl Shell {
-    fn new(device: &'static str) -> Self {
-        let shell = Self { scratch: Scratch::new(), device };
-        shell.text("generate --out log.tsv --rows 2000");
-        shell
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let (name, flags) = line.split_once(' ').unwrap();
-        let mut command = warpstore(name);
-        command.current_dir(self.scratch.path("")).args(flags.split(' '));
-        if ["train", "eval", "predict"].contains(&name) {
-            command.args(["--device", self.device]);
-        }
-        command
-    }
-
-    #[track_caller]
-    fn json(&self, line: &str) -> Value {
-        json(&mut self.command(line))
-    }
-
-    #[track_caller]
-    fn text(&self, line: &str) -> String {
-        let output = self.command(line).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    #[track_caller]
-    fn refuses(&self, line: &str, cause: &str) {
-        assert_refused(&mut self.command(line), cause);
-    }
-}
 
 fn outcome(report: &Value) -> [&Value; 5] {
     ["digest", "keys", "auc", "log_loss", "rows"].map(|field| &report[field])
@@ -69,7 +29,7 @@ fn a_resumed_run_equals_a_straight_one(stream: &Stream) {
     let train = "train --data log.tsv --batch-size 256 --holdout 0.1 --precision bf16 --ignore C3";
     let straight = shell.json(&format!("{train} --epochs 3"));
     shell.json(&format!("{train} --epochs 2 --save m --save-every 1"));
-    let resumed = shell.json("train --data log.tsv --resume m --save m");
+    let resumed = shell.json("train --data log.tsv --resume m --save m --holdout 0.1");
     assert_eq!(outcome(&resumed), outcome(&straight));
     assert_eq!(
         outcome(&shell.json("eval --model m --data log.tsv --holdout 0.1")),
@@ -83,10 +43,10 @@ fn passes_give_the_unlimited_digest(stream: &Stream) {
     let shell = Shell::new(device_flag(stream));
     // A pass takes several batches of 16 rows, and a batch of 1,000 takes several passes.
     for batch in [16, 1000] {
-        let train = format!("train --data log.tsv --batch-size {batch}");
+        let train = format!("train --data log.tsv --batch-size {batch} --holdout 0.2");
         let unlimited = shell.json(&format!("{train} --epochs 2"));
         let tenth = format!("--device-memory {}", unlimited["keys"].as_u64().unwrap() * 112 / 10);
-        shell.json(&format!("{train} {tenth} --save m"));
+        shell.json(&format!("{train} {tenth} --save m --overwrite"));
         let in_passes = shell.json(&format!("{train} {tenth} --resume m"));
         assert_eq!(outcome(&in_passes), outcome(&unlimited));
     }
@@ -133,16 +93,108 @@ fn paddle_text_keeps_the_model(stream: &Stream) {
     let shell = Shell::new(device_flag(stream));
     shell.scratch.write("slots.txt", "1 1 2 77 901 1 5\n1 0 1 78 1 6\n".repeat(100));
     for (data, like) in [("log.tsv", " --like m"), ("slots.txt", "")] {
-        let trained = shell.json(&format!("train --data {data} --batch-size 50 --save m"));
+        let flags = "--batch-size 50 --holdout 0.2 --save m --overwrite";
+        let trained = shell.json(&format!("train --data {data} {flags}"));
         shell.text(&format!("export --model m --out {data}.out --files 3"));
-        shell.text(&format!("import --from {data}.out --out back{like}"));
+        shell.text(&format!("import --from {data}.out --out back --overwrite{like}"));
         let scored = shell.json(&format!("eval --model back --data {data} --holdout 0.2"));
         assert_eq!(outcome(&scored), outcome(&trained));
     }
     assert_eq!(shell.json("train --data slots.txt --resume back")["keys"], 5);
     shell.refuses("eval --model back --data log.tsv", "--like");
-    shell.refuses("export --model m --out back", "not empty");
-    shell.refuses("import --from slots.txt.out --out back --optimizer adam", "optimizer");
+    shell.refuses("export --model m --out back --files 3", "not empty");
+    shell.refuses("import --from slots.txt.out --out new --optimizer adam", "optimizer");
+    assert!(!shell.scratch.path("new").exists());
+    shell.refuses("export --model m --out new", "--files");
+}
+
+fn a_run_that_saves_learns_every_row(stream: &Stream) {
+    let shell = Shell::new(device_flag(stream));
+    let day = "label,hour\n".to_owned() + &"1,h1\n0,h2\n".repeat(40) + &"1,h21\n".repeat(20);
+    shell.scratch.write("day.csv", day);
+    shell.scratch.write("late.csv", "hour\nh21\n");
+    let late = |model: &str| -> f64 {
+        shell.text(&format!("predict --model {model} --data late.csv")).trim().parse().unwrap()
+    };
+    let split = |flags: &str| {
+        let report = shell.json(&format!("train --data day.csv --epochs 5 {flags}"));
+        json!([report["training_rows"], report["held_out_rows"], report["scored"]])
+    };
+    let (all, most) = (json!([100, 0, "training"]), json!([80, 20, "held-out"]));
+    assert_eq!(split("--save all"), all);
+    assert!(late("all") > 0.6);
+    assert!(shell.text("train --data day.csv --save text").contains("(training rows)"));
+
+    // The model remembers this share, as every model of version 0.1.0 remembers one.
+    assert_eq!(split("--save m --holdout 0.2"), most);
+    assert_eq!(late("m"), 0.5);
+    assert_eq!(split("--resume m"), most);
+    assert_eq!(split("--resume m --save m"), all);
+    assert!(late("m") > 0.6);
+}
+
+fn a_fault_fails_the_run_and_loses_neither_model(stream: &Stream) {
+    let shell = Shell::new(device_flag(stream));
+    // The gradients of the first three keys overflow. The other keys can learn.
+    let huge = |key| format!("{key} 0 0 100 50 0 0 1 2 0 3e38 3e38\n");
+    shell.scratch.write("part-000-00000", [1, 2, 3].map(huge).concat());
+    shell.scratch.write("slots.txt", "1 0 3 1 2 3\n1 1 2 8 9\n".repeat(10));
+    shell.text("import --from part-000-00000 --out m");
+    let keys = |model: &str| shell.json(&format!("inspect {model}"))["keys"].clone();
+    let train = "train --data slots.txt --resume m";
+    for (name, flags) in [("a", ""), ("b", " --shards 2"), ("c", " --device-memory 1MB")] {
+        shell.refuses(&format!("{train}{flags}"), "updates were skipped in epoch 1: ");
+        shell
+            .refuses(&format!("{train}{flags} --save {name}"), &format!("without them to {name}:"));
+        assert_eq!(keys(name), 5);
+    }
+    shell.refuses(&format!("{train} --save m"), "with-faults");
+    assert_eq!([keys("m"), keys("m/with-faults")], [3, 5]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_model_is_replaced_only_by_its_own_run_or_on_request() {
+    let shell = Shell::new("cpu");
+    shell.scratch.write("part-000-00000", "42 0 1.5 120 3 -0.25 0.5 7 2");
+    std::os::unix::fs::symlink("m", shell.scratch.path("link")).unwrap();
+    let (train, import) = ("train --data log.tsv", "import --from part-000-00000");
+    shell.json(&format!("{train} --save m --epochs 2 --save-every 1"));
+    shell.json(&format!("{train} --save other"));
+    let manifest = || fs::read(shell.scratch.path("m/manifest.json")).unwrap();
+    let before = manifest();
+    for line in [
+        format!("{train} --save m"),
+        format!("{train} --save link/ --save-every 1"),
+        format!("{train} --resume other --save m"),
+        format!("{import} --out m"),
+        format!("{import} --like m --out link"),
+    ] {
+        let message = shell.refuses(&line, "add --overwrite");
+        assert!(!message.contains("Training on") && manifest() == before, "{line}: {message}");
+    }
+
+    let epochs = || shell.json("inspect m")["epochs"].clone();
+    shell.json(&format!("{train} --resume link --save ./other/../m/"));
+    assert_eq!(epochs(), 3);
+    shell.json(&format!("{train} --save m --overwrite"));
+    assert_eq!(epochs(), 1);
+    shell.text(&format!("{import} --out m --overwrite"));
+    assert_eq!(shell.json("inspect m")["keys"], 1);
+}
+
+#[test]
+fn a_folder_that_cannot_take_the_save_is_refused_before_training() {
+    let shell = Shell::new("cpu");
+    let graph = HostGraph::new(&EdgeList::from_pairs([(1, 2)])).unwrap();
+    Writer::open(shell.scratch.path("graph")).unwrap().save_graph(&graph).unwrap();
+    let _busy = Writer::open(shell.scratch.path("busy")).unwrap();
+    for (folder, cause) in
+        [("graph", "holds a graph"), ("busy", "another writer"), ("log.tsv", "log.tsv")]
+    {
+        let line = format!("train --data log.tsv --save {folder} --overwrite");
+        assert!(!shell.refuses(&line, cause).contains("Training on"));
+    }
 }
 
 #[test]
@@ -172,10 +224,9 @@ fn a_failed_write_leaves_the_previous_checkpoint() {
     let shell = Shell::new("cpu");
     let before = shell.json("train --data log.tsv --save m");
     let list = |folder: &Path| fs::read_dir(folder).unwrap().count();
-    let (files, train) = (list(&shell.scratch.path("m")), shell.command("train --data log.tsv"));
-    let mut limited = Command::new("sh");
-    limited.args(["-c", r#"trap "" XFSZ; ulimit -f 64; exec "$@" --resume m --save m"#, "sh"]);
-    limited.arg(train.get_program()).args(train.get_args()).current_dir(shell.scratch.path(""));
+    let files = list(&shell.scratch.path("m"));
+    let train = shell.command("train --data log.tsv --resume m --save m");
+    let mut limited = after(r#"trap "" XFSZ; ulimit -f 64"#, &train);
     assert_refused(&mut limited, "cannot save the model");
     assert_eq!(list(&shell.scratch.path("m")), files);
     assert_eq!(shell.json("eval --model m --data log.tsv")["digest"], before["digest"]);

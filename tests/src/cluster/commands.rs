@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use warpstore::{Device, Stream};
 
-use crate::command::{assert_refused, device_flag, json, mpirun, warpstore};
+use crate::command::{Shell, after, assert_refused, device_flag, json, mpirun, warpstore};
 use crate::support::Rng;
 
 on_cpu_and_gpu!(shards_change_no_result);
@@ -44,7 +44,9 @@ impl Files {
         };
         match name {
             "sample" => command.args(["--nodes", "1,2,3", "--fanouts", "4,3"]),
-            "train" => command.arg("--save").arg(self.path("model")),
+            "train" => {
+                command.args(["--holdout", "0.2", "--overwrite", "--save"]).arg(self.path("model"))
+            }
             _ => command.arg("--model").arg(self.path("model")).args(["--holdout", "0.2"]),
         };
         command.args(["--device", device]);
@@ -144,14 +146,6 @@ under_mpirun! {
     a_killed_rank_ends_the_run_and_leaves_the_checkpoint if mpirun, "needs Open MPI";
 }
 
-/// `command` by way of a shell that first runs `script`.
-fn after(script: &str, command: &Command) -> Command {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &format!(r#"{script}; exec "$0" "$@""#)]);
-    shell.arg(command.get_program()).args(command.get_args());
-    shell
-}
-
 #[test]
 #[cfg_attr(not(mpirun), ignore = "needs Open MPI")]
 fn ranks_with_different_flags_are_refused() {
@@ -162,6 +156,84 @@ fn ranks_with_different_flags_are_refused() {
         let message = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && message.contains(cause), "{message}");
     }
+}
+
+/// Asserts that both ranks fail, and that one says `cause`. Each runs in its own folder, `0` or `1`.
+#[track_caller]
+fn assert_ranks_refuse(shell: &Shell, line: &str, cause: &str) -> String {
+    // The launcher would stop one rank as soon as it saw the other fail.
+    let script = r#"cd $OMPI_COMM_WORLD_RANK; "$0" "$@"; echo $? > status; exit 0"#;
+    let mut launcher = mpirun(2, &after(script, &shell.command(line)));
+    launcher.args(["--rank-timeout", "60"]).current_dir(shell.scratch.path(""));
+    let message = String::from_utf8(launcher.output().unwrap().stderr).unwrap();
+    let status = |file| fs::read_to_string(shell.scratch.path(file)).unwrap();
+    assert_eq!(["0/status", "1/status"].map(status), ["1\n"; 2], "{message}");
+    assert!(message.contains(cause), "expected `{cause}` in: {message}");
+    message
+}
+
+/// A folder for each of two ranks, with its own `a.csv`.
+fn rank_folders(texts: [&str; 2]) -> Shell {
+    let shell = Shell::new("cpu");
+    for (rank, text) in texts.iter().enumerate() {
+        fs::create_dir(shell.scratch.path(&rank.to_string())).unwrap();
+        shell.scratch.write(&format!("{rank}/a.csv"), text);
+    }
+    shell
+}
+
+#[test]
+#[cfg_attr(not(mpirun), ignore = "needs Open MPI")]
+fn ranks_with_different_files_of_one_size_are_refused() {
+    let start = "label,item\n".to_owned() + &"1,a\n0,b\n".repeat(50);
+    // Another key, another label, and one more row.
+    for (end, cause) in [("1,c\n", "line 102"), ("0,a\n", "line 102"), ("\n\n\n\n", "a.csv")] {
+        let shell = rank_folders([&(start.clone() + "1,a\n"), &(start.clone() + end)]);
+        let train = "train --data a.csv --batch-size 10 --save ../new";
+        let message = assert_ranks_refuse(&shell, train, "the contents of its data files");
+        assert!(message.contains(cause), "{message}");
+        assert!(!shell.scratch.path("new/manifest.json").exists());
+        shell.json("train --data 0/a.csv --save m");
+        assert_ranks_refuse(&shell, "eval --data a.csv --model ../m", "the contents of its data");
+    }
+}
+
+#[test]
+#[cfg_attr(not(mpirun), ignore = "needs Open MPI")]
+fn ranks_check_their_folders_before_training() {
+    let shell = rank_folders(["label,item\n1,a\n0,b\n", "label,item\n0,a\n1,b\n"]);
+    // The two models have the same settings, keys and number of steps.
+    shell.json("train --data 0/a.csv --save 0/m");
+    shell.json("train --data 1/a.csv --save 1/m");
+    for (flags, cause) in [
+        ("--save ../0/m", "add --overwrite"),
+        ("--save own", "all ranks must share it"),
+        ("--resume m", "its saved model"),
+    ] {
+        let message =
+            assert_ranks_refuse(&shell, &format!("train --data ../0/a.csv {flags}"), cause);
+        assert!(!message.contains("Training on"), "{message}");
+    }
+}
+
+/// `mpirun` stands in for `srun --mpi=pmix`: it serves PMIx, and its own variables become Slurm's.
+#[test]
+#[cfg_attr(not(mpirun), ignore = "needs Open MPI")]
+fn the_tasks_of_srun_join_as_ranks() {
+    let files = Files::new();
+    let script = "export SLURM_STEP_NUM_TASKS=2 SLURM_LOCALID=$OMPI_COMM_WORLD_LOCAL_RANK; \
+                  unset OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_RANK";
+    let train = || files.command("train", "cpu");
+    assert_eq!(outcome(on_two_ranks(after(script, &train()))), outcome(on_two_ranks(train())));
+}
+
+#[test]
+#[cfg_attr(not(all(mpirun, feature = "cuda")), ignore = "needs Open MPI and a GPU")]
+fn ranks_wait_for_an_nccl_that_does_not_block() {
+    let files = Files::new();
+    let train = || files.command("train", "cuda");
+    let unblocked = after("export NCCL_COMM_BLOCKING=0", &train());
+    assert_eq!(outcome(on_two_ranks(unblocked)), outcome(on_two_ranks(train())));
 }
 
 fn a_killed_rank_ends_the_run_and_leaves_the_checkpoint(device: &str) {

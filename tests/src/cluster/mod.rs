@@ -2,6 +2,7 @@
 
 mod commands;
 mod graph;
+mod launchers;
 mod paths;
 mod ranks;
 mod table;

@@ -1,14 +1,15 @@
 //! `warpstore demo`.
 
-use std::io::{Write, stdout};
-
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 use warpstore::data::synthetic;
 use warpstore::models::FmConfig;
 
-use crate::flags::{ColumnArguments, DeviceChoice, Placement};
+use crate::console::{print, say};
+use crate::flags::{ColumnArguments, DeviceChoice, Launching, Placement, Sharding};
 use crate::generate;
 use crate::report::figure;
+use crate::temporary::Temporary;
 use crate::train::{self, ModelArguments, Schedule};
 
 const ROWS: u64 = 400_000;
@@ -21,12 +22,16 @@ pub struct Arguments {
     /// Print the two results as one line of JSON.
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    launching: Launching,
 }
 
-pub fn run(&Arguments { device, json }: &Arguments) -> Result<()> {
-    let folder = tempfile::tempdir().context("cannot create a temporary folder")?;
+pub fn run(&Arguments { device, json, launching }: &Arguments) -> Result<()> {
+    launching.ensure_one_process("demo")?;
+    let create = || tempfile::tempdir().context("cannot create a temporary folder");
+    let folder = Temporary::new(create, TempDir::path)?;
     let log = folder.path().join("clicks.tsv");
-    eprintln!("Generating {ROWS} rows whose clicks depend on 4 single columns and 4 pairs.");
+    say(format!("Generating {ROWS} rows whose clicks depend on 4 single columns and 4 pairs."));
     generate::run(&generate::Arguments { out: log.clone(), rows: ROWS, seed: 0 })?;
     let train = |dim| {
         train::train(&train::Arguments {
@@ -35,19 +40,22 @@ pub fn run(&Arguments { device, json }: &Arguments) -> Result<()> {
             model: ModelArguments { dim: Some(dim), ..Default::default() },
             schedule: Schedule { holdout: None, epochs: 4, batch_size: Some(1024) },
             saving: Default::default(),
-            placement: Placement { device, ..Default::default() },
+            placement: Placement {
+                device,
+                device_memory: None,
+                sharding: Sharding { launching, ..Default::default() },
+            },
             json,
         })
     };
     let (linear, vectors) = (train(0)?, train(FmConfig::DEFAULT_DIM)?);
-    let mut out = stdout();
     if json {
         let both =
             serde_json::json!({ "logistic_regression": linear, "factorization_machine": vectors });
-        return Ok(writeln!(out, "{both}")?);
+        return print(both);
     }
-    writeln!(out, "\nLogistic regression (--dim 0)\n{linear}")?;
-    writeln!(out, "\nFactorization machine (--dim {})\n{vectors}", FmConfig::DEFAULT_DIM)?;
+    print(format!("\nLogistic regression (--dim 0)\n{linear}"))?;
+    print(format!("\nFactorization machine (--dim {})\n{vectors}", FmConfig::DEFAULT_DIM))?;
     let gain = vectors.auc.zip(linear.auc).map(|(with, without)| with - without);
-    Ok(writeln!(out, "\nThe vectors, which learn the pairs, add {} AUC.", figure(gain))?)
+    print(format!("\nThe vectors, which learn the pairs, add {} AUC.", figure(gain)))
 }

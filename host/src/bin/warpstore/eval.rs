@@ -1,18 +1,19 @@
 //! `warpstore eval` and `warpstore predict`.
 
-use std::io::{self, BufWriter, Write, stdout};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use warpstore::cluster::{Cluster, Launch};
+use anyhow::{Result, ensure};
+use warpstore::cluster::Cluster;
 use warpstore::data::{Dataset, Holdout};
 use warpstore::models::{Metrics, predict_all};
 
 use crate::flags::{ColumnArguments, DEFAULT_BATCH_SIZE, Placement};
+use crate::output::{Output, is_same};
 use crate::progress::Progress;
 use crate::report::Report;
-use crate::saved::Saved;
+use crate::saved::{Saved, is_model_file};
 use crate::shards::ensure_same_data;
 
 #[derive(clap::Args)]
@@ -72,7 +73,8 @@ fn eval_on(
     let stream = &model.stream().clone();
     let (mut metrics, mut progress) = (Metrics::new(stream)?, Progress::new("eval".to_owned()));
     let mut rows = 0;
-    predict_all(&mut model, dataset.batches(inputs.batch_size, holdout)?, |batch, prediction| {
+    let batches = dataset.batches(inputs.batch_size, holdout)?.compared_among(cluster);
+    predict_all(&mut model, batches, |batch, prediction| {
         rows += batch.rows() as u64;
         progress.update(rows, dataset.known_rows());
         if batch.is_held_out() || holdout == Holdout::NONE {
@@ -81,6 +83,7 @@ fn eval_on(
         anyhow::Ok(())
     })?;
     drop(progress);
+    model.table().check(stream)?;
     cluster.sum(std::slice::from_mut(&mut rows))?;
     metrics.pool(stream, cluster)?;
     ensure!(rows > 0, "the data has a header but no rows");
@@ -89,42 +92,25 @@ fn eval_on(
 }
 
 pub fn predict(PredictArguments { out, inputs }: &PredictArguments) -> Result<()> {
-    let Some(path) = out else {
-        return match write_predictions(inputs, stdout().lock()) {
-            // The reader, such as `head`, has all that it wants.
-            Err(error) if is_broken_pipe(&error) => Ok(()),
-            other => other,
-        };
-    };
-    let cannot = || format!("cannot write {}", path.display());
-    if let Ok(target) = path.canonicalize() {
-        let is_input = |data: &PathBuf| data.canonicalize().is_ok_and(|data| data == target);
-        ensure!(!inputs.data.iter().any(is_input), "--out is one of the --data files");
-        if !target.is_file() {
-            return write_predictions(inputs, std::fs::File::create(path).with_context(cannot)?);
-        }
+    inputs.placement.sharding.launching.ensure_one_process("predict")?;
+    if let Some(out) = out {
+        ensure!(
+            !inputs.data.iter().any(|data| is_same(data, out)),
+            "--out is one of the --data files"
+        );
+        ensure!(!is_model_file(out, &inputs.model), "--out is one of a saved model's own files");
     }
-    // A failed run leaves an earlier file as it was.
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let create = |draft: &Path| std::fs::File::create_new(draft);
-    let draft = tempfile::Builder::new().make_in(folder.unwrap_or(Path::new(".")), create);
-    let draft = draft.with_context(cannot)?;
-    write_predictions(inputs, draft.as_file())?;
-    draft.persist(path).map(drop).with_context(cannot)
+    let output = out.as_deref().map_or(Ok(Output::Stdout), Output::at)?;
+    output.replace(|out| inputs.placement.run(|cluster| predict_on(cluster, inputs, out)))
 }
 
 /// One click probability for each row, in the order of the data.
-fn write_predictions(inputs: &Inputs, out: impl Write) -> Result<()> {
-    ensure!(Launch::detect().is_none(), "predict runs in one process; use --shards, not mpirun");
-    inputs.placement.run(|cluster| predict_on(cluster, inputs, out))
-}
-
-fn predict_on(cluster: &Cluster, inputs: &Inputs, out: impl Write) -> Result<()> {
+fn predict_on(cluster: &Cluster, inputs: &Inputs, out: &mut dyn Write) -> Result<()> {
     let mut saved = Saved::open(&inputs.model)?;
     let schema = saved.schema(&inputs.data, &inputs.columns)?;
     let dataset = Dataset::unlabelled(&inputs.data, &schema)?;
     let mut model = saved.load(cluster, &inputs.placement)?;
-    let (stream, mut out) = (&model.stream().clone(), BufWriter::new(out));
+    let stream = &model.stream().clone();
     predict_all(
         &mut model,
         dataset.batches(inputs.batch_size, Holdout::NONE)?,
@@ -135,9 +121,5 @@ fn predict_on(cluster: &Cluster, inputs: &Inputs, out: impl Write) -> Result<()>
             anyhow::Ok(())
         },
     )?;
-    Ok(out.flush()?)
-}
-
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe)
+    Ok(model.table().check(stream)?)
 }

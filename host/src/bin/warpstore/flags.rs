@@ -64,17 +64,27 @@ pub enum DeviceChoice {
 #[derive(clap::Args)]
 pub struct Sharding {
     /// Spread the keys or nodes over this many shards, which take the GPUs in turn. The results
-    /// are the same. Under mpirun each rank has one.
+    /// are the same. Under mpirun or srun each rank has one.
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_SHARDS as i64))]
     pub shards: u32,
-    /// Under mpirun, how long a rank waits for the others before it gives up.
+    /// Under mpirun or srun, how long a rank waits for the others before it gives up.
     #[arg(long, value_name = "SECONDS", default_value_t = Cluster::DEFAULT_TIMEOUT.as_secs(), value_parser = value_parser!(u64).range(1..))]
     pub rank_timeout: u64,
+    #[command(flatten)]
+    pub launching: Launching,
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Launching {
+    /// Run by itself, even if mpirun, srun or torchrun has started several processes.
+    #[arg(long)]
+    pub alone: bool,
 }
 
 impl Default for Sharding {
     fn default() -> Self {
-        Self { shards: 1, rank_timeout: Cluster::DEFAULT_TIMEOUT.as_secs() }
+        let rank_timeout = Cluster::DEFAULT_TIMEOUT.as_secs();
+        Self { shards: 1, rank_timeout, launching: Launching::default() }
     }
 }
 

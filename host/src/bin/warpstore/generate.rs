@@ -1,10 +1,11 @@
 //! `warpstore generate`.
 
-use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use warpstore::data::synthetic;
+
+use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,7 +21,5 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { out, rows, seed }: &Arguments) -> Result<()> {
-    File::create_new(out)
-        .and_then(|file| synthetic::write_click_log(file, *rows, *seed))
-        .with_context(|| format!("cannot write {}", out.display()))
+    Output::at(out)?.create(|out| Ok(synthetic::write_click_log(out, *rows, *seed)?))
 }

@@ -1,7 +1,6 @@
 //! `warpstore inspect`.
 
 use std::collections::BTreeSet;
-use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,6 +8,7 @@ use serde_json::{Value, json};
 use warpstore::checkpoint::{Checkpoint, Contents, TableInfo};
 use warpstore::embedding::Accessor;
 
+use crate::console::print;
 use crate::saved::Notes;
 
 #[derive(clap::Args)]
@@ -50,10 +50,10 @@ pub fn run(Arguments { folder, quick, json }: &Arguments) -> Result<()> {
     if *json {
         facts.push(("config", json!(checkpoint.table().ok().map(|table| &table.config))));
         facts.push(("metadata", checkpoint.metadata().clone()));
-        return Ok(writeln!(stdout(), "{}", Value::from_iter(facts))?);
+        return print(Value::from_iter(facts));
     }
     for (name, value) in facts.iter().filter(|(_, value)| !value.is_null()) {
-        writeln!(stdout(), "{:<12}{}", name.replace('_', " "), plain(value))?;
+        print(format_args!("{:<12}{}", name.replace('_', " "), plain(value)))?;
     }
     Ok(())
 }

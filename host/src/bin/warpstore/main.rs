@@ -1,18 +1,25 @@
 //! The `warpstore` command. Each subcommand has its own file.
 
+// These macros panic when their stream is closed; `console` does not.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
+
+mod console;
 mod demo;
 mod device;
 mod eval;
 mod flags;
 mod generate;
 mod inspect;
+mod output;
 mod paddle;
 mod placement;
 mod progress;
 mod report;
 mod sample;
+mod save_folder;
 mod saved;
 mod shards;
+mod temporary;
 mod train;
 
 use std::process::ExitCode;
@@ -56,7 +63,7 @@ fn main() -> ExitCode {
         Command::Generate(arguments) => generate::run(&arguments),
     };
     if let Err(error) = &result {
-        eprintln!("error: {error:#}");
+        console::say(format_args!("error: {error:#}"));
     }
     ExitCode::from(u8::from(result.is_err()))
 }

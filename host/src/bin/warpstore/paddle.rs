@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use warpstore::Device;
-use warpstore::checkpoint::{Checkpoint, Writer};
-use warpstore::data::PaddleTable;
+use warpstore::checkpoint::Checkpoint;
+use warpstore::data::{PaddleExport, PaddleTable};
 use warpstore::embedding::{Accessor, Ctr, CtrOptimizer, Table, TableConfig};
 
+use crate::console::say;
+use crate::save_folder::open_writer;
 use crate::saved::{Notes, Saved};
+use crate::temporary::Temporary;
 
 #[derive(clap::Args)]
 pub struct ImportArguments {
@@ -18,6 +21,9 @@ pub struct ImportArguments {
     /// The folder to save the checkpoint to.
     #[arg(long, alias = "save", value_name = "DIR")]
     out: PathBuf,
+    /// Replace the model that --out holds.
+    #[arg(long)]
+    overwrite: bool,
     /// The optimizer that trained the table, which its files do not name.
     #[arg(long, value_enum, default_value_t)]
     optimizer: OptimizerChoice,
@@ -44,12 +50,17 @@ pub struct ExportArguments {
     /// A new or empty folder, which gets a table for each key space.
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// The files of each table. Paddle needs its `shard_num`.
-    #[arg(long, value_name = "N", default_value_t = 1000)]
+    /// The files of each table. Paddle loads nothing unless this is the table's `shard_num`,
+    /// which in HeterPS is 37 by default.
+    #[arg(long, value_name = "N")]
     files: usize,
 }
 
-pub fn import(ImportArguments { from, out, optimizer, like }: &ImportArguments) -> Result<()> {
+pub fn import(arguments: &ImportArguments) -> Result<()> {
+    let ImportArguments { from, out, overwrite, optimizer, like } = arguments;
+    // A folder that exists is checked before the long read, and a new one is created only after it.
+    let open = || open_writer(out, *overwrite).context("cannot use --out");
+    let writer = out.exists().then(open).transpose()?;
     let like = like.as_deref().map(Saved::open).transpose()?;
     let like = like.map(|Saved { config, notes, .. }| (config, Notes { epochs: 0, ..notes }));
     let ctr = match like.as_ref().map(|(config, _)| config.accessor) {
@@ -58,6 +69,7 @@ pub fn import(ImportArguments { from, out, optimizer, like }: &ImportArguments) 
         Some(_) => bail!("the --like model must have `ctr` rows, as Paddle's tables do"),
     };
     let tables = PaddleTable::open_all(from, ctr)?;
+    report_skipped(&tables);
     let dims: Vec<_> = tables.iter().flat_map(PaddleTable::dims).collect();
     ensure!(!dims.is_empty(), "{} has no rows", from.display());
     // A table without rows has no dim, and needs a key space only to match a model.
@@ -71,21 +83,47 @@ pub fn import(ImportArguments { from, out, optimizer, like }: &ImportArguments) 
     );
 
     let stream = &Device::cpu().stream()?;
-    let (mut writer, mut table, mut space) = (Writer::open(out)?, Table::new(stream, config)?, 0);
+    let (mut table, mut space) = (Table::new(stream, config)?, 0);
+    let mut writer = writer.map_or_else(open, Ok)?;
     for (saved, count) in tables.iter().zip(spaces) {
         saved.load_into(stream, &mut table, space)?;
         space += count;
     }
+    table.check(stream)?;
     writer.set_metadata(notes.to_metadata());
-    eprintln!("Saved {} keys to {}.", writer.save(stream, &table)?.rows, out.display());
+    let keys = writer.save(stream, &table)?.rows;
+    say(format_args!("Saved {keys} keys to {}.", out.display()));
     Ok(())
+}
+
+fn report_skipped(tables: &[PaddleTable]) {
+    let files: Vec<_> = tables.iter().flat_map(PaddleTable::skipped_files).collect();
+    if let Some(first) = files.first() {
+        let (count, first) = (counted(files.len() as u64, "file"), first.display());
+        say(format_args!("Skipped {count} not named as Paddle names a table's, such as {first}."));
+    }
+    let rows = tables.iter().map(PaddleTable::skipped_rows).sum();
+    if rows > 0 {
+        say(format_args!(
+            "Skipped {} with dim -1, which Paddle never trained.",
+            counted(rows, "row")
+        ));
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn export(ExportArguments { model, out, files }: &ExportArguments) -> Result<()> {
     let stream = &Device::cpu().stream()?;
-    let table = Checkpoint::open(model)?.load_table(stream)?;
-    PaddleTable::write(stream, &table, out, *files)?;
-    eprintln!("Wrote {} keys to {}.", table.len(stream)?, out.display());
+    let checkpoint = Checkpoint::open(model)?;
+    let export = Temporary::new(|| Ok(PaddleExport::new(out, *files)?), PaddleExport::draft)?;
+    let table = checkpoint.load_table(stream)?;
+    drop(checkpoint);
+    export.write(stream, &table)?;
+    export.keep(|export| Ok(export.finish()?))?;
+    say(format_args!("Wrote {} keys to {}.", table.len(stream)?, out.display()));
     Ok(())
 }
 

@@ -1,9 +1,10 @@
 //! Shows on standard error how far a pass has come.
 
-use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::console::say;
 
 /// The time between two lines in a log, where indicatif draws nothing.
 const LOG_EVERY: Duration = Duration::from_secs(5);
@@ -31,8 +32,7 @@ impl Progress {
             self.logged = Instant::now();
             let share = total.map(|total| format!(" ({}%)", 100 * rows / total.max(1)));
             let (title, share, rate) = (bar.prefix(), share.unwrap_or_default(), bar.per_sec());
-            // Progress that cannot be shown is no reason to stop.
-            _ = writeln!(stderr(), "{title}: {rows} rows{share}, {rate:.0} a second");
+            say(format_args!("{title}: {rows} rows{share}, {rate:.0} a second"));
         }
     }
 }

@@ -1,7 +1,6 @@
 //! What `train` and `eval` print at the end.
 
 use std::fmt;
-use std::io::{Write, stdout};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use serde::Serialize;
 use warpstore::cluster::Cluster;
 use warpstore::models::{FactorizationMachine, Scores};
 
-use crate::device;
+use crate::{console, device};
 
 /// The result of a run. `docs/training.md` defines the fields.
 #[derive(Serialize)]
@@ -18,6 +17,8 @@ pub struct Report {
     training_rows: u64,
     held_out_rows: u64,
     keys: usize,
+    /// The rows that `auc` and `log_loss` are of.
+    scored: &'static str,
     pub auc: Option<f64>,
     log_loss: Option<f64>,
     device: &'static str,
@@ -41,6 +42,7 @@ impl Report {
             training_rows,
             held_out_rows,
             keys,
+            scored: scored_rows(held_out_rows),
             auc: scores.auc,
             log_loss: scores.log_loss,
             device: device::kind(model.stream().device()),
@@ -56,14 +58,13 @@ impl Report {
             return Ok(());
         }
         let text = if json { serde_json::to_string(self)? } else { self.to_string() };
-        Ok(writeln!(stdout(), "{text}")?)
+        console::print(text)
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, training_rows, held_out_rows, keys, seconds, device, .. } = self;
-        let scored = scored_rows(*held_out_rows);
+        let Self { rows, training_rows, held_out_rows, keys, scored, seconds, device, .. } = self;
         let why = if self.auc.is_none() { " all have the same label" } else { "" };
         writeln!(f, "rows      {rows} ({training_rows} training, {held_out_rows} held out)")?;
         writeln!(f, "keys      {keys}")?;

@@ -1,6 +1,6 @@
 //! `warpstore sample`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use warpstore::cluster::{Cluster, ShardedGraph};
 use warpstore::data::{Direction, EdgeFormat, read_edges};
 use warpstore::graph::{Fanout, Hop, HostGraph, Method, Sampling};
 
+use crate::console::{say, write_to};
 use crate::flags::{DeviceChoice, Sharding};
 
 #[derive(clap::Args)]
@@ -78,7 +79,7 @@ fn run_on(cluster: &Cluster, arguments: &Arguments) -> Result<()> {
         let more = unknown.count();
         let others =
             if more > 0 { format!(", nor are {more} more of --nodes") } else { String::new() };
-        eprintln!("warning: node {id} is not in the graph{others}");
+        say(format_args!("warning: node {id} is not in the graph{others}"));
     }
 
     let method = if format.weights.is_some() { Method::Weighted } else { Method::Uniform };
@@ -94,19 +95,17 @@ fn run_on(cluster: &Cluster, arguments: &Arguments) -> Result<()> {
     });
     let sample = Sample { nodes: batch.nodes.to_vec(&stream)?, hops: hops.collect::<Result<_>>()? };
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    let printed = match arguments.json {
-        true => serde_json::to_writer(&mut out, &sample).map_err(io::Error::from),
-        false => describe(&mut out, &graph, &sample),
-    };
-    match printed.and_then(|()| writeln!(out)).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        printed => Ok(printed?),
-    }
+    write_to(io::stdout().lock(), |out| {
+        match arguments.json {
+            true => serde_json::to_writer(&mut *out, &sample).map_err(io::Error::from)?,
+            false => describe(out, &graph, &sample)?,
+        }
+        Ok(writeln!(out)?)
+    })
 }
 
 fn describe(
-    out: &mut impl Write,
+    out: &mut dyn Write,
     graph: &HostGraph,
     Sample { nodes, hops }: &Sample,
 ) -> io::Result<()> {

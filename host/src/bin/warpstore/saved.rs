@@ -1,5 +1,6 @@
 //! A saved model: a table's checkpoint, whose metadata says how to read data for it.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,8 +10,12 @@ use warpstore::cluster::Cluster;
 use warpstore::data::{Dataset, Schema};
 use warpstore::embedding::TableConfig;
 use warpstore::models::FactorizationMachine;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::flags::{ColumnArguments, Placement};
+use crate::output::{Output, is_same};
+
+const MANIFEST: &str = "manifest.json";
 
 /// A checkpoint's metadata. Like the rest of the format, it only ever gains optional fields.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -20,10 +25,12 @@ pub struct Notes {
     pub schema: Option<Schema>,
     pub epochs: u64,
     pub batch_size: Option<usize>,
+    /// The default only for a resumed run that saves nothing.
     pub holdout: Option<f64>,
 }
 
 pub struct Saved {
+    folder: PathBuf,
     pub checkpoint: Checkpoint,
     pub notes: Notes,
     /// The settings to load the table with.
@@ -46,7 +53,7 @@ impl Saved {
     pub fn open(folder: &Path) -> Result<Self> {
         let checkpoint = Checkpoint::open(folder).context("cannot open the model")?;
         let (config, notes) = (checkpoint.table()?.config.clone(), Notes::of(&checkpoint)?);
-        Ok(Self { checkpoint, notes, config })
+        Ok(Self { folder: folder.to_owned(), checkpoint, notes, config })
     }
 
     /// The model's columns. If it has none, it takes those of `data`.
@@ -77,6 +84,27 @@ impl Saved {
     }
 
     pub fn load(self, cluster: &Cluster, placement: &Placement) -> Result<FactorizationMachine> {
+        if cluster.ranks() > 1 {
+            // The manifest has the checksum of every other file.
+            let manifest = fs::read(self.folder.join(MANIFEST)).context("cannot open the model")?;
+            cluster.ensure_same("its saved model (a hash of the manifest)", &xxh3_64(&manifest))?;
+        }
         placement.model(cluster, self.config, Some(&self.checkpoint))
     }
+}
+
+/// Whether `path` is a file of the model in `folder`, through any link, or would be a file of the
+/// checkpoint in its own folder.
+pub fn is_model_file(path: &Path, folder: &Path) -> bool {
+    let mut own = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    own.any(|file| has_checkpoint_name(&file) && is_same(&file, path))
+        || matches!(Output::at(path), Ok(Output::File(file))
+            if has_checkpoint_name(&file) && file.with_file_name(MANIFEST).exists())
+}
+
+fn has_checkpoint_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name == MANIFEST
+        || name.ends_with(".safetensors")
+        || name.starts_with("warpstore-") && name.ends_with(".lock")
 }

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use warpstore::Device;
 use warpstore::cluster::{Cluster, Launch};
 use warpstore::data::Dataset;
 
-use crate::flags::{DeviceChoice, Sharding};
+use crate::flags::{DeviceChoice, Launching, Sharding};
+
+const ALONE: &str = "with --alone, each process runs by itself";
 
 impl Sharding {
     /// Runs a command on its shards. If it fails, the other ranks learn why.
@@ -22,18 +24,32 @@ impl Sharding {
     }
 
     fn open(&self, choice: DeviceChoice) -> Result<Cluster> {
-        let Some(launch) = Launch::detect() else {
+        let Some(launch) = self.launching.detect() else {
             let devices = (0..self.shards).map(|shard| nth(choice, shard));
             return Ok(Cluster::new(&devices.collect::<Result<Vec<_>>>()?)?);
         };
-        let (shards, ranks) = (self.shards as usize, launch.ranks);
-        ensure!(
-            shards == 1 || shards == ranks,
-            "--shards is {shards}, but under mpirun each of the {ranks} ranks has one"
-        );
-        let device = nth(choice, launch.local_rank as u32)?;
-        Cluster::mpi(&device, Duration::from_secs(self.rank_timeout))
-            .with_context(|| format!("cannot run as one of {ranks} ranks"))
+        let (shards, Launch { launcher, ranks, .. }) = (self.shards as usize, launch);
+        let join = || {
+            launch.ensure_mpi()?;
+            ensure!(shards == 1 || shards == ranks, "--shards is {shards}, but each rank has one");
+            let device = nth(choice, launch.local_rank as u32)?;
+            Ok(Cluster::mpi(&device, Duration::from_secs(self.rank_timeout))?)
+        };
+        join().with_context(|| {
+            format!("cannot join the {ranks} ranks that {launcher} started ({ALONE})")
+        })
+    }
+}
+
+impl Launching {
+    fn detect(self) -> Option<Launch> {
+        Launch::detect().filter(|_| !self.alone)
+    }
+
+    /// For a command whose work ranks cannot share.
+    pub fn ensure_one_process(self, command: &str) -> Result<()> {
+        let Some(Launch { launcher, ranks, .. }) = self.detect() else { return Ok(()) };
+        bail!("{command} runs in one process, but {launcher} started {ranks} ({ALONE})")
     }
 }
 
@@ -58,7 +74,8 @@ pub fn describe(cluster: &Cluster) -> String {
     }
 }
 
-/// Every rank reads all the data, and takes its share of each batch.
+/// Every rank reads all the data, and takes its share of each batch. This checks what is known
+/// before a pass; the contents are compared as they are read.
 pub fn ensure_same_data(cluster: &Cluster, files: &[PathBuf], dataset: &Dataset) -> Result<()> {
     let sizes = files.iter().map(|file| file.metadata().map(|it| it.len()).ok());
     cluster.ensure_same("the sizes of its data files", &Vec::from_iter(sizes))?;

@@ -7,16 +7,19 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
-use warpstore::checkpoint::{Contents, Writer};
+use warpstore::Error;
 use warpstore::cluster::Cluster;
 use warpstore::data::{Dataset, Holdout};
 use warpstore::embedding::{Precision, TableConfig};
-use warpstore::models::{FactorizationMachine, FmConfig, Scores, run_epoch};
+use warpstore::models::{EpochError, FactorizationMachine, FmConfig, Scores, run_epoch};
 
+use crate::console::say;
 use crate::device;
 use crate::flags::{ColumnArguments, DEFAULT_BATCH_SIZE, Placement};
+use crate::output::is_same;
 use crate::progress::Progress;
 use crate::report::{Report, figure, scored_rows};
+use crate::save_folder::SaveFolder;
 use crate::saved::{Notes, Saved};
 use crate::shards::{self, ensure_same_data};
 
@@ -63,7 +66,8 @@ pub struct ModelArguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Schedule")]
 pub struct Schedule {
-    /// The share of rows, at the end of the data, that is scored and not trained on [default: 0.2]
+    /// The share of rows, at the end of the data, that is scored and not trained on
+    /// [default: 0.2, or 0 with --save]
     #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
     pub holdout: Option<f64>,
     /// Times to go through the data; with --resume, further times.
@@ -77,9 +81,13 @@ pub struct Schedule {
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Checkpoints")]
 pub struct Saving {
-    /// Save the model to this folder at the end, in place of the checkpoint that is there.
+    /// Save the model to this folder at the end. A model that is there is replaced only if this
+    /// run resumed from it, or with --overwrite.
     #[arg(long, value_name = "DIR")]
     pub save: Option<PathBuf>,
+    /// Replace the model that the --save folder holds.
+    #[arg(long, requires = "save")]
+    pub overwrite: bool,
     /// Also save after every N epochs.
     #[arg(long, value_name = "N", requires = "save", value_parser = value_parser!(u32).range(1..))]
     pub save_every: Option<u32>,
@@ -106,35 +114,24 @@ pub fn train(arguments: &Arguments) -> Result<Report> {
 
 fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     let Arguments { schedule, saving, .. } = arguments;
-    let (started, is_first) = (Instant::now(), cluster.rank() == 0);
+    let started = Instant::now();
     // The lock comes before the model is read, so that no other run can save in between.
-    let writer = saving.save.as_ref().filter(|_| is_first).map(Writer::open).transpose();
-    let mut writer = writer.context("cannot use --save")?;
-    let replaced = writer.as_ref().and_then(Writer::contents);
-    ensure!(matches!(replaced, None | Some(Contents::Table(_))), "the --save folder holds a graph");
+    let mut folder = saving.open(cluster)?;
     let (mut model, dataset, mut notes) = match &saving.resume {
         Some(folder) => resume(arguments, cluster, Saved::open(folder)?)?,
         None => start(arguments, cluster)?,
     };
-    let holdout = schedule.holdout.or(notes.holdout).unwrap_or(DEFAULT_HOLDOUT);
+    // Rows that a saved model was kept from would never be learned.
+    let usual = if folder.is_some() { 0.0 } else { notes.holdout.unwrap_or(DEFAULT_HOLDOUT) };
+    let holdout = schedule.holdout.unwrap_or(usual);
     let batch_size = schedule.batch_size.or(notes.batch_size).unwrap_or(DEFAULT_BATCH_SIZE);
     (notes.holdout, notes.batch_size) = (Some(holdout), Some(batch_size));
-    let (slots, config) = (&dataset.schema().slots, model.table().config());
-    let saves = (saving.save.is_some(), saving.save_every);
     let flags = format!("epochs {}, batch size {batch_size}, holdout {holdout}", schedule.epochs);
-    cluster.ensure_same("its flags", &(flags, "saves", saves))?;
+    cluster.ensure_same("its flags", &flags)?;
     ensure_same_data(cluster, &arguments.data, &dataset)?;
-    let opening = format!(
-        "Training on {}{}: {} slots ({} numeric), dim {}, rate {:.3}.",
-        device::describe(model.stream().device()),
-        shards::describe(cluster),
-        slots.len(),
-        slots.iter().filter(|column| column.numeric).count(),
-        config.spaces[0].dim,
-        config.accessor.learning_rate(),
-    );
-    if is_first {
-        eprintln!("{opening}");
+    say_once(cluster, describe(&model, &dataset));
+    if holdout == 0.0 && schedule.holdout.is_none() {
+        say_once(cluster, "No row is held out, so the scores are of training rows; see --holdout.");
     }
 
     let (last, mut number) = (notes.epochs.saturating_add(schedule.epochs.into()), 0);
@@ -142,22 +139,60 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
         (number, notes.epochs) = (number + 1, notes.epochs.saturating_add(1));
         let title = format!("epoch {}/{last}", notes.epochs);
         let ([training, held_out], scores) =
-            epoch(&mut model, &dataset, title, batch_size, holdout)?;
+            epoch(&mut model, &dataset, title, batch_size, holdout)
+                .map_err(|error| keep_after_faults(error, folder.as_mut(), &mut model, &notes))?;
         let is_last = number == schedule.epochs;
         let is_due = is_last || saving.save_every.is_some_and(|every| number % every == 0);
-        if is_due && saving.save.is_some() {
-            if let Some(writer) = &mut writer {
-                writer.set_metadata(notes.to_metadata());
-            }
-            model.save(writer.as_mut()).context("cannot save the model")?;
+        if let Some(folder) = folder.as_mut().filter(|_| is_due) {
+            folder.save(&mut model, &notes)?;
         }
         if is_last {
-            if is_first && writer.is_none() && saving.resume.is_some() {
-                eprintln!("The saved model is unchanged. To keep these epochs, add --save.");
+            if folder.is_none() && saving.resume.is_some() {
+                say_once(
+                    cluster,
+                    "The saved model is unchanged. To keep these epochs, add --save.",
+                );
             }
             let rows = [training + held_out, training, held_out];
             return Report::new(&model, rows, scores, schedule.epochs, started);
         }
+    }
+}
+
+/// Faults end a run, but the device skipped only some updates, so the rest of the training is saved.
+fn keep_after_faults(
+    error: anyhow::Error,
+    folder: Option<&mut SaveFolder>,
+    model: &mut FactorizationMachine,
+    notes: &Notes,
+) -> anyhow::Error {
+    if !matches!(error.downcast_ref(), Some(EpochError::Device(Error::Faults(_)))) {
+        return error;
+    }
+    let saved = match folder.map(|folder| folder.save_with_faults(model, notes)) {
+        None => String::new(),
+        Some(Ok(path)) => format!("; the model was saved without them to {}", path.display()),
+        Some(Err(failure)) => format!(", and nothing was saved ({failure:#})"),
+    };
+    error.context(format!("updates were skipped in epoch {}{saved}", notes.epochs))
+}
+
+fn describe(model: &FactorizationMachine, dataset: &Dataset) -> String {
+    let (slots, config) = (&dataset.schema().slots, model.table().config());
+    format!(
+        "Training on {}{}: {} slots ({} numeric), dim {}, rate {:.3}.",
+        device::describe(model.stream().device()),
+        shards::describe(model.table().cluster()),
+        slots.len(),
+        slots.iter().filter(|column| column.numeric).count(),
+        config.spaces[0].dim,
+        config.accessor.learning_rate(),
+    )
+}
+
+fn say_once(cluster: &Cluster, message: impl fmt::Display) {
+    if cluster.rank() == 0 {
+        say(message);
     }
 }
 
@@ -191,20 +226,32 @@ fn epoch(
     batch_size: usize,
     holdout: f64,
 ) -> Result<([u64; 2], Scores)> {
-    let mut progress = Progress::new(title.clone());
-    let epoch = run_epoch(model, dataset.batches(batch_size, Holdout::new(holdout)?)?, |batch| {
+    let (cluster, mut progress) = (&model.table().cluster().clone(), Progress::new(title.clone()));
+    let batches = dataset.batches(batch_size, Holdout::new(holdout)?)?.compared_among(cluster);
+    let epoch = run_epoch(model, batches, |batch| {
         progress.update(batch.first_row() + batch.rows() as u64, dataset.known_rows());
     })?;
     drop(progress);
+    model.table().check(model.stream()).map_err(EpochError::Device)?;
     let (training, held_out) = (epoch.training.rows, epoch.held_out.rows);
     ensure!(training + held_out > 0, "the data has a header but no rows");
     ensure!(training > 0, "--holdout {holdout} leaves no row to train on");
     let scores = if held_out > 0 { epoch.held_out } else { epoch.training };
     let (auc, loss) = (figure(scores.auc), figure(scores.log_loss));
-    if model.table().cluster().rank() == 0 {
-        eprintln!("{title}: {} AUC {auc}, log loss {loss}", scored_rows(held_out));
-    }
+    say_once(cluster, format!("{title}: {} AUC {auc}, log loss {loss}", scored_rows(held_out)));
     Ok(([training, held_out], scores))
+}
+
+impl Saving {
+    /// The folder of `--save`, if that is given.
+    fn open(&self, cluster: &Cluster) -> Result<Option<SaveFolder>> {
+        let Self { save, overwrite, save_every, resume } = self;
+        cluster
+            .ensure_same("its flags", &("--save", save, save_every, overwrite, resume.is_some()))?;
+        let Some(path) = save else { return Ok(None) };
+        let may_replace = *overwrite || resume.as_ref().is_some_and(|from| is_same(from, path));
+        SaveFolder::open(cluster, path, may_replace).map(Some).context("cannot use --save")
+    }
 }
 
 impl ModelArguments {
