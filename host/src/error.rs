@@ -223,3 +223,24 @@ pub(crate) fn ensure_len(what: &'static str, found: usize, expected: usize) -> R
 pub(crate) fn ensure_at_most(what: &'static str, found: usize, limit: usize) -> Result<()> {
     if found <= limit { Ok(()) } else { Err(Error::TooLarge { what, limit, found }) }
 }
+
+pub(crate) fn ensure_non_negative(what: &'static str, value: f32) -> Result<()> {
+    ensure_number(what, value, value >= 0.0, "zero or more")
+}
+
+/// Fails unless `value` is finite and `holds`, which `rule` puts in words.
+pub(crate) fn ensure_number(what: &'static str, value: f32, holds: bool, rule: &str) -> Result<()> {
+    if value.is_finite() && holds {
+        Ok(())
+    } else {
+        Err(Error::invalid(what, format!("{value} is not a finite number of {rule}")))
+    }
+}
+
+pub(crate) fn ensure_positive(what: &'static str, value: f32) -> Result<()> {
+    ensure_number(what, value, value > 0.0, "more than zero")
+}
+
+pub(crate) fn ensure_decay_rate(what: &'static str, value: f32) -> Result<()> {
+    ensure_number(what, value, (0.0..1.0).contains(&value), "zero or more and below one")
+}

@@ -70,14 +70,14 @@ fn eviction_follows_a_plain_model(stream: &Stream) {
         let mut config = TableConfig::plain([1, 4], Optimizer::adagrad(), 0.1);
         config.track_usage = true;
         let (mut table, mut rng) = (Table::new(stream, config.clone()).unwrap(), Rng::new(2));
-        // The count of pushes and the latest of them.
+        // The key's occurrences, and the latest push that had it.
         let mut model = BTreeMap::<(usize, u64), (u64, u64)>::new();
         for number in 1..=9 {
             let step = Step::random(&config, number, 20, 30);
             step.run(stream, &mut table);
             for (position, &key) in step.keys.iter().enumerate() {
                 let (count, latest) = model.entry((position / 20, key)).or_default();
-                (*count, *latest) = (*count + u64::from(*latest != number), number);
+                (*count, *latest) = (*count + 1, number);
             }
             if number % 3 == 0 {
                 let mut order = Vec::from_iter(model.iter().map(|(&key, &(count, latest))| {
@@ -121,22 +121,21 @@ fn admission_follows_a_plain_model(stream: &Stream) {
     let mut config = counting(&[1, 1]);
     (config.min_count, config.slots, config.spaces[1].padding_key) = (3, vec![0, 1, 0], Some(5));
     let mut table = Table::new(stream, config.clone()).unwrap();
-    // The pulls that had the key, the latest of them, and its value.
-    let mut model = BTreeMap::<(usize, u64), (u32, u64, f32)>::new();
+    // The key's occurrences, and its value.
+    let mut model = BTreeMap::<(usize, u64), (u32, f32)>::new();
     for number in 1..=6 {
         let mut step = Step::random(&config, number, 15, 25);
         step.gradients.fill(1.0);
         let keys =
             Vec::from_iter(step.keys.iter().enumerate().map(|(at, &key)| (at / 15 % 2, key)));
         for &key in keys.iter().filter(|&&key| key != (1, 5)) {
-            let (count, latest, _) = model.entry(key).or_insert((0, 0, 1.0));
-            (*count, *latest) = (*count + u32::from(*latest != number), number);
+            model.entry(key).or_insert((0, 1.0)).0 += 1;
         }
-        let value = |key| model.get(key).filter(|row| row.0 >= 3).map_or(0.0, |row| row.2);
+        let value = |key| model.get(key).filter(|row| row.0 >= 3).map_or(0.0, |row| row.1);
         let expected = Vec::from_iter(keys.iter().map(value).map(f32::to_bits));
         assert_eq!(step.run(stream, &mut table), expected);
         for key in &keys {
-            model.get_mut(key).into_iter().filter(|row| row.0 >= 3).for_each(|row| row.2 -= 1.0);
+            model.get_mut(key).into_iter().filter(|row| row.0 >= 3).for_each(|row| row.1 -= 1.0);
         }
         let admitted = Vec::from_iter(model.iter().filter(|(_, row)| row.0 >= 3).map(|(k, _)| *k));
         assert_eq!(table.waiting_keys(stream).unwrap(), model.len() - admitted.len());

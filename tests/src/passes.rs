@@ -91,11 +91,13 @@ fn a_pass_has_fixed_keys(stream: &Stream) {
     table.lookup(stream, Keys::even(&[1, 2]), &mut rows).unwrap();
     let pulled = table.pull(stream, Keys::even(&[1, 2]), &mut rows).unwrap();
     assert_eq!(rows, [1.0, 0.0]);
-    assert_fault(tier.end_pass(stream, &mut table), FaultKind::OutsidePass, 1, 1);
+    tier.end_pass(stream, &mut table).unwrap();
+    assert_fault(table.check(stream), FaultKind::OutsidePass, 1, 1);
 
     // Key 3 now has the row that key 1 had at the pull.
     tier.begin_inference_pass(stream, &mut table, &keys(&tier, &[3, 4], &[2])).unwrap();
     table.push(stream, pulled, &[5.0, 5.0]).unwrap();
+    assert_fault(table.check(stream), FaultKind::OutsidePass, 1, 0);
     assert_eq!(table.len(stream).unwrap(), 1);
     tier.end_pass(stream, &mut table).unwrap();
     let (cpu, whole) = tier.whole().unwrap();

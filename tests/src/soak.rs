@@ -90,18 +90,24 @@ fn neighbors(node: usize) -> impl Iterator<Item = u64> {
 struct Model {
     rows: BTreeMap<(usize, u64), Row>,
     steps: u64,
+    serial: u64,
 }
 
 struct Row {
     values: Vec<f32>,
-    pushes: u64,
-    latest_push: u64,
+    occurrences: u64,
+    /// Twice the step of a push, or one more for a creation after it.
+    latest_use: u64,
+    /// Tells the row from earlier ones of its key.
+    serial: u64,
 }
 
 impl Model {
     fn create(&mut self, batch: &Batch) {
         for &id in &batch.0 {
-            let fresh = || Row { values: vec![0.5; DIMS[id.0]], pushes: 0, latest_push: 0 };
+            self.serial += 1;
+            let (values, latest_use) = (vec![0.5; DIMS[id.0]], 2 * self.steps + 1);
+            let fresh = || Row { values, occurrences: 0, latest_use, serial: self.serial };
             self.rows.entry(id).or_insert_with(fresh);
         }
     }
@@ -111,21 +117,22 @@ impl Model {
         batch.0.iter().flat_map(row).copied().collect()
     }
 
-    /// Part of the push with the number `steps`.
-    fn descend(&mut self, batch: &Batch, mut gradients: &[f32]) {
+    /// Part of the push with the number `steps`, for a pull that ended at this serial number.
+    fn descend(&mut self, (batch, serial): &(Batch, u64), mut gradients: &[f32]) {
         for id in &batch.0 {
             let gradient = gradients.split_off(..DIMS[id.0]).unwrap();
-            let Some(row) = self.rows.get_mut(id) else { continue };
+            let Some(row) = self.rows.get_mut(id).filter(|row| row.serial <= *serial) else {
+                continue;
+            };
             row.values.iter_mut().zip(gradient).for_each(|(value, gradient)| *value -= gradient);
-            row.pushes += u64::from(row.latest_push != self.steps);
-            row.latest_push = self.steps;
+            (row.occurrences, row.latest_use) = (row.occurrences + 1, 2 * self.steps);
         }
     }
 
     fn evict(&mut self, eviction: Eviction, count: usize) {
         let rank = |row: &Row| match eviction {
-            Eviction::LeastRecent => row.latest_push,
-            Eviction::LeastFrequent => row.pushes,
+            Eviction::LeastRecent => row.latest_use,
+            Eviction::LeastFrequent => row.occurrences,
         };
         let mut ranked: Vec<_> = self.rows.iter().map(|(&id, row)| (rank(row), id)).collect();
         ranked.sort_unstable();
@@ -148,7 +155,7 @@ struct Soak {
     graph: GraphTable,
     model: Model,
     /// Pulls that wait for their push, across whatever comes between.
-    pending: Vec<(Pulled, Batch)>,
+    pending: Vec<(Pulled, (Batch, u64))>,
     writer: Writer,
     folder: Scratch,
     rng: Rng,
@@ -216,7 +223,7 @@ impl Soak {
         if self.rng.below(2) == 0 {
             assert_eq!(rows.to_vec(stream).unwrap(), self.model.read(&batch));
         }
-        self.pending.push((pulled, batch));
+        self.pending.push((pulled, (batch, self.model.serial)));
     }
 
     /// Pushes some of the pending pulls, which may be none, as one step.
@@ -226,7 +233,8 @@ impl Soak {
         let mut gradients = Vec::<Vec<f32>>::new();
         self.model.steps += 1;
         for batch in &batches {
-            gradients.push((0..batch.elements()).map(|_| self.rng.below(5) as f32 - 2.0).collect());
+            gradients
+                .push((0..batch.0.elements()).map(|_| self.rng.below(5) as f32 - 2.0).collect());
             self.model.descend(batch, gradients.last().unwrap());
         }
         let parts = pulls.into_iter().zip(&gradients);

@@ -2,7 +2,8 @@
 
 use warpstore::Stream;
 use warpstore::embedding::{
-    Accessor, Ctr, CtrOptimizer, Keys, Optimizer, Precision, Push, Table, TableConfig,
+    Accessor, Ctr, CtrOptimizer, Keys, Optimizer, Precision, Push, Store, Table, TableConfig,
+    TableOf, Trainable,
 };
 
 use crate::support::Rng;
@@ -52,7 +53,7 @@ impl Step {
     }
 
     /// Pulls and pushes, and returns the bits that were pulled.
-    pub fn run(&self, stream: &Stream, table: &mut Table) -> Vec<u32> {
+    pub fn run(&self, stream: &Stream, table: &mut TableOf<impl Trainable>) -> Vec<u32> {
         let mut rows = vec![f32::NAN; self.gradients.len()];
         let pulled = table.pull(stream, Keys::new(&self.keys, &self.lengths), &mut rows).unwrap();
         table.apply(stream, Push::new().pulled(pulled, &self.gradients).batch_size(2)).unwrap();
@@ -79,7 +80,7 @@ impl Step {
 }
 
 /// Runs the small random steps with these seeds.
-pub fn train(stream: &Stream, table: &mut Table, seeds: std::ops::Range<u64>) {
+pub fn train(stream: &Stream, table: &mut TableOf<impl Trainable>, seeds: std::ops::Range<u64>) {
     seeds.for_each(|seed| _ = Step::random(table.config(), seed, 12, 40).run(stream, table));
 }
 
@@ -90,7 +91,7 @@ pub fn trained(stream: &Stream, config: &TableConfig, steps: u64) -> Table {
 }
 
 /// Pushes `(key, shows, clicks)` to a `ctr` table of one slot.
-pub fn show(stream: &Stream, table: &mut Table, events: &[(u64, f32, f32)]) {
+pub fn show(stream: &Stream, table: &mut TableOf<impl Trainable>, events: &[(u64, f32, f32)]) {
     let (keys, width): (Vec<_>, _) =
         (events.iter().map(|e| e.0).collect(), table.config().width(0));
     let row = |&(_, shows, clicks): &(u64, f32, f32)| {
@@ -101,7 +102,7 @@ pub fn show(stream: &Stream, table: &mut Table, events: &[(u64, f32, f32)]) {
 }
 
 /// The keys of key space 0, ascending.
-pub fn keys_of(stream: &Stream, table: &Table) -> Vec<u64> {
+pub fn keys_of(stream: &Stream, table: &TableOf<impl Store>) -> Vec<u64> {
     table.export(stream).unwrap().swap_remove(0).keys
 }
 

@@ -8,14 +8,7 @@ use std::collections::BTreeMap;
 use super::Problem;
 use super::part::{Data, Extent, PART_BYTES, Part, PartWriter, Tensor, malformed};
 use crate::Result;
-use crate::embedding::{RowLayout, Rows, TableConfig};
-
-/// The layout of each list.
-pub fn layouts(config: &TableConfig) -> Vec<RowLayout> {
-    let waiting = config.waiting();
-    let members = std::iter::once(config).chain(&waiting);
-    members.flat_map(|own| (0..own.spaces.len()).map(|space| own.row_layout(space))).collect()
-}
+use crate::embedding::{RowLayout, Rows};
 
 /// Some rows and erased keys of one list.
 #[derive(Default)]
@@ -64,12 +57,9 @@ impl Block {
     /// The rows and erased keys for which `keep` is true. It is asked about the rows first.
     pub fn filter(&self, layout: RowLayout, mut keep: impl FnMut(u64) -> bool) -> Self {
         let (from, mut rows, mut fingerprints) = (&self.rows, Rows::default(), Vec::new());
-        for (at, &key) in from.keys.iter().enumerate().filter(|&(_, &key)| keep(key)) {
-            rows.keys.push(key);
+        for (at, _) in from.keys.iter().enumerate().filter(|&(_, &key)| keep(key)) {
+            rows.push(from, at, layout);
             fingerprints.extend(self.fingerprints.get(at));
-            rows.values.extend(&from.values[at * layout.values..][..layout.values]);
-            rows.state.extend(&from.state[at * layout.state..][..layout.state]);
-            rows.tags.extend(&from.tags[at * layout.tags..][..layout.tags]);
         }
         let erased = self.erased.iter().copied().filter(|&key| keep(key)).collect();
         Self { rows, fingerprints, erased }

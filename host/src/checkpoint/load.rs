@@ -3,10 +3,11 @@
 use bytemuck::Zeroable;
 use warpstore_kernels::embedding::table::Clock;
 
-use super::block::{Block, layouts};
+use super::block::Block;
 use super::part::{Extent, malformed, read_parts};
 use super::{Checkpoint, Contents, Problem, TableInfo};
-use crate::embedding::{Table, TableConfig};
+use crate::device::Call;
+use crate::embedding::{Scope, Table, TableConfig};
 use crate::{Result, Stream};
 
 /// # Loading tables
@@ -63,7 +64,7 @@ impl Checkpoint {
         let _span = tracing::info_span!("load", folder = %self.folder.display()).entered();
         let shards = streams.iter().map(|stream| self.empty_table(stream, config.clone()));
         let mut shards = shards.collect::<Result<Vec<_>>>()?;
-        let (spaces, layouts) = (config.spaces.len(), layouts(config));
+        let (spaces, layouts) = (config.spaces.len(), config.list_layouts());
         self.for_each_block(|list, block| {
             for (index, (stream, shard)) in streams.iter().zip(&mut shards).enumerate() {
                 let own = block.filter(layouts[list], |key| owner(list % spaces, key) == index);
@@ -81,7 +82,7 @@ impl Checkpoint {
     /// The files are read twice, so that a damaged one is found before anything changes.
     pub fn merge_into(&self, stream: &Stream, table: &mut Table) -> Result<()> {
         self.ensure_fits(table.config())?;
-        table.clock(stream)?;
+        table.store.admits(stream, Scope::AllRows("a load"))?;
         self.for_each_block(|_, _| Ok(()))?;
         self.for_each_block(|list, block| apply(stream, table, list, &block))?;
         table.check(stream)
@@ -89,7 +90,7 @@ impl Checkpoint {
 
     /// Gives `each` every block with its list, in the order in which they must be applied.
     fn for_each_block(&self, mut each: impl FnMut(usize, Block) -> Result<()>) -> Result<()> {
-        let layouts = layouts(&self.table()?.config);
+        let layouts = self.table()?.config.list_layouts();
         read_parts(&self.folder, self.manifest.files(), Extent::All, |path, tensors| {
             let blocks = Block::of(tensors, &layouts, Extent::All).map_err(|why| why.at(path))?;
             blocks.into_iter().try_for_each(|(list, block)| each(list, block))
@@ -100,13 +101,15 @@ impl Checkpoint {
         let mut table = Table::new(stream, config)?;
         self.ensure_fits(table.config())?;
         let &TableInfo { steps, powers, .. } = self.table()?;
-        table.set_clock(stream, Clock { steps, powers, ..Clock::zeroed() })?;
+        table.store.set_clock(&Call::new(stream), Clock { steps, powers, ..Clock::zeroed() })?;
         Ok(table)
     }
 
     fn ensure_fits(&self, config: &TableConfig) -> Result<()> {
         let saved = &self.table()?.config;
-        if saved.spaces.len() == config.spaces.len() && layouts(saved) == layouts(config) {
+        if saved.spaces.len() == config.spaces.len()
+            && saved.list_layouts() == config.list_layouts()
+        {
             return Ok(());
         }
         let reason = "its rows differ from the table's in their key spaces, dims or optimizer";
@@ -116,7 +119,7 @@ impl Checkpoint {
     /// For each key space, the rows of the first layer, if its files are large enough for them.
     fn first_rows(&self) -> Result<Vec<usize>> {
         let config = &self.table()?.config;
-        let layouts = layouts(config);
+        let layouts = config.list_layouts();
         let plausible = self.manifest.layers.first().filter(|layer| {
             let sizes = layer.rows.iter().zip(&layouts);
             let bytes: u128 = sizes.map(|(&n, row)| u128::from(n) * row.bytes() as u128).sum();
@@ -129,8 +132,7 @@ impl Checkpoint {
 }
 
 fn apply(stream: &Stream, table: &mut Table, list: usize, block: &Block) -> Result<()> {
-    let spaces = table.config().spaces.len();
-    let (table, space) = (table.member_mut(list / spaces), list % spaces);
-    table.erase_in(stream, space, &block.erased)?;
-    if block.rows.keys.is_empty() { Ok(()) } else { table.import(stream, space, &block.rows) }
+    table.call_mut(stream, Scope::AllRows("a load"), |store, call| {
+        store.restore(&call, list, &block.erased, &block.rows)
+    })
 }

@@ -4,7 +4,6 @@
 //! [`SavePlan`], each process [writes](SavePlan::write) the rows of its shards, and the writer
 //! commits their shares.
 
-use super::block::layouts;
 use super::fold::{first_to_fold, fold, needs_full_save, sizes};
 use super::manifest::Layer;
 use super::share::{SavePlan, Share, combine, describe};
@@ -68,7 +67,7 @@ impl Writer {
                 return Err(self
                     .refuse("it holds a full checkpoint, which a save for serving would replace"));
             }
-            let is_alike = layouts(&old.config) == layouts(config)
+            let is_alike = old.config.list_layouts() == config.list_layouts()
                 && old.config.spaces.len() == config.spaces.len()
                 && old.config.memory_limit == config.memory_limit
                 && current.is_for_serving() == is_for_serving;
@@ -92,7 +91,7 @@ impl Writer {
     fn fold_if_many(&mut self, mut layers: Vec<Layer>, config: &TableConfig) -> Result<Vec<Layer>> {
         if let Some(first) = first_to_fold(&sizes(&layers)) {
             let (id, replaced) = (self.extra_id()?, layers.split_off(first));
-            layers.push(fold(&self.folder, id, &replaced, &layouts(config))?);
+            layers.push(fold(&self.folder, id, &replaced, &config.list_layouts())?);
         }
         Ok(layers)
     }

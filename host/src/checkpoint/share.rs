@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, BlockWriter, layouts};
+use super::block::{Block, BlockWriter};
 use super::id::SaveId;
 use super::manifest::{Layer, Manifest};
 use super::part::{Extent, PART_BYTES, PartWriter, read_parts};
 use super::{LayerKind, Save, TableInfo};
-use crate::embedding::{Selection, Table, TableConfig};
+use crate::embedding::{RowStream, Scope, Serving, Table, TableConfig};
+use crate::ops::rows::Ageing;
 use crate::{Error, Result, Stream};
 
 /// What every process needs to know to write its share of a save.
@@ -48,38 +49,28 @@ impl SavePlan {
     ) -> Result<Share> {
         let _span = tracing::debug_span!("write_share").entered();
         let table = describe(shards)?;
-        if save == Save::EndOfDay {
-            shards[0].1.ensure_ctr()?;
+        let thresholds = save.serving().map(Serving::thresholds).transpose()?;
+        if save == Save::EndOfDay || thresholds.is_some() {
+            table.config.ensure_ctr()?;
         }
-        let (spaces, layouts) = (table.config.spaces.len(), layouts(&table.config));
+        let (spaces, layouts) = (table.config.spaces.len(), table.config.list_layouts());
         let mut sources = Vec::new();
         for &(stream, shard) in shards {
             // Waiting keys are of no use for serving.
-            let members = shard.members().take(if save.serving().is_some() { 1 } else { 2 });
-            let source =
-                |(member, table)| Source { stream, table, member, changed: Selection::ALL };
-            sources.extend(members.enumerate().map(source));
+            let members = shard.store.row_streams(stream).into_iter().enumerate();
+            sources.extend(members.take(if thresholds.is_some() { 1 } else { 2 }));
         }
 
         let mut blocks = BlockWriter::new(PartWriter::new(&self.folder, self.id, writer));
         let mut layer = Layer { rows: vec![0; layouts.len()], ..Layer::new(self.kind) };
         layer.erasures =
             blocks.write_erasures(self.compare(&table.config, &mut sources, owns)?)?;
-        for Source { stream, table, member, changed } in sources {
-            let selection = match save.serving() {
-                Some(serving) => {
-                    drop(changed);
-                    table.select_served(stream, serving)?
-                }
-                None => changed,
-            };
-            table.for_each_rows(stream, &selection, PART_BYTES, |space, rows, fingerprints| {
+        for (member, mut source) in sources {
+            thresholds.map_or(Ok(()), |thresholds| source.select(thresholds))?;
+            source.for_each(PART_BYTES, thresholds.is_none(), |space, rows, fingerprints| {
                 let list = member * spaces + space;
                 layer.rows[list] += rows.keys.len() as u64;
                 let mut block = Block { rows, fingerprints, erased: Vec::new() };
-                if self.kind.is_for_serving() {
-                    block.fingerprints.clear();
-                }
                 if self.kind == LayerKind::Base {
                     block.rows.state.iter_mut().step_by(layouts[list].state).for_each(|s| *s = 0.0);
                 }
@@ -100,18 +91,21 @@ impl SavePlan {
     fn compare(
         &self,
         config: &TableConfig,
-        sources: &mut [Source<'_>],
+        sources: &mut [(usize, RowStream<'_>)],
         owns: &dyn Fn(usize, u64) -> bool,
     ) -> Result<Vec<HashSet<u64>>> {
-        let (spaces, layouts) = (config.spaces.len(), layouts(config));
+        let (spaces, layouts) = (config.spaces.len(), config.list_layouts());
         let mut gone = vec![HashSet::default(); layouts.len()];
         let each = |path: &Path, tensors| {
             let blocks = Block::of(tensors, &layouts, Extent::Keys).map_err(|why| why.at(path))?;
             for (list, Block { rows, fingerprints, erased }) in blocks {
                 let (space, mut is_stored) = (list % spaces, vec![0; rows.keys.len()]);
-                for source in sources.iter_mut().filter(|source| source.member == list / spaces) {
-                    source.compare(space, &erased, &[])?;
-                    let found = source.compare(space, &rows.keys, &fingerprints)?;
+                // A row without a fingerprint counts as changed.
+                let fingerprints = Some(&fingerprints[..]).filter(|all| !all.is_empty());
+                for (_, source) in sources.iter_mut().filter(|(member, _)| *member == list / spaces)
+                {
+                    source.compare(space, &erased, None)?;
+                    let found = source.compare(space, &rows.keys, fingerprints)?;
                     is_stored.iter_mut().zip(found).for_each(|(any, found)| *any |= found);
                 }
                 erased.iter().for_each(|key| _ = gone[list].remove(key));
@@ -134,7 +128,9 @@ impl Save {
     pub(crate) fn take_effect(self, stream: &Stream, table: &mut Table) {
         let result = match (self, self.serving()) {
             (Self::EndOfDay, _) => table.end_day(stream),
-            (_, Some(serving)) => table.mark_served(stream, serving),
+            (_, Some(serving)) => serving
+                .thresholds()
+                .and_then(|own| table.store.age(stream, Ageing::ClearDelta(own))),
             (_, None) => Ok(()),
         };
         if let Err(error) = result {
@@ -143,30 +139,12 @@ impl Save {
     }
 }
 
-/// The rows of one shard, or its waiting keys.
-struct Source<'a> {
-    stream: &'a Stream,
-    table: &'a Table,
-    member: usize,
-    /// The rows that the kept layers do not have as they are.
-    changed: Selection,
-}
-
-impl Source<'_> {
-    /// Returns 1 for each key that is stored. A row without a fingerprint counts as changed.
-    fn compare(&mut self, space: usize, keys: &[u64], fingerprints: &[u64]) -> Result<Vec<u8>> {
-        if keys.is_empty() {
-            return Ok(Vec::new());
-        }
-        let fingerprints = Some(fingerprints).filter(|all| !all.is_empty());
-        self.table.compare(self.stream, &mut self.changed, space, keys, fingerprints)
-    }
-}
-
 pub fn describe(shards: &[(&Stream, &Table)]) -> Result<TableInfo> {
     combine(shards.iter().map(|&(stream, table)| {
-        let (clock, config) = (table.clock(stream)?, table.config().clone());
-        let keys = table.lengths(stream)?.iter().sum::<usize>() as u64;
+        let (clock, keys) = table.call(stream, Scope::AllRows("a save"), |store, call| {
+            Ok((store.rows().pools().clock(&call)?, store.len(&call)? as u64))
+        })?;
+        let config = table.config().clone();
         Ok(TableInfo { config, keys, steps: clock.steps, powers: clock.powers })
     }))
 }

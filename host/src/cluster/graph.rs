@@ -62,7 +62,7 @@ macro_rules! forward {
 impl ShardedGraph {
     /// Copies each node's edges to its owner.
     pub fn new(cluster: &Cluster, graph: Arc<HostGraph>) -> Result<Self> {
-        let (shards, streams) = (cluster.shard_count(), &cluster.0.owners);
+        let (shards, streams) = (cluster.shard_count(), cluster.owners());
         let mut fronts = vec![None; streams.len()];
         let edges = cluster.call(|router| {
             if shards == 1 {

@@ -77,6 +77,10 @@ impl<'a> Payload<SpanMut<'a, u8>> {
         Self { bytes: array.cast().slice(0..sizes.iter().sum()), sizes }
     }
 
+    pub fn into_all<T: Pod>(self) -> SpanMut<'a, T> {
+        self.bytes.cast()
+    }
+
     pub fn all_mut<T: Pod>(&mut self) -> SpanMut<'_, T> {
         self.bytes.reborrow().cast()
     }

@@ -20,6 +20,9 @@ pub struct Call<'a> {
     /// Host outputs, each with the temporary that stands in for it.
     deliveries: RefCell<Vec<(Ptr<u8>, &'a mut [u8])>>,
     has_host_output: Cell<bool>,
+    /// Spares each of the call's driver calls a switch of contexts. If it failed, they will say why.
+    #[cfg(feature = "cuda")]
+    _context: Option<super::cuda::Entered>,
 }
 
 impl<'a> Call<'a> {
@@ -30,6 +33,8 @@ impl<'a> Call<'a> {
             guards: RefCell::default(),
             deliveries: RefCell::default(),
             has_host_output: Cell::new(false),
+            #[cfg(feature = "cuda")]
+            _context: stream.device().gpu().and_then(|gpu| gpu.enter().ok()),
         }
     }
 

@@ -13,7 +13,7 @@ const KINDS: usize = FaultKind::ALL.len();
 ///
 /// Threads may record and take faults at once. Each is then reported exactly once, by this take or
 /// the next.
-pub(crate) struct FaultLog {
+pub struct FaultLog {
     /// A record for each kind, and as many again into which they are taken.
     records: Buffer<Record>,
     /// The position last reported for each kind. Whoever takes faults holds the lock.

@@ -83,6 +83,19 @@ impl<T: Pod> CachedUpload<T> {
         Ok(to.into_span())
     }
 
+    /// The values that were sent last.
+    pub fn sent<'s>(&'s self, call: &'s Call) -> Result<Span<'s, T>> {
+        self.device.span(call, self.sent.len())
+    }
+
+    /// Makes room for `len` values.
+    pub fn reserve(&mut self, call: &Call, len: usize) -> Result<()> {
+        if self.device.bytes() < len * size_of::<T>() {
+            self.sent.clear();
+        }
+        self.device.reserve(call, len)
+    }
+
     // TRANSITION
     pub fn set(&mut self, stream: &Stream, values: &[T]) -> Result<Ptr<T>> {
         Ok(self.send(&Call::new(stream), values)?.ptr())

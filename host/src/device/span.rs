@@ -27,6 +27,18 @@ impl<T> Clone for Span<'_, T> {
 }
 impl<T> Copy for Span<'_, T> {}
 
+impl<T> Default for Span<'_, T> {
+    fn default() -> Self {
+        Self { start: Ptr::NULL, len: 0, borrow: PhantomData }
+    }
+}
+
+impl<T> Default for SpanMut<'_, T> {
+    fn default() -> Self {
+        Self(Span::default(), PhantomData)
+    }
+}
+
 impl<'a, T: Pod> Span<'a, T> {
     /// # Safety
     /// `start` must address `len` aligned elements, which work on the call's stream may read and

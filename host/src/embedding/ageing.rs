@@ -1,19 +1,17 @@
 //! Letting rows go: shrinks for `ctr`, eviction for `plain`, and the choice of rows for serving.
 
 use rayon::prelude::*;
-use warpstore_kernels::Ptr;
-use warpstore_kernels::embedding::accessor::Ctr;
-use warpstore_kernels::embedding::sweep::{Action, Age, Bar, Quantity};
-use warpstore_kernels::embedding::usage::Touch;
+use warpstore_kernels::embedding::sweep::{Quantity, Thresholds};
 
-use super::accessor::KernelAccessor;
-use super::batch::{Kind, Workspace};
-use super::config::{ensure_non_negative, ensure_number};
-use super::sweep::ERASE_CHUNK;
-use super::{Selection, Table};
+use super::local::{ListEraser, Local, Scope};
+use super::store::Trainable;
+use super::table::TableOf;
+use crate::device::Call;
+use crate::error::{ensure_non_negative, ensure_number};
+use crate::ops::rows::{Ageing, RowTest, Selection, for_each_entries, select};
 use crate::{Error, Result, Stream};
 
-/// The settings of [`Table::shrink`]. The defaults are HeterPS's.
+/// The settings of [`TableOf::shrink`]. The defaults are HeterPS's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shrink {
     /// Shows and clicks are multiplied by this, from 0 to 1. The default is 0.98.
@@ -49,57 +47,73 @@ impl Default for Serving {
 }
 
 impl Serving {
-    fn bar(self) -> Result<Bar> {
+    pub(crate) fn thresholds(self) -> Result<Thresholds> {
         let Self { min_score, min_delta_score, max_unseen_days } = self;
         ensure_non_negative("min_score", min_score)?;
         ensure_non_negative("min_delta_score", min_delta_score)?;
-        Ok(Bar { score: min_score, delta_score: min_delta_score, unseen_days: max_unseen_days })
+        Ok(Thresholds {
+            score: min_score,
+            delta_score: min_delta_score,
+            unseen_days: max_unseen_days,
+        })
     }
 }
 
-/// Which rows [`Table::evict`] erases first. Ties go to the lowest key space, then the lowest key.
+/// Which rows [`TableOf::evict`] erases first. Ties go to the lowest key space, then the lowest key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Eviction {
-    /// Those whose latest push is the oldest.
+    /// Those whose latest use is the oldest. A push, an assignment and a row's creation are uses.
     LeastRecent,
-    /// Those that were in the fewest pushes.
+    /// Those whose keys have occurred least often in pushes.
     LeastFrequent,
 }
+
+/// A row's place in the order of eviction: its quantity, its key space and its key.
+type Rank = [u64; 3];
 
 /// # Ageing
 ///
 /// No row leaves a table unless one of these is called. Freed rows are reused. They wait for the
-/// device, and leave faults for the next [`check`](Table::check). Rows go in batches of 2^22, so
-/// a call that erases more and then runs out of memory may have erased some.
-impl Table {
+/// device, leave faults for the next [`check`](TableOf::check), and give the same result at any
+/// number of shards.
+impl<S: Trainable + ?Sized> TableOf<S> {
     /// Decays the shows and clicks of every `ctr` row, and erases the rows that are then too weak
     /// or too old. Returns their number.
     pub fn shrink(&mut self, stream: &Stream, shrink: Shrink) -> Result<usize> {
         let _span = tracing::info_span!("shrink").entered();
-        let Shrink { decay, min_score, max_unseen_days } = shrink;
-        ensure_number("decay", decay, (0.0..=1.0).contains(&decay), "zero to one")?;
-        ensure_non_negative("min_score", min_score)?;
-        let bar =
-            Bar { score: min_score, delta_score: f32::NEG_INFINITY, unseen_days: max_unseen_days };
-        let (age, mut doomed) = (self.age(stream, Action::Spare, bar)?, Selection::ALL);
-        let age = Age { verdicts: doomed.write(stream, self)?, decay, ..age };
-        // SAFETY: the rows are `ctr` rows, which this action only reads.
-        unsafe { stream.launch(age, self.storage.index_slots())? };
-        let mut keys = Vec::new();
-        self.for_each_entries(stream, &doomed, |entries| {
-            keys.extend(entries.iter().map(|entry| (entry.space, entry.key)));
-            Ok(())
-        })?;
-        // The decay comes last, since it alone cannot run out of memory.
-        let erased = self.erase_all(stream, keys)?;
-        self.change_rows(stream, Age { verdicts: Ptr::NULL, action: Action::Decay, ..age })?;
-        Ok(erased)
+        self.call_mut(stream, Scope::AllRows("ageing"), |store, _| {
+            let Shrink { decay, min_score, max_unseen_days } = shrink;
+            ensure_number("decay", decay, (0.0..=1.0).contains(&decay), "zero to one")?;
+            ensure_non_negative("min_score", min_score)?;
+            store.ensure_same("its shrink", &format!("{shrink:?}"))?;
+            let thresholds = Thresholds {
+                score: min_score,
+                delta_score: f32::NEG_INFINITY,
+                unseen_days: max_unseen_days,
+            };
+            let weak = |(stream, part): (Stream, &Local)| {
+                let selection =
+                    select(&stream, part.rows(), RowTest::MissesAfter(thresholds, decay))?;
+                let mut keys = Vec::new();
+                for_each_entries(&stream, part.rows(), &selection, |entries| {
+                    keys.extend(entries.list().iter().map(|entry| (entry.space, entry.key)));
+                    Ok(())
+                })?;
+                Ok(keys)
+            };
+            let lists = store.parts(stream).into_iter().map(weak).collect::<Result<_>>()?;
+            let erased = erase_lists(store, stream, lists)?;
+            age(store, stream, Ageing::Decay(decay)).map(|()| erased)
+        })
     }
 
     /// Adds one to the unseen days of every `ctr` row. A push sets them to zero.
     pub fn end_day(&mut self, stream: &Stream) -> Result<()> {
-        let age = self.age(stream, Action::EndDay, Bar::default())?;
-        self.change_rows(stream, age)
+        self.call_mut(stream, Scope::AllRows("ageing"), |store, _| {
+            store.config().ensure_ctr()?;
+            store.gather("end_day", &[])?;
+            age(store, stream, Ageing::EndDay)
+        })
     }
 
     /// Erases rows until at most `keep` are left, and returns their number. The table must
@@ -122,94 +136,103 @@ impl Table {
     /// ```
     pub fn evict(&mut self, stream: &Stream, eviction: Eviction, keep: usize) -> Result<usize> {
         let _span = tracing::info_span!("evict", keep).entered();
-        self.enter_whole(stream, "eviction")?;
-        if !self.config.track_usage {
-            return Err(Error::invalid("eviction", "the table was made without `track_usage`"));
-        }
-        let excess = self.lengths(stream)?.iter().sum::<usize>().saturating_sub(keep);
-        if excess == 0 {
-            return Ok(0);
-        }
-        let quantity = match eviction {
-            Eviction::LeastRecent => Quantity::Step,
-            Eviction::LeastFrequent => Quantity::Count,
-        };
-        let keep_lowest = |candidates: &mut Vec<(u64, u32, u64)>| {
-            candidates.select_nth_unstable(excess - 1);
-            candidates.truncate(excess);
-        };
-        let mut candidates = Vec::new();
-        self.for_each_entries(stream, &Selection::ALL, |entries| {
-            let ranked = self.measure(stream, &entries, quantity)?.into_iter().zip(entries);
-            candidates.extend(ranked.map(|(rank, entry)| (rank, entry.space, entry.key)));
-            if candidates.len() >= 2 * excess {
-                keep_lowest(&mut candidates);
+        self.call_mut(stream, Scope::AllRows("eviction"), |store, _| {
+            if !store.config().track_usage {
+                return Err(Error::invalid("eviction", "the table was made without `track_usage`"));
             }
-            Ok(())
-        })?;
-        keep_lowest(&mut candidates);
-        self.erase_all(stream, candidates.into_iter().map(|(_, space, key)| (space, key)).collect())
-    }
-
-    /// The rows that are worth serving.
-    pub(crate) fn select_served(&self, stream: &Stream, serving: Serving) -> Result<Selection> {
-        let (age, mut served) = (self.age(stream, Action::Select, serving.bar()?)?, Selection::ALL);
-        let age = Age { verdicts: served.write(stream, self)?, ..age };
-        // SAFETY: the rows are `ctr` rows, which this action only reads.
-        unsafe { stream.launch(age, self.storage.index_slots())? };
-        Ok(served)
-    }
-
-    /// Clears the delta scores of the rows that are worth serving.
-    pub(crate) fn mark_served(&mut self, stream: &Stream, serving: Serving) -> Result<()> {
-        let age = self.age(stream, Action::ClearDelta, serving.bar()?)?;
-        self.change_rows(stream, age)
-    }
-
-    /// The kernel, with its threads, that counts the coming push for the rows of a pull.
-    pub(super) fn touch(
-        &mut self,
-        stream: &Stream,
-        work: &mut Workspace,
-    ) -> Result<(Touch, usize)> {
-        let table = self.storage.write(stream)?;
-        let touch = Touch { table, batch: work.batch(stream)?, rows: work.rows(stream)? };
-        Ok((touch, work.layout.threads()))
-    }
-
-    /// The accessor, if it is `ctr`.
-    pub(crate) fn ensure_ctr(&self) -> Result<Ctr> {
-        match self.config.accessor.for_kernel(1.0) {
-            KernelAccessor::Ctr(ctr) => Ok(ctr),
-            KernelAccessor::Plain(_) => {
-                Err(Error::invalid("accessor", "only `ctr` rows have scores and unseen days"))
+            store.ensure_same("its eviction", &format!("{eviction:?} to {keep}"))?;
+            let parts = store.parts(stream);
+            let len = parts.iter().map(|(stream, part)| part.len(&Call::new(stream)));
+            let len = store.sum("evict", len.sum::<Result<usize>>()? as u64)?;
+            let excess = (len as usize).saturating_sub(keep);
+            if excess == 0 {
+                return Ok(0);
             }
+            let ranks =
+                parts.iter().map(|(stream, part)| lowest_ranks(stream, part, eviction, excess));
+            let mut ranks = ranks.collect::<Result<Vec<_>>>()?;
+            if store.part_count() > 1 {
+                ranks.iter_mut().for_each(|own| own.par_sort_unstable());
+                let up_to = |own: &Vec<Rank>, last| own.partition_point(|&rank| rank <= last);
+                let count = |last| {
+                    store.sum("evict", ranks.iter().map(|own| up_to(own, last) as u64).sum())
+                };
+                let last = lowest_where(|last| Ok(count(last)? >= excess as u64))?;
+                ranks.iter_mut().for_each(|own| own.truncate(up_to(own, last)));
+            }
+            let keys = |own: Vec<Rank>| {
+                own.into_iter().map(|[_, space, key]| (space as u32, key)).collect()
+            };
+            erase_lists(store, stream, ranks.into_iter().map(keys).collect())
+        })
+    }
+}
+
+/// The `count` rows of a part that go first, or all that it has, in no order.
+fn lowest_ranks(
+    stream: &Stream,
+    part: &Local,
+    eviction: Eviction,
+    count: usize,
+) -> Result<Vec<Rank>> {
+    let quantity = match eviction {
+        Eviction::LeastRecent => Quantity::Recency,
+        Eviction::LeastFrequent => Quantity::Count,
+    };
+    let keep_lowest = |ranks: &mut Vec<Rank>| {
+        if ranks.len() > count {
+            ranks.select_nth_unstable(count);
+            ranks.truncate(count);
+        }
+    };
+    let mut ranks = Vec::new();
+    for_each_entries(stream, part.rows(), &Selection::default(), |entries| {
+        let measured = entries
+            .measure(stream, 0..entries.list().len(), quantity)?
+            .into_iter()
+            .zip(entries.list());
+        ranks.extend(measured.map(|(number, entry)| [number, entry.space.into(), entry.key]));
+        if ranks.len() >= 2 * count {
+            keep_lowest(&mut ranks);
+        }
+        Ok(())
+    })?;
+    keep_lowest(&mut ranks);
+    Ok(ranks)
+}
+
+/// The lowest rank for which `is_enough` holds, as it does for all higher ones. It is found bit by
+/// bit, so that processes exchange only counts.
+fn lowest_where(is_enough: impl Fn(Rank) -> Result<bool>) -> Result<Rank> {
+    let mut rank = [u64::MAX; 3];
+    for (word, bit) in (0..3).flat_map(|word| (0..64).rev().map(move |bit| (word, bit))) {
+        rank[word] ^= 1 << bit;
+        if !is_enough(rank)? {
+            rank[word] ^= 1 << bit;
         }
     }
+    Ok(rank)
+}
 
-    /// A kernel without verdicts. Fails unless the rows are `ctr` rows.
-    fn age(&self, stream: &Stream, action: Action, bar: Bar) -> Result<Age> {
-        self.enter_whole(stream, "ageing")?;
-        let (ctr, table) = (self.ensure_ctr()?, self.storage.read(stream)?);
-        Ok(Age { table, verdicts: Ptr::NULL, ctr, bar, decay: 1.0, action })
+/// Erases a list of (key space, key) from each part, and returns their number in all processes.
+fn erase_lists(
+    store: &mut (impl Trainable + ?Sized),
+    stream: &Stream,
+    lists: Vec<Vec<(u32, u64)>>,
+) -> Result<usize> {
+    let own = lists.iter().map(|keys| keys.len() as u64).sum();
+    let parts = store.parts_mut(stream).into_iter().zip(lists);
+    let erasers =
+        parts.map(|((stream, part), keys)| ListEraser::prepare(&Call::new(&stream), part, keys));
+    let erasers = erasers.collect::<Result<Vec<_>>>()?;
+    // Every part has its memory before any row goes.
+    let erased = store.sum("erase lists", own)?;
+    for ((stream, part), eraser) in store.parts_mut(stream).into_iter().zip(erasers) {
+        eraser.erase(&Call::new(&stream), part)?;
     }
+    Ok(erased as usize)
+}
 
-    fn change_rows(&mut self, stream: &Stream, age: Age) -> Result<()> {
-        let age = Age { table: self.storage.write(stream)?, ..age };
-        // SAFETY: `age` checked the accessor, and callers add verdicts where the action has them.
-        unsafe { stream.launch(age, self.storage.index_slots()) }
-    }
-
-    /// Erases (key space, key) pairs, and returns their number.
-    fn erase_all(&mut self, stream: &Stream, mut keys: Vec<(u32, u64)>) -> Result<usize> {
-        keys.par_sort_unstable_by_key(|&(space, _)| space);
-        // All spaces share a batch, so that its memory is had before any row goes.
-        for chunk in keys.chunks(ERASE_CHUNK) {
-            let runs = chunk.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0 as usize, run.len()));
-            let batch = self.lay_out_slots(runs, Kind::Positions);
-            let list: Vec<u64> = chunk.iter().map(|&(_, key)| key).collect();
-            self.erase_batch(stream, batch, (&list).into())?;
-        }
-        Ok(keys.len())
-    }
+fn age(store: &mut (impl Trainable + ?Sized), stream: &Stream, ageing: Ageing) -> Result<()> {
+    store.parts_mut(stream).into_iter().try_for_each(|(stream, part)| part.age(&stream, ageing))
 }

@@ -1,11 +1,14 @@
 //! The settings of a table.
 
+use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 use warpstore_kernels::embedding::row::{Format, Shape};
-use warpstore_kernels::embedding::usage::Usage;
+use warpstore_kernels::embedding::table::Space;
 
-use super::{Accessor, Ctr, Optimizer};
-use crate::error::ensure_at_most;
+use super::accessor::{Accessor, Ctr, Optimizer};
+use super::rows::RowLayout;
+use crate::error::{ensure_at_most, ensure_non_negative};
+use crate::ops::rows::RowFormat;
 use crate::{Error, Result};
 
 /// The longest vector.
@@ -41,11 +44,11 @@ pub struct TableConfig {
     pub precision: Precision,
     /// The most bytes for rows and the index. A key costs its values and state plus 44 bytes.
     pub memory_limit: Option<usize>,
-    /// Whether `plain` rows record their pushes, as [`evict`](super::Table::evict) needs. It adds
-    /// 16 bytes to a row and a launch to a push.
+    /// Whether `plain` rows record their uses, as [`evict`](super::TableOf::evict) needs. It adds
+    /// 16 bytes to a row, and a launch to a push.
     pub track_usage: bool,
-    /// A key gets a row in the training pull that is this many to contain it. Until then it pulls
-    /// zeros and its gradients are dropped. The default is 1.
+    /// A key gets a row in the training pull that brings its occurrences to this many. Until then it
+    /// pulls zeros and its gradients are dropped. The default is 1.
     pub min_count: u32,
 }
 
@@ -111,11 +114,22 @@ impl SpaceConfig {
         Self { dim, initializer: None, learning_rate: None, weight_decay: 0.0, padding_key: None }
     }
 
+    fn initial_range(&self, accessor: &Accessor) -> [f32; 2] {
+        match (self.initializer, accessor) {
+            (Some(Initializer::Constant(value)), _) => [value, value],
+            (Some(Initializer::Uniform { low, high }), _) => [low, high],
+            (None, Accessor::Plain { .. }) => {
+                [-1.0, 1.0].map(|sign| sign / (self.dim.max(1) as f32).sqrt())
+            }
+            (None, Accessor::Ctr(_)) => [0.0, 1e-4],
+        }
+    }
+
     fn validate(&self, accessor: &Accessor) -> Result<()> {
         ensure_at_most("a dim", self.dim, MAX_DIM)?;
         self.learning_rate.map_or(Ok(()), |rate| ensure_non_negative("learning rate", rate))?;
         ensure_non_negative("weight decay", self.weight_decay)?;
-        let [low, high] = accessor.initial_range(self);
+        let [low, high] = self.initial_range(accessor);
         if !(low <= high && (high - low).is_finite()) {
             return Err(Error::invalid(
                 "initializer",
@@ -164,22 +178,81 @@ impl TableConfig {
     /// # Panics
     /// If the slot or its space does not exist.
     pub fn width(&self, slot: usize) -> usize {
-        self.accessor.head() + self.spaces[self.slots[slot]].dim
+        self.row_layout(self.slots[slot]).values
     }
 
-    /// The shape of the rows of one dim.
-    pub(super) fn shape(&self, dim: usize) -> Shape {
-        let shape = self.accessor.shape(dim, self.precision);
-        Shape { state_words: shape.state_words + self.usage_words(), ..shape }
+    pub(crate) fn dims(&self) -> Vec<usize> {
+        self.spaces.iter().map(|space| space.dim).collect()
     }
 
-    /// Integers at the end of a row's state.
-    pub(super) fn tag_words(&self) -> usize {
-        self.accessor.tag_words() + self.usage_words() as usize
+    pub(super) fn padding_key(&self, space: usize) -> Option<u64> {
+        if let Accessor::Ctr(_) = self.accessor { Some(0) } else { self.spaces[space].padding_key }
     }
 
-    fn usage_words(&self) -> u32 {
-        if self.track_usage { Usage::WORDS } else { 0 }
+    /// Whether it matters how often a key occurs in a batch.
+    pub(crate) fn counts_occurrences(&self) -> bool {
+        self.track_usage || self.min_count > 1
+    }
+
+    /// These settings, with every learning rate at zero.
+    pub(super) fn without_rates(&self) -> Self {
+        let mut config = self.clone();
+        config.accessor.set_learning_rate(0.0);
+        config.spaces.iter_mut().for_each(|space| space.learning_rate = None);
+        config
+    }
+
+    /// The settings of the table of waiting keys, if there is one.
+    pub(super) fn waiting(&self) -> Option<Self> {
+        (self.min_count > 1).then(|| {
+            let mut config = Self::plain(vec![0; self.spaces.len()], Optimizer::Sgd, 0.0);
+            for (index, space) in config.spaces.iter_mut().enumerate() {
+                space.padding_key = self.padding_key(index);
+            }
+            Self { track_usage: true, ..config }
+        })
+    }
+
+    pub(crate) fn row_format(&self) -> RowFormat {
+        let (accessor, numbers) = (self.accessor.for_kernel(), self.precision.format());
+        RowFormat { accessor, numbers, has_usage: self.track_usage }
+    }
+
+    /// The layout of a key space's rows.
+    pub(crate) fn row_layout(&self, space: usize) -> RowLayout {
+        RowLayout::of(self.row_format(), self.spaces[space].dim)
+    }
+
+    /// The layout of each key space's rows and then, if keys wait for a minimum count, of their counts.
+    pub(crate) fn list_layouts(&self) -> Vec<RowLayout> {
+        let waiting = self.waiting();
+        let members = std::iter::once(self).chain(&waiting);
+        members.flat_map(|own| (0..own.spaces.len()).map(|space| own.row_layout(space))).collect()
+    }
+
+    /// Each key space as the kernels take it, but for its shape and its pool.
+    pub(crate) fn kernel_spaces(&self) -> impl Iterator<Item = Space> {
+        self.spaces.iter().enumerate().map(|(index, space)| {
+            let [head_rate, rate] =
+                self.accessor.rates().map(|rate| space.learning_rate.unwrap_or(rate));
+            let padding = self.padding_key(index);
+            Space {
+                padding: padding.unwrap_or(0),
+                has_padding: padding.is_some().into(),
+                initial: space.initial_range(&self.accessor),
+                rate,
+                head_rate,
+                weight_decay: space.weight_decay,
+                ..Space::zeroed()
+            }
+        })
+    }
+
+    pub(crate) fn ensure_ctr(&self) -> Result<()> {
+        match self.accessor {
+            Accessor::Ctr(_) => Ok(()),
+            _ => Err(Error::invalid("accessor", "only `ctr` rows have scores and unseen days")),
+        }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -207,15 +280,21 @@ impl TableConfig {
     }
 }
 
-pub(super) fn ensure_non_negative(what: &'static str, value: f32) -> Result<()> {
-    ensure_number(what, value, value >= 0.0, "zero or more")
+/// What a key counts against a memory limit: its row, 2.5 index slots, and a place on the free stack.
+pub(super) fn row_cost(shape: Shape) -> usize {
+    (shape.value_bytes() + 4 * shape.state_words) as usize + 44
 }
 
-/// Fails unless `value` is finite and `holds`, which `rule` puts in words.
-pub(super) fn ensure_number(what: &'static str, value: f32, holds: bool, rule: &str) -> Result<()> {
-    if value.is_finite() && holds {
-        Ok(())
-    } else {
-        Err(Error::invalid(what, format!("{value} is not a finite number of {rule}")))
+/// A new learning rate, for one key space or for those that have none of their own.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RateChange {
+    pub space: Option<usize>,
+    pub rate: f32,
+}
+
+impl RateChange {
+    pub fn validate(self, config: &TableConfig) -> Result<()> {
+        self.space.map_or(Ok(()), |space| config.ensure_space(space))?;
+        ensure_non_negative("learning rate", self.rate)
     }
 }

@@ -1,34 +1,37 @@
-//! Embedding tables keyed by any 64-bit id. Start with [`Table`].
+//! Embedding tables keyed by any 64-bit id. Start with [`Table`], whose methods are those of
+//! [`TableOf`].
 
 mod accessor;
-mod admission;
 mod ageing;
 mod batch;
-mod capture;
 mod config;
-pub(crate) mod front;
-mod pass_keys;
+mod edit;
+mod local;
 mod pull;
 mod push;
 mod request;
-mod storage;
-mod sweep;
+mod rows;
+mod single;
+mod store;
 mod table;
 mod tier;
-mod transfer;
-mod waiting;
+mod work;
 
 pub use accessor::{Accessor, Ctr, CtrOptimizer, CtrRule, Optimizer};
 pub use ageing::{Eviction, Serving, Shrink};
 pub use batch::Pulled;
-pub use capture::CapturedStep;
+pub(crate) use batch::{BatchPool, Lease};
 pub use config::{Initializer, MAX_DIM, MAX_SLOTS, Precision, SpaceConfig, TableConfig};
-pub use pass_keys::PassKeys;
-pub(crate) use pull::Outputs;
-pub(crate) use push::Outgoing;
-pub use push::{Merge, Push};
-pub use request::{Bags, Distinct, Element, Keys};
-pub(crate) use sweep::{RowLayout, Selection};
-pub use table::{Stats, Table};
-pub use tier::HostTier;
-pub use transfer::Rows;
+pub use local::Local;
+pub(crate) use local::{RowStream, Scope};
+pub use request::{Bags, Distinct, Element, Keys, Push};
+pub(crate) use rows::RowLayout;
+pub use rows::Rows;
+pub use single::{CapturedStep, Table};
+pub(crate) use store::sealed::{Reads, RowView, Writes};
+pub use store::{Store, Trainable};
+pub use table::{Stats, TableOf};
+pub use tier::{HostTier, PassKeys};
+pub(crate) use work::{Edit, EditRequest, Part, Step};
+
+pub use crate::ops::merge::Merge;

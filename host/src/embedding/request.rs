@@ -1,36 +1,54 @@
-//! The arguments of a pull.
+//! The arguments of a pull and of a push.
 
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use super::Precision;
-use crate::{Input, Output};
+use super::batch::Pulled;
+use super::config::Precision;
+use crate::error::{ensure_at_most, ensure_len};
+use crate::ops::merge::Merge;
+use crate::ops::rows::{Layout, Pooling};
+use crate::{Error, Input, MAX_BATCH, Output, Result};
 
 /// The keys of a batch: all keys of slot 0, then all of slot 1, and so on.
 ///
 /// The index of a key in this order is its *position*.
 #[derive(Clone, Copy)]
 pub struct Keys<'a> {
-    pub(crate) values: Input<'a, u64>,
-    pub(super) lengths: Option<&'a [usize]>,
-    /// Whether the lengths are those of several batches, one after another.
-    pub(super) is_stacked: bool,
+    pub(super) values: Input<'a, u64>,
+    lengths: Option<&'a [usize]>,
 }
 
 impl<'a> Keys<'a> {
     /// Keys of which slot `s` has `lengths[s]`. Any slot may have none.
     pub fn new(values: impl Into<Input<'a, u64>>, lengths: &'a [usize]) -> Self {
-        Self { values: values.into(), lengths: Some(lengths), is_stacked: false }
+        Self { values: values.into(), lengths: Some(lengths) }
     }
 
     /// Keys of which every slot has equally many.
     pub fn even(values: impl Into<Input<'a, u64>>) -> Self {
-        Self { values: values.into(), lengths: None, is_stacked: false }
+        Self { values: values.into(), lengths: None }
     }
 
-    /// The batches that a shard got from its callers, as one.
-    pub(crate) fn stacked(values: impl Into<Input<'a, u64>>, lengths: &'a [usize]) -> Self {
-        Self { is_stacked: true, ..Self::new(values, lengths) }
+    /// The key space and the length of each slot, in a table whose slots have these spaces.
+    pub(super) fn slots(self, spaces: &[usize]) -> Result<impl Iterator<Item = (usize, usize)>> {
+        let (len, slots) = (self.values.len(), spaces.len());
+        ensure_at_most("the number of keys", len, MAX_BATCH)?;
+        if let Some(lengths) = self.lengths {
+            ensure_len("the list of slot lengths", lengths.len(), slots)?;
+            ensure_len(
+                "the list of keys",
+                len,
+                lengths.iter().copied().fold(0, usize::saturating_add),
+            )?;
+        } else if !len.is_multiple_of(slots) {
+            return Err(Error::invalid(
+                "keys",
+                format!("{len} do not divide evenly among {slots} slots"),
+            ));
+        }
+        let length = move |slot: usize| self.lengths.map_or(len / slots, |lengths| lengths[slot]);
+        Ok(spaces.iter().enumerate().map(move |(slot, &space)| (space, length(slot))))
     }
 }
 
@@ -44,8 +62,8 @@ impl<'a> Keys<'a> {
 pub struct Bags<'a> {
     pub(super) offsets: Input<'a, u32>,
     pub(super) weights: Option<Input<'a, f32>>,
-    pub(super) is_mean: bool,
-    pub(super) is_matrix: bool,
+    is_mean: bool,
+    is_matrix: bool,
 }
 
 impl<'a> Bags<'a> {
@@ -74,6 +92,45 @@ impl<'a> Bags<'a> {
     pub fn count(&self) -> usize {
         self.offsets.len().saturating_sub(1)
     }
+
+    /// What the bags are, in a batch of so many keys and slots.
+    pub(super) fn pooling(&self, keys: usize, slots: usize) -> Result<Pooling> {
+        ensure_at_most("the number of bags", self.count(), MAX_BATCH)?;
+        let (samples, offsets) = (self.count() / slots, self.offsets.len());
+        if offsets != slots * samples + 1 || (samples == 0 && keys > 0) {
+            let reason = format!(
+                "there are {offsets}, but {slots} slots with keys need `{slots} * samples + 1`"
+            );
+            return Err(Error::invalid("offsets", reason));
+        }
+        ensure_len(
+            "the list of weights",
+            self.weights.map_or(keys, |weights| weights.len()),
+            keys,
+        )?;
+        let Self { is_mean, is_matrix, .. } = *self;
+        Ok(Pooling { samples, is_mean, is_weighted: self.weights.is_some(), is_matrix })
+    }
+
+    /// Offsets on the host are checked before anything changes. The device checks its own.
+    pub(super) fn check_offsets(&self, layout: &Layout) -> Result<()> {
+        let Some(offsets) = self.offsets.on_host() else { return Ok(()) };
+        if let Some(at) = offsets.windows(2).position(|pair| pair[0] > pair[1]) {
+            return Err(Error::invalid("offsets", format!("they decrease after index {at}")));
+        }
+        let samples = self.count() / layout.slots().len();
+        let edges = layout.slots().iter().map(|slot| slot.start).chain([layout.len() as u32]);
+        for (at, edge) in edges.enumerate().map(|(slot, edge)| (slot * samples, edge)) {
+            if offsets[at] != edge {
+                let reason = format!(
+                    "index {at} holds {}, but the slots' lengths put a slot's edge at {edge}",
+                    offsets[at]
+                );
+                return Err(Error::invalid("offsets", reason));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The outputs of a de-duplicated pull.
@@ -96,6 +153,81 @@ impl<'a, T> Distinct<'a, T> {
         counts: impl Into<Output<'a, u32>>,
     ) -> Self {
         Self { rows: rows.into(), restore: restore.into(), counts: counts.into() }
+    }
+}
+
+/// One optimizer step, made of the gradients of any number of pulls. See
+/// [`TableOf::apply`](super::TableOf::apply).
+///
+/// A gradient has the layout of its pull's output. For the `ctr` accessor, its first two columns
+/// are not gradients but the shows and clicks to add.
+#[derive(Default)]
+#[must_use = "a push does nothing until a table applies it"]
+pub struct Push<'a> {
+    pub(super) parts: Vec<PushPart<'a>>,
+    pub(super) merge: Merge,
+    pub(super) batch_size: Option<usize>,
+}
+
+pub(super) struct PushPart<'a> {
+    pub subject: Subject<'a>,
+    pub gradients: Input<'a, f32>,
+    pub weight_gradients: Option<Output<'a, f32>>,
+}
+
+/// What some gradients belong to.
+pub(super) enum Subject<'a> {
+    Pulled(Pulled),
+    Keys(Keys<'a>),
+}
+
+impl<'a> Push<'a> {
+    /// A push without gradients. Applying even this counts as a step.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the gradients of a pull.
+    pub fn pulled(self, pulled: Pulled, gradients: impl Into<Input<'a, f32>>) -> Self {
+        self.with(Subject::Pulled(pulled), gradients.into(), None)
+    }
+
+    /// Adds the gradients of a weighted pooled pull, and asks for the gradient of each position's
+    /// weight, which is taken at the rows' values just before this push.
+    pub fn weighted(
+        self,
+        pulled: Pulled,
+        gradients: impl Into<Input<'a, f32>>,
+        weight_gradients: impl Into<Output<'a, f32>>,
+    ) -> Self {
+        self.with(Subject::Pulled(pulled), gradients.into(), Some(weight_gradients.into()))
+    }
+
+    /// Adds a gradient for each key, without a pull. Missing rows are created first, as by one pull
+    /// of all the keys that the push is given in this way.
+    pub fn keys(self, keys: Keys<'a>, gradients: impl Into<Input<'a, f32>>) -> Self {
+        self.with(Subject::Keys(keys), gradients.into(), None)
+    }
+
+    /// Chooses how duplicates are merged.
+    pub fn merge(self, merge: Merge) -> Self {
+        Self { merge, ..self }
+    }
+
+    /// Sets the number of samples that the loss was averaged over. The `ctr` accessor requires
+    /// it, and `plain` ignores it.
+    pub fn batch_size(self, samples: usize) -> Self {
+        Self { batch_size: Some(samples), ..self }
+    }
+
+    fn with(
+        mut self,
+        subject: Subject<'a>,
+        gradients: Input<'a, f32>,
+        weight_gradients: Option<Output<'a, f32>>,
+    ) -> Self {
+        self.parts.push(PushPart { subject, gradients, weight_gradients });
+        self
     }
 }
 

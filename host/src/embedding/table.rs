@@ -1,68 +1,41 @@
-//! The table itself, and what is neither a pull nor a push.
+//! The table over any store, and what it says of itself.
 
 use std::fmt;
-use std::sync::Arc;
 
-use warpstore_kernels::Ptr;
-use warpstore_kernels::embedding::erase::{Erase, Locate, Phase};
-use warpstore_kernels::embedding::table::Clock;
+use super::config::{RateChange, TableConfig};
+use super::local::{Local, Scope};
+use super::store::{Store, Trainable};
+use crate::device::Call;
+use crate::error::ensure_len;
+use crate::{Error, Result, Stream};
 
-use super::admission::AdmissionScratch;
-use super::batch::{Kind, Spares};
-use super::capture::Capture;
-use super::config::ensure_non_negative;
-use super::push::PushScratch;
-use super::storage::Storage;
-use super::tier::Seal;
-use super::waiting::Waiting;
-use super::{Keys, Pulled, TableConfig};
-use crate::device::lock;
-use crate::{Device, Error, Input, Result, Stream};
-
-/// An embedding table: trainable rows on a device, keyed by any `u64`.
+/// An embedding table whose rows are in a [`Store`]. [`Table`](super::Table) and
+/// [`ShardedTable`](crate::cluster::ShardedTable) are its two kinds.
 ///
 /// A training step is a pull, the model's forward and backward pass, and a push. With device
 /// buffers, calls only queue work on the stream. What only the device can see going wrong, such as
-/// a gradient that is not finite, skips that element and is returned by [`check`](Table::check).
+/// a gradient that is not finite, skips that element and is returned by [`check`](TableOf::check).
 ///
 /// ```
-/// use warpstore::Device;
-/// use warpstore::embedding::{Keys, Optimizer, Table, TableConfig};
+/// use warpstore::cluster::{Cluster, ShardedTable};
+/// use warpstore::embedding::{Keys, Optimizer, Table, TableConfig, TableOf, Trainable};
+/// use warpstore::{Device, Result, Stream};
 ///
-/// let stream = Device::auto()?.stream()?;
-/// // Two slots, users and items, with vectors of 4 and 2.
-/// let mut table = Table::new(&stream, TableConfig::plain([4, 2], Optimizer::Sgd, 0.5))?;
+/// fn train(stream: &Stream, table: &mut TableOf<impl Trainable>) -> Result<u64> {
+///     let mut rows = [0.0_f32; 3 * 2];
+///     let pulled = table.pull(stream, Keys::even(&[5, 900, 5]), &mut rows)?;
+///     table.push(stream, pulled, &rows)?;
+///     table.digest(stream)
+/// }
 ///
-/// let keys = Keys::new(&[5, 5, 900], &[1, 2]); // user 5; items 5 and 900
-/// let mut before = [0.0_f32; 4 + 2 * 2];
-/// let pulled = table.pull(&stream, keys, &mut before)?;
-/// table.push(&stream, pulled, &[1.0; 8])?;
-///
-/// let mut after = [0.0_f32; 8];
-/// table.lookup(&stream, keys, &mut after)?;
-/// assert_eq!(after, before.map(|weight| weight - 0.5));
-/// assert_eq!(table.len(&stream)?, 3);
+/// let (device, config) = (Device::auto()?, TableConfig::plain([2], Optimizer::Sgd, 0.1));
+/// let (stream, cluster) = (device.stream()?, Cluster::new(&vec![device; 4])?);
+/// let single = train(&stream, &mut Table::new(&stream, config.clone())?)?;
+/// assert_eq!(train(&stream, &mut ShardedTable::new(&cluster, config)?)?, single);
 /// # Ok::<(), warpstore::Error>(())
 /// ```
-pub struct Table {
-    pub(super) config: TableConfig,
-    pub(super) storage: Storage,
-    pub(super) spares: Arc<Spares>,
-    pub(super) scratch: TableScratch,
-    /// Calls that may have freed rows.
-    pub(super) erasures: u64,
-    pub(super) capture: Option<Capture>,
-    /// Present if keys need a minimum count.
-    pub(super) waiting: Option<Box<Waiting>>,
-    /// Present if the table holds the passes of a host tier.
-    pub(super) seal: Option<Seal>,
-}
-
-/// Scratch that only lives for the length of a call that changes the table.
-#[derive(Default)]
-pub(super) struct TableScratch {
-    pub admission: AdmissionScratch,
-    pub push: PushScratch,
+pub struct TableOf<S: ?Sized> {
+    pub(crate) store: S,
 }
 
 /// A table's size and memory.
@@ -85,38 +58,123 @@ pub struct Stats {
     pub scratch_bytes: usize,
 }
 
-impl Table {
-    /// An empty table on the stream's device.
-    pub fn new(stream: &Stream, config: TableConfig) -> Result<Self> {
-        stream.refuse_capture("creating a table")?;
-        config.validate()?;
-        let storage = Storage::new(stream, &config)?;
-        Ok(Self {
-            waiting: Waiting::new(stream, &config)?,
-            seal: None,
-            config,
-            storage,
-            spares: Arc::default(),
-            scratch: TableScratch::default(),
-            erasures: 0,
-            capture: None,
+impl<S: Store + ?Sized> TableOf<S> {
+    /// The settings, with the current learning rates.
+    pub fn config(&self) -> &TableConfig {
+        self.store.config()
+    }
+
+    /// Waits for the table's queued work, and returns the faults since the last report as
+    /// [`Error::Faults`]. Everything else that those calls were asked to do has been done.
+    ///
+    /// Every rank gets the faults of all. The position of a key that a shard skipped counts among
+    /// the keys that the shard was sent.
+    pub fn check(&self, stream: &Stream) -> Result<()> {
+        let faults =
+            self.call(stream, Scope::Uncaptured("check"), |store, call| store.take_faults(&call))?;
+        Error::unless_empty(faults)
+    }
+
+    /// The number of keys. Waits and [checks](TableOf::check).
+    pub fn len(&self, stream: &Stream) -> Result<usize> {
+        self.check(stream)?;
+        Ok(self.add_up(stream, "len", |call, part| Ok(part.len(call)? as u64))? as usize)
+    }
+
+    /// Whether there are no keys. Waits and [checks](TableOf::check).
+    pub fn is_empty(&self, stream: &Stream) -> Result<bool> {
+        Ok(self.len(stream)? == 0)
+    }
+
+    /// A hash of every key with its key space, values and state, whatever their order in memory and
+    /// the number of shards. Waits and [checks](TableOf::check).
+    pub fn digest(&self, stream: &Stream) -> Result<u64> {
+        self.check(stream)?;
+        self.add_up(stream, "digest", |call, part| {
+            crate::ops::rows::digest(call.stream(), part.rows())
         })
     }
 
-    /// The settings, with the current learning rates.
-    pub fn config(&self) -> &TableConfig {
-        &self.config
+    /// The number of keys that are being counted towards [`min_count`](TableConfig::min_count).
+    /// Waits for the device.
+    pub fn waiting_keys(&self, stream: &Stream) -> Result<usize> {
+        let waiting = |call: &Call, part: &Local| match part.waiting() {
+            Some(rows) => Ok(rows.lengths(call)?.iter().sum::<usize>() as u64),
+            None => Ok(0),
+        };
+        Ok(self.add_up(stream, "waiting_keys", waiting)? as usize)
     }
 
-    /// The table's device.
-    pub fn device(&self) -> &Device {
-        self.storage.device()
+    /// The size and memory of the table, over all its shards. Waits and [checks](TableOf::check).
+    pub fn stats(&self, stream: &Stream) -> Result<Stats> {
+        self.check(stream)?;
+        self.call(stream, Scope::Uncaptured("stats"), |store, _| {
+            let (mut own, mut steps) = (Vec::new(), 0);
+            for (stream, part) in store.parts(stream) {
+                let (call, rows, pools) = (&Call::new(&stream), part.rows(), part.rows().pools());
+                let capacity = (0..pools.count()).map(|pool| pools.capacity(pool)).sum();
+                let ((row_bytes, free_bytes), slots) = (pools.bytes(), rows.index_slots());
+                let sizes = [
+                    part.len(call)?,
+                    capacity,
+                    slots,
+                    row_bytes,
+                    16 * slots + free_bytes,
+                    part.scratch_bytes(),
+                ];
+                own.extend(sizes.map(|size| size as u64));
+                steps = pools.clock(call)?.steps;
+            }
+            let all = store.gather("stats", &own)?.concat();
+            let [len, capacity, index_slots, row_bytes, index_bytes, scratch_bytes] =
+                std::array::from_fn(|at| all.iter().skip(at).step_by(6).sum::<u64>() as usize);
+            Ok(Stats { len, capacity, steps, index_slots, row_bytes, index_bytes, scratch_bytes })
+        })
     }
 
+    fn add_up(
+        &self,
+        stream: &Stream,
+        operation: &'static str,
+        term: impl Fn(&Call, &Local) -> Result<u64>,
+    ) -> Result<u64> {
+        self.call(stream, Scope::Uncaptured(operation), |store, _| {
+            let mut parts = store.parts(stream).into_iter();
+            let add = |sum: u64, (stream, part)| {
+                Ok::<_, Error>(sum.wrapping_add(term(&Call::new(&stream), part)?))
+            };
+            store.sum(operation, parts.try_fold(0, add)?)
+        })
+    }
+
+    /// Runs one call on the store.
+    pub(crate) fn call<'a, R>(
+        &self,
+        stream: &'a Stream,
+        scope: Scope,
+        work: impl FnOnce(&S, Call<'a>) -> Result<R>,
+    ) -> Result<R> {
+        let result = self.store.begin(stream, scope).and_then(|call| work(&self.store, call));
+        result.inspect_err(|error| self.store.fail(error))
+    }
+
+    /// Likewise, for a call that changes it.
+    pub(crate) fn call_mut<'a, R>(
+        &mut self,
+        stream: &'a Stream,
+        scope: Scope,
+        work: impl FnOnce(&mut S, Call<'a>) -> Result<R>,
+    ) -> Result<R> {
+        let result = self.store.begin(stream, scope).and_then(|call| work(&mut self.store, call));
+        result.inspect_err(|error| self.store.fail(error))
+    }
+}
+
+impl<S: Trainable + ?Sized> TableOf<S> {
     /// Sets the learning rate of later pushes, captured ones included. Key spaces that have a
     /// rate of their own keep it. For `ctr` it sets the rate of both the weight and the vector.
     pub fn set_learning_rate(&mut self, stream: &Stream, rate: f32) -> Result<()> {
-        self.change_rate(stream, rate, |config| config.accessor.set_learning_rate(rate))
+        self.change_rate(stream, RateChange { space: None, rate })
     }
 
     /// Gives one key space a learning rate of its own.
@@ -126,150 +184,67 @@ impl Table {
         space: usize,
         rate: f32,
     ) -> Result<()> {
-        self.config.ensure_space(space)?;
-        self.change_rate(stream, rate, |config| config.spaces[space].learning_rate = Some(rate))
+        self.change_rate(stream, RateChange { space: Some(space), rate })
     }
 
-    fn change_rate(
-        &mut self,
-        stream: &Stream,
-        rate: f32,
-        change: impl FnOnce(&mut TableConfig),
-    ) -> Result<()> {
-        self.enter_uncaptured(stream, "a change of learning rate")?;
-        ensure_non_negative("learning rate", rate)?;
-        change(&mut self.config);
-        self.storage.configure(stream, &self.config)
-    }
-
-    /// Removes keys, ignoring those that are absent. Their rows are reused.
-    pub fn erase(&mut self, stream: &Stream, keys: Keys<'_>) -> Result<()> {
-        let _span = tracing::debug_span!("erase", keys = keys.values.len()).entered();
-        self.enter_whole(stream, "erase")?;
-        let batch = self.lay_out(&keys, Kind::Positions)?;
-        self.erase_batch(stream, batch, keys.values)
-    }
-
-    /// `keys` has the length of the layout.
-    pub(super) fn erase_batch(
-        &mut self,
-        stream: &Stream,
-        mut pulled: Pulled,
-        keys: Input<'_, u64>,
-    ) -> Result<()> {
-        let work = &mut pulled.work;
-        let (batch, found, keys) = (work.batch(stream)?, work.keys(stream)?, keys.stage(stream)?);
-        let locate = Locate { table: self.storage.read(stream)?, batch, keys: keys.ptr, found };
-        // SAFETY: the keys and the slots have the batch's length.
-        unsafe {
-            stream.launch(locate, work.layout.threads())?;
-            self.vacate(stream, found, batch.len)
-        }
-    }
-
-    /// Erases the entries in some index slots.
-    ///
-    /// # Safety
-    /// `slots` must address `len` occupied slots or `NO_SLOT`s, obtained for writing on `stream`.
-    pub(super) unsafe fn vacate(
-        &mut self,
-        stream: &Stream,
-        slots: Ptr<u64>,
-        len: u32,
-    ) -> Result<()> {
-        self.storage.grow_free_stacks(stream)?;
-        let table = self.storage.write(stream)?;
-        self.erasures += 1;
-        for phase in [Phase::Prepare, Phase::Mark, Phase::Elect, Phase::Repair] {
-            // SAFETY: the caller's contract, and the free stacks have room.
-            unsafe { stream.launch(Erase { table, slots, len, phase }, len as usize)? };
-        }
-        Ok(())
-    }
-
-    /// Waits for the table's queued work, and returns the faults since the last report as
-    /// [`Error::Faults`]. Everything else that those calls were asked to do has been done.
-    pub fn check(&self, stream: &Stream) -> Result<()> {
-        self.enter_uncaptured(stream, "check")?;
-        self.storage.read(stream)?;
-        self.storage.faults.check(stream)
-    }
-
-    /// The number of keys. Waits and [checks](Table::check).
-    pub fn len(&self, stream: &Stream) -> Result<usize> {
-        Ok(self.stats(stream)?.len)
-    }
-
-    /// Whether there are no keys. Waits and [checks](Table::check).
-    pub fn is_empty(&self, stream: &Stream) -> Result<bool> {
-        Ok(self.len(stream)? == 0)
-    }
-
-    /// The table's size and memory. Waits and [checks](Table::check).
-    pub fn stats(&self, stream: &Stream) -> Result<Stats> {
-        self.check(stream)?;
-        let (storage, pools) = (&self.storage, &self.storage.pools);
-        let spare_bytes: usize = lock(&self.spares).iter().map(|work| work.bytes()).sum();
-        Ok(Stats {
-            len: storage.counts(stream)?.iter().map(|pool| pool.live as usize).sum(),
-            capacity: pools.iter().map(|pool| pool.capacity).sum(),
-            steps: storage.clock(stream)?.steps,
-            index_slots: storage.index_slots(),
-            row_bytes: pools.iter().map(|pool| pool.bytes().0).sum(),
-            index_bytes: 16 * storage.index_slots()
-                + pools.iter().map(|pool| pool.bytes().1).sum::<usize>(),
-            scratch_bytes: spare_bytes + self.scratch.admission.bytes() + self.scratch.push.bytes(),
+    fn change_rate(&mut self, stream: &Stream, change: RateChange) -> Result<()> {
+        self.call_mut(stream, Scope::Uncaptured("a change of learning rate"), |store, _| {
+            change.validate(store.config())?;
+            store.ensure_same("its learning rate", &format!("{change:?}"))?;
+            let mut parts = store.parts_mut(stream).into_iter();
+            parts.try_for_each(|(stream, part)| part.change_rate(&Call::new(&stream), change))
         })
     }
 
-    /// Waits for the count of pushes and Adam's powers.
-    pub(crate) fn clock(&self, stream: &Stream) -> Result<Clock> {
-        self.enter_whole(stream, "a save")?;
-        self.storage.clock(stream)
+    /// Makes room for this many more keys in each key space, so that adding them neither
+    /// allocates nor waits. Waits for the device.
+    ///
+    /// Each shard takes its share, and a little for chance. Under a memory limit, room that is
+    /// reserved for one dim goes to another if that needs it first.
+    pub fn reserve(&mut self, stream: &Stream, additional: &[usize]) -> Result<()> {
+        self.call_mut(stream, Scope::Uncaptured("reserve"), |store, _| {
+            ensure_len(
+                "the list of keys to reserve",
+                additional.len(),
+                store.config().spaces.len(),
+            )?;
+            let parts = store.part_count();
+            let shares: Vec<usize> = additional.iter().map(|keys| keys.div_ceil(parts)).collect();
+            // Keys fall to shards at random, so a share varies by about its square root.
+            let margin =
+                |share: &usize| share.saturating_add(if parts > 1 { 5 * share.isqrt() } else { 0 });
+            let generous: Vec<usize> = shares.iter().map(margin).collect();
+            for (stream, part) in store.parts_mut(stream) {
+                let call = &Call::new(&stream);
+                match part.reserve(call, &generous) {
+                    Err(Error::MemoryLimit { .. }) => part.reserve(call, &shares)?,
+                    other => other?,
+                }
+            }
+            store.gather("reserve", &[]).map(drop)
+        })
     }
 
-    pub(crate) fn set_clock(&mut self, stream: &Stream, clock: Clock) -> Result<()> {
-        self.enter_whole(stream, "a load")?;
-        self.storage.set_clock(stream, clock)
-    }
-
-    /// Starts a call that cannot be captured, and that needs more than the keys of a pass.
-    pub(super) fn enter_whole(&self, stream: &Stream, operation: &'static str) -> Result<()> {
-        self.enter_uncaptured(stream, operation)?;
-        self.ensure_whole(operation)
-    }
-
-    pub(super) fn ensure_whole(&self, operation: &str) -> Result<()> {
-        if self.seal.is_none() {
-            return Ok(());
-        }
-        let reason = format!("it holds only a pass, and {operation} needs the whole table");
-        Err(Error::invalid("table", reason))
-    }
-
-    /// Starts every call: the stream must be of this device, and must be the capturing one exactly
-    /// while this table is being captured.
-    pub(super) fn enter(&self, stream: &Stream) -> Result<()> {
-        self.device().ensure_same(stream.device())?;
-        match &self.capture {
-            None => stream.refuse_capture("a call on another table"),
-            Some(capture) if capture.stream.is(stream) => Ok(()),
-            Some(_) => Err(Error::NotCapturable { operation: "a call on another stream" }),
-        }
-    }
-
-    /// Starts a call that cannot be captured.
-    pub(super) fn enter_uncaptured(&self, stream: &Stream, operation: &'static str) -> Result<()> {
-        stream.refuse_capture(operation)?;
-        self.enter(stream)
+    /// Forgets the counts of the [waiting keys](TableOf::waiting_keys), and frees their memory.
+    pub fn forget_waiting_keys(&mut self, stream: &Stream) -> Result<()> {
+        self.call_mut(stream, Scope::Uncaptured("forgetting counts"), |store, _| {
+            let parts = store.parts(stream);
+            let fresh = parts.iter().map(|(stream, part)| part.fresh_waiting(&Call::new(stream)));
+            let fresh = fresh.collect::<Result<Vec<_>>>()?;
+            store.gather("forget_waiting_keys", &[])?;
+            let parts = store.parts_mut(stream).into_iter().zip(fresh);
+            parts.for_each(|((_, part), waiting)| part.replace_waiting(waiting));
+            Ok(())
+        })
     }
 }
 
-impl fmt::Debug for Table {
+impl<S: Store + ?Sized> fmt::Debug for TableOf<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Table")
-            .field("device", self.device())
-            .field("config", &self.config)
+        let mut table = f.debug_struct("Table");
+        table
+            .field("shards", &self.store.part_count())
+            .field("config", self.config())
             .finish_non_exhaustive()
     }
 }

@@ -7,6 +7,9 @@
 #![allow(unsafe_code)]
 
 pub mod index;
+pub mod merge;
+pub mod route;
+pub mod rows;
 pub mod scan;
 pub mod sort;
 pub mod unique;

@@ -41,7 +41,7 @@ impl Sorter {
         bits: u32,
     ) -> Result<()> {
         let (total, tiles) = self.list_segments(lengths)?;
-        self.segments.send(call, &self.list)?;
+        self.segments.reserve(call, self.list.len())?;
         self.pairs.reserve(call, 4 * total.next_multiple_of(32))?;
         let words = self.counter_words(call, tiles).map_or(0, |(counts, status)| counts + status);
         self.counters.reserve(call, passes(bits) as usize * words)

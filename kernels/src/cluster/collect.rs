@@ -18,7 +18,8 @@ pub struct Collect<const HEAD: u32, const COUNTERS: u32> {
 impl<const HEAD: u32, const COUNTERS: u32> Accessor for Collect<HEAD, COUNTERS> {
     const HEAD: u32 = HEAD;
     const COUNTERS: u32 = COUNTERS;
-    const FORWARDS: bool = true;
+    const READS_ROWS: bool = false;
+    const MAY_IGNORE_GRADIENTS: bool = true;
 
     #[inline(always)]
     fn state_words(&self, _dim: u32) -> u32 {
@@ -44,8 +45,9 @@ impl<const HEAD: u32, const COUNTERS: u32> Accessor for Collect<HEAD, COUNTERS> 
     #[inline(always)]
     unsafe fn initialise<W: Warp>(&self, _: Team<W>, _: &Space, _: Ptr<u8>, _: Random) {}
 
+    /// A gradient that is not finite is written too, so that its shard skips the key.
     #[inline(always)]
-    unsafe fn update<W: Warp>(&self, team: Team<W>, update: &Update<'_>) {
+    unsafe fn update<W: Warp>(&self, team: Team<W>, update: &Update<'_>, is_finite: bool) -> bool {
         let width = if update.active { update.shape.width() } else { 0 };
         let row = update.values.cast::<f32>();
         // SAFETY: the row has `width` columns, and the team's scratch is padded to whole quads.
@@ -54,12 +56,13 @@ impl<const HEAD: u32, const COUNTERS: u32> Accessor for Collect<HEAD, COUNTERS> 
                 for at in Quad::share(team, width) {
                     Numbers::from(row).store(at, update.gradient.at(at.first).load16());
                 }
-                return;
-            }
-            for column in Steps::new(team.lane(), width, team.size()) {
-                row.write(column, update.gradient.read(column));
+            } else {
+                for column in Steps::new(team.lane(), width, team.size()) {
+                    row.write(column, update.gradient.read(column));
+                }
             }
         }
+        !team.any(!is_finite)
     }
 }
 

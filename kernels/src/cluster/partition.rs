@@ -212,4 +212,42 @@ impl Kernel for Place {
     }
 }
 
-entry!(route: cluster_claim => Claim, cluster_count => Count, cluster_place => Place);
+/// After [`Place`], counts how often each distinct key occurs beyond once.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CountRepeats {
+    /// The partition's leaders.
+    pub leaders: Ptr<u32>,
+    /// The partition's places.
+    pub places: Ptr<u32>,
+    /// Null, or for each position how many more occurrences it stands for than its own.
+    pub given: Ptr<u32>,
+    /// A zero for each distinct key, which receives its count.
+    pub repeats: Ptr<u32>,
+    /// The number of positions.
+    pub len: u32,
+}
+
+impl Kernel for CountRepeats {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        for position in warp.items(self.len) {
+            // SAFETY: the fields' contracts; a leader has a place.
+            unsafe {
+                let leader = self.leaders.read(position);
+                let given = if self.given.is_null() { 0 } else { self.given.read(position) };
+                let repeats = given + u32::from(leader != position);
+                if Row(leader).exists() && repeats > 0 {
+                    self.repeats.at(self.places.read(leader)).fetch_add(repeats);
+                }
+            }
+        }
+    }
+}
+
+entry!(route:
+    cluster_claim => Claim,
+    cluster_count => Count,
+    cluster_place => Place,
+    cluster_count_repeats => CountRepeats,
+);

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::embedding::batch::Batch;
 use crate::embedding::gather::gather;
 use crate::embedding::row::{Numbers, Row};
-use crate::embedding::table::Table;
+use crate::embedding::table::TableView;
 use crate::{Kernel, Ptr, Warp, entry, field};
 
 /// The distinct keys of one slot that one shard owns. There is at least one.
@@ -40,7 +40,7 @@ pub struct Segments {
 #[repr(C)]
 pub struct Restore {
     /// A table whose pools are the rows that the shards sent.
-    pub table: Table,
+    pub table: TableView,
     /// The slots.
     pub batch: Batch,
     /// The partition's leaders.
@@ -51,9 +51,9 @@ pub struct Restore {
     pub segments: Segments,
     /// Receives each position's row.
     pub rows: Ptr<Row>,
-    /// A flag for each distinct key, if `found` is given.
+    /// Null, or for each distinct key whether its shard has it. The others get no row.
     pub stored: Ptr<u8>,
-    /// Null, or receives each position's flag.
+    /// Null, or receives for each position whether it has a row.
     pub found: Ptr<u8>,
     /// Null, or receives the rows' values, laid out as the slots say.
     pub output: Numbers,
@@ -68,8 +68,11 @@ impl Restore {
             if row.exists() {
                 row = Row(self.places.read(row.0));
             }
+            if row.exists() && !self.stored.is_null() && self.stored.read(row.0) == 0 {
+                row = Row::MISSING;
+            }
             if !self.found.is_null() {
-                self.found.write(position, if row.exists() { self.stored.read(row.0) } else { 0 });
+                self.found.write(position, row.exists().into());
             }
             let Segments { list, len } = self.segments;
             if row.exists() && len > 0 {

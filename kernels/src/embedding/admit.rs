@@ -10,6 +10,7 @@ use super::index::{Index, Probe, fold};
 use super::lookup::Lookup;
 use super::row::{Numbers, Row, team_shift};
 use super::table::Space;
+use super::usage::Usage;
 use crate::fault::FaultKind;
 use crate::first::{FirstSet, VACANT};
 use crate::hash::splitmix64;
@@ -31,9 +32,12 @@ pub struct Admission {
 pub struct Admit<A, const ALIGNED: bool> {
     /// The batch.
     pub admission: Admission,
-    /// Whether the caller overwrites the values next. Then new rows get none, and any position
-    /// that creates no row counts as unresolved, which tells the caller that keys may repeat.
-    pub assigns: u32,
+    /// Null, unless the caller overwrites the values next. Then it receives for each position
+    /// whether it created its row. New rows get no values, and any position that creates none
+    /// counts as unresolved, which tells the caller that keys may repeat.
+    pub created: Ptr<u8>,
+    /// Whether a row's state ends with a [`Usage`].
+    pub has_usage: bool,
     /// The accessor.
     pub accessor: A,
 }
@@ -64,12 +68,15 @@ where
                         table.index().probe(tile.slot.space, key, launch)
                     });
                     let mut row = if let Probe::Found(row) = probe { row } else { Row::PENDING };
-                    let mut is_unresolved = self.assigns != 0 && row.exists();
+                    let mut is_unresolved = !self.created.is_null() && row.exists();
+                    let mut created = Row::MISSING;
                     if warp.any(row == Row::PENDING) {
-                        let created =
-                            self.create(warp, tile, space, position, key.unwrap_or(0), probe);
+                        created = self.create(warp, tile, space, position, key.unwrap_or(0), probe);
                         row = if created.exists() { created } else { row };
                         is_unresolved |= row == Row::PENDING;
+                    }
+                    if !self.created.is_null() && position < tile.end {
+                        self.created.write(position, created.exists().into());
                     }
                     let unresolved = field!(table.header, unresolved);
                     if warp.any(is_unresolved)
@@ -131,7 +138,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
             }
 
             // Without values to write, the state sets the size of a team.
-            let team = warp.team(if self.assigns == 0 {
+            let team = warp.team(if self.created.is_null() {
                 shape.team_shift()
             } else {
                 team_shift(shape.state_words, 2)
@@ -141,7 +148,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                 if !row.exists() {
                     continue;
                 }
-                if self.assigns == 0 {
+                if self.created.is_null() {
                     let random = table.random_for(tile.slot.space, key);
                     self.accessor.initialise(team, space, arrays.values(shape, row), random);
                 }
@@ -153,6 +160,10 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                 }
             }
             warp.sync();
+            if self.has_usage && row.exists() {
+                Usage::of(arrays, shape, row)
+                    .note_use_after(field!(table.header, clock).get().steps);
+            }
             row
         }
     }

@@ -7,10 +7,10 @@
 use bytemuck::Zeroable;
 
 use super::accessor::{Accessor, Ctr, Plain, Update};
-use super::describe::Entries;
-use super::plan::{PIECE, Piece, Split};
+use super::gradients::Entries;
+use super::pieces::{PIECE, Piece, Split};
 use super::row::{Shape, quad, team_shift};
-use super::table::Table;
+use super::table::TableView;
 use crate::arch::atomic::fence;
 use crate::fault::FaultKind;
 use crate::{Kernel, Local, Ptr, Steps, Team, Warp, entry, field, unroll};
@@ -21,7 +21,7 @@ use crate::{Kernel, Local, Ptr, Steps, Team, Warp, entry, field, unroll};
 #[repr(C)]
 pub struct Apply<A, const ALIGNED: bool> {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// The entries.
     pub entries: Entries,
     /// The entries in sorted order. Null if every piece has one entry.
@@ -101,7 +101,7 @@ where
                         .gradient(&entries.groups.read(ahead.group()), shape.width(), ahead.origin)
                         .0
                         .prefetch();
-                } else if active && !is_split && !A::FORWARDS {
+                } else if active && !is_split && A::READS_ROWS {
                     self.prefetch(team, values, state);
                 }
 
@@ -128,14 +128,9 @@ where
                 }
 
                 let mut finite = true;
-                for column in Steps::new(team.lane(), shape.width(), team.size()) {
+                let columns = if A::MAY_IGNORE_GRADIENTS { shape.width() } else { 0 };
+                for column in Steps::new(team.lane(), columns, team.size()) {
                     finite &= (merged.read(column) * self.accessor.gain()).is_finite();
-                }
-                if team.any(!finite) && active {
-                    active = A::FORWARDS;
-                    if team.lane() == 0 {
-                        table.faults.record(FaultKind::NonFinite, entries.position(piece.origin));
-                    }
                 }
                 let update = Update {
                     table: &table,
@@ -149,7 +144,9 @@ where
                     gradient: merged,
                     active,
                 };
-                self.accessor.update(team, &update);
+                if !self.accessor.update(team, &update, finite) && active && team.lane() == 0 {
+                    table.faults.record(FaultKind::NonFinite, entries.position(piece.origin));
+                }
             }
         }
     }

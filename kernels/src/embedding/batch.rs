@@ -109,17 +109,21 @@ impl Batch {
         }
     }
 
+    /// The slot of a position.
+    #[inline(always)]
+    pub unsafe fn slot_of(&self, position: u32) -> Ptr<Slot> {
+        // SAFETY: the first slot starts at position 0, so the search ends after it.
+        let after = unsafe {
+            self.slots.partition_point(self.slot_count, |s| field!(s, start).get() <= position)
+        };
+        self.slots.at(after - 1)
+    }
+
     /// Whether `position` belongs to the key space of `slot`.
     #[inline(always)]
     pub unsafe fn in_space_of(&self, slot: &Slot, position: u32) -> bool {
-        // SAFETY: the first slot starts at position 0, so the search ends after it.
+        // SAFETY: the position lies in the batch.
         position.wrapping_sub(slot.start) < slot.len
-            || unsafe {
-                let index = self
-                    .slots
-                    .partition_point(self.slot_count, |s| field!(s, start).get() <= position)
-                    - 1;
-                field!(self.slots.at(index), space).get() == slot.space
-            }
+            || unsafe { field!(self.slot_of(position), space).get() == slot.space }
     }
 }

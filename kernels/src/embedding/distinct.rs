@@ -132,6 +132,8 @@ pub struct Compact {
     pub restore: Ptr<u32>,
     /// Receives each slot's number of distinct keys.
     pub counts: Ptr<u32>,
+    /// Null, or a zero for each position. Receives each distinct key's further occurrences.
+    pub repeats: Ptr<u32>,
 }
 
 impl Kernel for Compact {
@@ -156,6 +158,8 @@ impl Kernel for Compact {
                         self.restore.write(position, rank);
                         if leader == position {
                             self.distinct.write(tile.slot.start + rank, self.keys.read(position));
+                        } else if !self.repeats.is_null() {
+                            self.repeats.at(tile.slot.start + rank).fetch_add(1);
                         }
                     }
                 },

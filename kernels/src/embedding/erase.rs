@@ -1,8 +1,11 @@
-//! Removes keys: [`Locate`] finds their slots, and the phases of [`Erase`] vacate them.
+//! Removes keys: [`Locate`] finds their slots, [`Mark`] frees their rows, and [`CloseHoles`] mends the
+//! index.
 
 use super::batch::Batch;
 use super::index::{BUCKET, Index, Tag};
-use super::table::Table;
+use super::row::Row;
+use super::table::TableView;
+use crate::fault::FaultKind;
 use crate::holes::{CloseHoles, Erasable};
 use crate::slots::{ERASED, NO_SLOT, Slots};
 use crate::{Kernel, Ptr, Warp, entry, field};
@@ -12,7 +15,7 @@ use crate::{Kernel, Ptr, Warp, entry, field};
 #[repr(C)]
 pub struct Locate {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// The slots of the batch.
     pub batch: Batch,
     /// A key for each position.
@@ -42,7 +45,46 @@ impl Kernel for Locate {
     }
 }
 
-/// The launches of an erase, in order.
+/// Finds a batch's rows again after an erase. A position that had none gets none.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Refind {
+    /// The table.
+    pub table: TableView,
+    /// The slots of the batch.
+    pub batch: Batch,
+    /// A key for each position that has a row.
+    pub keys: Ptr<u64>,
+    /// A row for each position, as they once were.
+    pub rows: Ptr<Row>,
+    /// Whether a key that has lost its row is recorded as outside the pass.
+    pub is_pass: bool,
+}
+
+impl Kernel for Refind {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: the fields' contracts.
+        unsafe {
+            self.batch.for_each_tile(
+                warp,
+                #[inline(always)]
+                |tile| {
+                    for position in tile.positions(warp).filter(|&at| self.rows.read(at).exists()) {
+                        let row =
+                            self.table.index().find(tile.slot.space, self.keys.read(position)).1;
+                        self.rows.write(position, row);
+                        if self.is_pass && !row.exists() {
+                            self.table.faults.record(FaultKind::OutsidePass, position);
+                        }
+                    }
+                },
+            );
+        }
+    }
+}
+
+/// The launches of [`Mark`], in order.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Phase {
@@ -50,19 +92,15 @@ pub enum Phase {
     Prepare,
     /// Marks the slots and frees their rows.
     Mark,
-    /// Keeps the first marked slot of each cluster.
-    Elect,
-    /// Repairs those clusters.
-    Repair,
 }
 
-/// One phase of erasing index slots. The pools' free stacks have room for their rows.
+/// One phase of marking index slots as erased. The pools' free stacks have room for their rows.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Erase {
+pub struct Mark {
     /// The table.
-    pub table: Table,
-    /// `len` occupied slots or `NO_SLOT`, which may repeat. They are used up.
+    pub table: TableView,
+    /// `len` occupied slots or `NO_SLOT`, which may repeat. Each slot is left there once.
     pub slots: Ptr<u64>,
     /// The number of slots.
     pub len: u32,
@@ -70,36 +108,21 @@ pub struct Erase {
     pub phase: Phase,
 }
 
-impl Kernel for Erase {
+impl Kernel for Mark {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let table = self.table;
         // SAFETY: the fields' contracts; the swap gives each slot to one lane.
         unsafe {
-            for index in warp.items(table.pool_count) {
-                let pool = table.pools.at(index);
-                match self.phase {
-                    Phase::Prepare => {
-                        _ = field!(pool, high_water).fetch_max(field!(pool, live).get())
-                    }
-                    Phase::Elect => table.report(index),
-                    Phase::Mark | Phase::Repair => {}
+            if let Phase::Prepare = self.phase {
+                for pool in warp.items(table.pool_count).map(|index| table.pools.at(index)) {
+                    field!(pool, high_water).fetch_max(field!(pool, live).get());
                 }
+                return;
             }
-            let index = table.index().slots();
             for at in warp.items(self.len) {
                 let slot = self.slots.read(at);
-                let keep = slot != NO_SLOT
-                    && match self.phase {
-                        Phase::Prepare => true,
-                        Phase::Mark => self.mark(index.slot(slot)),
-                        Phase::Elect => index.leads_repair(slot),
-                        Phase::Repair => {
-                            index.repair::<Index>(slot);
-                            true
-                        }
-                    };
-                if !keep {
+                if slot != NO_SLOT && !self.mark(table.index().slots().slot(slot)) {
                     self.slots.write(at, NO_SLOT);
                 }
             }
@@ -107,7 +130,7 @@ impl Kernel for Erase {
     }
 }
 
-impl Erase {
+impl Mark {
     /// Returns whether this lane was the one to mark the slot.
     #[inline(always)]
     unsafe fn mark(&self, slot: Ptr<u64>) -> bool {
@@ -129,7 +152,7 @@ impl Erase {
     }
 }
 
-impl Erasable<BUCKET> for Table {
+impl Erasable<BUCKET> for TableView {
     type Identity = Index;
 
     #[inline(always)]
@@ -141,12 +164,13 @@ impl Erasable<BUCKET> for Table {
     #[inline(always)]
     unsafe fn report(&self, warp: impl Warp) {
         // SAFETY: the pools exist, and no lane is changing their counts.
-        warp.items(self.pool_count).for_each(|pool| unsafe { Table::report(self, pool) });
+        warp.items(self.pool_count).for_each(|pool| unsafe { TableView::report(self, pool) });
     }
 }
 
-entry!(edit:
+entry!(erase:
     embedding_locate => Locate,
-    embedding_erase => Erase,
-    embedding_close_holes => CloseHoles<Table, BUCKET>,
+    embedding_refind => Refind,
+    embedding_mark => Mark,
+    embedding_close_holes => CloseHoles<TableView, BUCKET>,
 );

@@ -151,6 +151,14 @@ impl Index {
         }
     }
 
+    /// Points an occupied slot at another row. No other lane may use the slot.
+    #[inline(always)]
+    pub unsafe fn set_row(self, slot: u64, row: Row) {
+        let words = self.slots().slot(slot);
+        // SAFETY: the caller's slot exists.
+        unsafe { words.set(Tag::new(Tag(words.get()).high(), row.0).0) }
+    }
+
     /// As [`find`](Index::find), during launch number `launch`, which adds keys.
     #[inline(always)]
     pub unsafe fn probe(self, space: u32, key: u64, launch: u32) -> Probe {
@@ -225,7 +233,7 @@ impl Index {
     }
 }
 
-/// Moves every entry to a larger index.
+/// Moves every entry to another index that has room for them.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Rehash {

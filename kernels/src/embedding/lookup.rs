@@ -4,7 +4,7 @@ use super::batch::{Batch, TILE, Tile};
 use super::gather::gather;
 use super::index::fold;
 use super::row::{Numbers, Row};
-use super::table::{Space, Table};
+use super::table::{Space, TableView};
 use crate::{Kernel, Ptr, Warp, entry};
 
 /// Looks up every position. Each output may be null.
@@ -12,7 +12,7 @@ use crate::{Kernel, Ptr, Warp, entry};
 #[repr(C)]
 pub struct Lookup {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// The slots.
     pub batch: Batch,
     /// A key for each position.

@@ -2,7 +2,7 @@
 
 use super::batch::Batch;
 use super::row::Row;
-use super::table::Table;
+use super::table::TableView;
 use crate::fault::FaultKind;
 use crate::{Kernel, Ptr, Warp, entry};
 
@@ -11,7 +11,7 @@ use crate::{Kernel, Ptr, Warp, entry};
 #[repr(C)]
 pub struct Place {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// `len` distinct keys that the index lacks.
     pub keys: Ptr<u64>,
     /// The key space.
@@ -39,7 +39,7 @@ impl Kernel for Place {
 #[repr(C)]
 pub struct ReportOutsiders {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// The slots.
     pub batch: Batch,
     /// A row for each position.

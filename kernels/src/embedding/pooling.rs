@@ -1,8 +1,8 @@
 //! Sums the rows of each bag.
 
 use super::batch::{Batch, Slot};
-use super::row::{Numbers, Quad, Row, Shape, quad};
-use super::table::Table;
+use super::row::{Numbers, Quad, Row, quad, team_shift};
+use super::table::TableView;
 use crate::fault::FaultKind;
 use crate::{Kernel, Ptr, Steps, Warp, entry, field, unroll};
 
@@ -65,9 +65,9 @@ impl Bags {
 /// The bags in one pooling task of a slot with `keys` keys: one for each team of a 32-lane warp, or
 /// more if they are so short that finding the task would cost more than summing them.
 #[inline(always)]
-pub fn bags_in_task(shape: Shape, keys: u32, samples: u32) -> u32 {
+pub fn bags_in_task(width: u32, keys: u32, samples: u32) -> u32 {
     let each = if keys / 4 <= samples { 8 } else { 1 };
-    each * (32 >> shape.team_shift())
+    each * (32 >> team_shift(width, 4))
 }
 
 /// Writes one output row for each bag. A bag with bad offsets gives zeros and a fault.
@@ -75,7 +75,7 @@ pub fn bags_in_task(shape: Shape, keys: u32, samples: u32) -> u32 {
 #[repr(C)]
 pub struct PoolBags {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// The slots.
     pub batch: Batch,
     /// The bags.
@@ -101,7 +101,7 @@ impl Kernel for PoolBags {
                 let space = table.spaces.read(slot.space);
                 let (shape, arrays) = (space.shape, table.arrays(space.pool));
                 let team = warp.team(shape.team_shift());
-                let size = bags_in_task(shape, slot.len, bags.samples);
+                let size = bags_in_task(shape.width(), slot.len, bags.samples);
                 let first = (task - slot.first_task) * size;
                 let last = bags.samples.min(first + size);
                 for sample in Steps::new(first + team.index(), last, team.count()) {

@@ -185,6 +185,13 @@ impl Quad {
         self.first + (i as u32) < self.end
     }
 
+    /// Whether all these values are finite in the columns that exist.
+    #[inline(always)]
+    pub fn are_finite<const N: usize>(self, values: [[f32; 4]; N]) -> bool {
+        // Zero times an infinity or a NaN is a NaN.
+        self.sum(quad(|i| values.iter().fold(-0.0, |sum, each| sum + 0.0 * each[i]))) == 0.0
+    }
+
     /// The sum of the values whose columns exist.
     #[inline(always)]
     pub fn sum(self, values: [f32; 4]) -> f32 {

@@ -1,12 +1,12 @@
 //! Judges whole rows, for saves, shrinks and evictions.
 //!
-//! A verdict is a byte for each index slot, which [`Collect`](super::transfer::Collect) takes: it
-//! passes over the slots whose byte is set.
+//! A skip mask has a byte for each index slot. [`Collect`](super::transfer::Collect) passes
+//! over the slots whose byte is set.
 
 use super::accessor::{Accessor, Ctr};
 use super::index::Entry;
 use super::row::Row;
-use super::table::{Space, Table};
+use super::table::{Space, TableView};
 use super::usage::Usage;
 use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Warp, entry};
@@ -14,7 +14,7 @@ use crate::{Kernel, Ptr, Warp, entry};
 /// A hash of a row's values, widened to `f32`, and its state. Checkpoints hold it, so it must
 /// never change.
 #[inline(always)]
-unsafe fn fingerprint(table: &Table, space: &Space, row: Row) -> u64 {
+unsafe fn fingerprint(table: &TableView, space: &Space, row: Row) -> u64 {
     let term = |index: u32, word: u32| splitmix64(u64::from(index) << 32 | u64::from(word));
     let (shape, mut sum) = (space.shape, 0_u64);
     // SAFETY: the caller's row is real.
@@ -37,10 +37,10 @@ unsafe fn fingerprint(table: &Table, space: &Space, row: Row) -> u64 {
 pub enum Quantity {
     /// The hash by which a checkpoint knows whether the row has changed.
     Fingerprint,
-    /// The pushes that had its key. The row must have a [`Usage`].
+    /// The occurrences of its key in pushes. The row must have a [`Usage`].
     Count,
-    /// The step of the latest such push. Likewise.
-    Step,
+    /// How late its latest use was. Likewise.
+    Recency,
 }
 
 /// Writes a [`Quantity`] for each entry.
@@ -48,7 +48,7 @@ pub enum Quantity {
 #[repr(C)]
 pub struct Measure {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// `len` current entries.
     pub entries: Ptr<Entry>,
     /// Receives `len` numbers.
@@ -70,8 +70,8 @@ impl Kernel for Measure {
                 let usage = || Usage::of(self.table.arrays(space.pool), space.shape, row);
                 let number = match self.quantity {
                     Quantity::Fingerprint => fingerprint(&self.table, &space, row),
-                    Quantity::Count => usage().get(Usage::COUNT),
-                    Quantity::Step => usage().get(Usage::STEP),
+                    Quantity::Count => usage().count(),
+                    Quantity::Recency => usage().recency(),
                 };
                 self.numbers.write(at, number);
             }
@@ -79,18 +79,18 @@ impl Kernel for Measure {
     }
 }
 
-/// Sets the verdict of each stored key to whether its row has the given fingerprint.
+/// Skips each stored key if, and only if, its row has the given fingerprint.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Compare {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// `len` keys.
     pub keys: Ptr<u64>,
     /// `len` fingerprints, or null if no row matches.
     pub fingerprints: Ptr<u64>,
     /// A byte for each index slot.
-    pub verdicts: Ptr<u8>,
+    pub skip_mask: Ptr<u8>,
     /// Receives 1 for each key that is stored, else 0.
     pub found: Ptr<u8>,
     /// The key space.
@@ -111,7 +111,7 @@ impl Kernel for Compare {
                 if row.exists() {
                     let matches = !self.fingerprints.is_null()
                         && self.fingerprints.read(at) == fingerprint(&self.table, &space, row);
-                    self.verdicts.write(slot, matches.into());
+                    self.skip_mask.write(slot, matches.into());
                 }
             }
         }
@@ -122,11 +122,11 @@ impl Kernel for Compare {
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Action {
-    /// Sets its verdict unless it meets the bar.
+    /// Skips it unless it meets the thresholds.
     Select,
-    /// Clears its delta score if it meets the bar.
+    /// Clears its delta score if it meets them.
     ClearDelta,
-    /// Sets its verdict if it would meet the bar after a decay.
+    /// Skips it if it would meet them after a decay.
     Spare,
     /// Decays its shows and clicks.
     Decay,
@@ -137,7 +137,7 @@ pub enum Action {
 /// What a `ctr` row must have.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Bar {
+pub struct Thresholds {
     /// The lowest score.
     pub score: f32,
     /// The lowest score since the last delta save.
@@ -151,13 +151,13 @@ pub struct Bar {
 #[repr(C)]
 pub struct Age {
     /// The table.
-    pub table: Table,
-    /// A byte for each index slot, if the action has verdicts.
-    pub verdicts: Ptr<u8>,
+    pub table: TableView,
+    /// A byte for each index slot, if the action skips rows.
+    pub skip_mask: Ptr<u8>,
     /// The table's accessor.
     pub ctr: Ctr,
-    /// The bar.
-    pub bar: Bar,
+    /// The thresholds.
+    pub thresholds: Thresholds,
     /// The factor of a shrink.
     pub decay: f32,
     /// The action.
@@ -196,16 +196,16 @@ impl Age {
             let tags = delta_score.at(shape.state_words - self.ctr.tag_words()).cast::<u32>();
             let days = tags.at(Ctr::UNSEEN_DAYS);
             let meets = |[show, click]: [f32; 2]| {
-                self.ctr.score(show, click) >= self.bar.score
-                    && delta_score.get() >= self.bar.delta_score
-                    && days.get() <= self.bar.unseen_days
+                self.ctr.score(show, click) >= self.thresholds.score
+                    && delta_score.get() >= self.thresholds.delta_score
+                    && days.get() <= self.thresholds.unseen_days
             };
             let decayed = |[show, click]: [f32; 2]| [show * self.decay, click * self.decay];
             match self.action {
-                Action::Select => self.verdicts.write(slot, (!meets(counts.get())).into()),
+                Action::Select => self.skip_mask.write(slot, (!meets(counts.get())).into()),
                 Action::ClearDelta if meets(counts.get()) => delta_score.set(0.0),
                 Action::ClearDelta => {}
-                Action::Spare => self.verdicts.write(slot, meets(decayed(counts.get())).into()),
+                Action::Spare => self.skip_mask.write(slot, meets(decayed(counts.get())).into()),
                 Action::Decay => counts.set(decayed(counts.get())),
                 Action::EndDay => days.set(days.get().saturating_add(1)),
             }

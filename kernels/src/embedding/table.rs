@@ -135,7 +135,7 @@ impl Space {
 /// A table, as kernels see it.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Table {
+pub struct TableView {
     /// The header.
     pub header: Ptr<Header>,
     /// Every key space.
@@ -143,7 +143,7 @@ pub struct Table {
     /// `pool_count` pools.
     pub pools: Ptr<Pool>,
     /// For each pool, host memory to which `offered - live` is reported.
-    pub mailbox: Ptr<u64>,
+    pub reports: Ptr<u64>,
     /// Where faults go.
     pub faults: Faults,
     /// The root of the table's random numbers.
@@ -152,7 +152,7 @@ pub struct Table {
     pub pool_count: u32,
 }
 
-impl Table {
+impl TableView {
     /// The index.
     #[inline(always)]
     pub unsafe fn index(&self) -> Index {
@@ -189,7 +189,7 @@ impl Table {
         let of = self.pools.at(pool);
         // SAFETY: the caller's pool exists, and no lane is changing its counts.
         unsafe {
-            self.mailbox
+            self.reports
                 .at(pool)
                 .store(field!(of, offered).get() - u64::from(field!(of, live).get()))
         }

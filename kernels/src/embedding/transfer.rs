@@ -1,119 +1,23 @@
-//! Moves whole rows into and out of a table.
+//! Reads whole rows out of a table.
 
-use super::batch::Batch;
-use super::distinct::{Elect, Leaders};
 use super::index::{Entry, fold};
-use super::row::{Numbers, Quad, Row, quad};
-use super::table::Table;
+use super::row::{Numbers, Quad, Row};
+use super::table::TableView;
 use crate::hash::splitmix64;
-use crate::{Kernel, Ptr, Steps, Warp, entry, unroll};
-
-/// Holds an election by row, unless the admission before it showed that every key is new and distinct.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct ElectIfNeeded {
-    /// The table.
-    pub table: Table,
-    /// The election.
-    pub elect: Elect,
-}
-
-impl Kernel for ElectIfNeeded {
-    const WAVES: u32 = 1;
-
-    #[inline(always)]
-    unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
-        unsafe {
-            if self.table.has_unresolved() {
-                self.elect.run(warp);
-            }
-        }
-    }
-}
-
-/// Overwrites rows. Of the positions that have the same row, the leader's values stay.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Store {
-    /// The table.
-    pub table: Table,
-    /// The slots.
-    pub batch: Batch,
-    /// A row for each position.
-    pub rows: Ptr<Row>,
-    /// The result of [`ElectIfNeeded`].
-    pub leaders: Leaders,
-    /// The values, laid out as the slots say.
-    pub values: Ptr<f32>,
-    /// Null, or the state of each position, in which case all rows have one shape.
-    pub state: Ptr<u32>,
-    /// Without `state`: zero, or which word from the end of the state is set to 1.
-    pub marks: u32,
-}
-
-impl Kernel for Store {
-    #[inline(always)]
-    unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts; each row has one leader.
-        unsafe {
-            self.batch.for_each_tile(warp, #[inline(always)] |tile| {
-                let space = self.table.spaces.read(tile.slot.space);
-                let (shape, arrays) = (space.shape, self.table.arrays(space.pool));
-                let team = warp.team(shape.team_shift());
-                for first in tile.rounds::<W>() {
-                    let position = first + warp.lane();
-                    let row = if position < tile.end { self.rows.read(position) } else { Row::MISSING };
-                    let row = if row.exists() && (!self.table.has_unresolved() || self.leaders.of(position) == position) { row } else { Row::MISSING };
-                    let given = |lane: u32| self.values.at(tile.slot.offset_of(first + lane - tile.slot.start));
-                    // A team takes four rows at a time, so that four loads are in flight.
-                    for base in Steps::new(0, W::LANES, 4 * team.count()) {
-                        let lanes = quad(|k| base + k as u32 * team.count() + team.index());
-                        let rows = quad(|k| {
-                            let row = Row(warp.shuffle(row.0, lanes[k]));
-                            if lanes[k] < W::LANES { row } else { Row::MISSING }
-                        });
-                        for at in Quad::share(team, shape.dim) {
-                            let load = |k: usize| Numbers::from(given(lanes[k]).at(shape.head)).load(at);
-                            let quads = quad(|k| if rows[k].exists() { load(k) } else { [0.0; 4] });
-                            unroll!(k < 4 => {
-                                if rows[k].exists() {
-                                    shape.vector(arrays.values(shape, rows[k])).store(at, quads[k]);
-                                }
-                            });
-                        }
-                    }
-                    if !row.exists() {
-                        continue;
-                    }
-                    for column in 0..shape.head {
-                        arrays.values(shape, row).cast::<f32>().write(column, given(warp.lane()).read(column));
-                    }
-                    let state = arrays.state(shape, row).cast::<u32>();
-                    if !self.state.is_null() {
-                        let from = self.state.at(u64::from(position) * u64::from(shape.state_words));
-                        (0..shape.state_words).for_each(|word| state.write(word, from.read(word)));
-                    } else if self.marks != 0 {
-                        state.write(shape.state_words - self.marks, 1);
-                    }
-                }
-            });
-        }
-    }
-}
+use crate::{Kernel, Ptr, Steps, Warp, entry};
 
 /// Lists the entries in a range of index slots, in no fixed order.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Collect {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// Receives the entries: room for `len`.
     pub entries: Ptr<Entry>,
     /// Receives their number; zero before the launch.
     pub count: Ptr<u32>,
     /// Null, or for each slot of the index whether to pass over it.
-    pub verdicts: Ptr<u8>,
+    pub skip_mask: Ptr<u8>,
     /// The first slot.
     pub start: u64,
     /// The number of slots.
@@ -130,8 +34,8 @@ impl Kernel for Collect {
                 let entry = self.table.index().entry(self.start + u64::from(at.min(self.len - 1)));
                 let occupied = at < self.len
                     && entry.is_occupied()
-                    && (self.verdicts.is_null()
-                        || self.verdicts.read(self.start + u64::from(at)) == 0);
+                    && (self.skip_mask.is_null()
+                        || self.skip_mask.read(self.start + u64::from(at)) == 0);
                 let to = warp.take(self.count, occupied);
                 if occupied {
                     self.entries.at(to).store16(entry);
@@ -146,7 +50,7 @@ impl Kernel for Collect {
 #[repr(C)]
 pub struct ReadRows {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// `len` real rows.
     pub rows: Ptr<Row>,
     /// Receives their values.
@@ -193,7 +97,7 @@ impl Kernel for ReadRows {
 #[repr(C)]
 pub struct Digest {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// Receives the sum; zero before the launch.
     pub sum: Ptr<u64>,
 }
@@ -243,7 +147,6 @@ impl Kernel for Digest {
     }
 }
 
-entry!(edit: embedding_elect_if_needed => ElectIfNeeded, embedding_store => Store);
 entry!(sweep:
     embedding_collect => Collect,
     embedding_read_rows => ReadRows,

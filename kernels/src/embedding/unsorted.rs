@@ -1,11 +1,11 @@
 //! Pushes that need no sort: rows that are already merged, and the atomic merge.
 
 use super::batch::Batch;
-use super::describe::Entries;
 use super::distinct::Leaders;
-use super::plan::Piece;
+use super::gradients::Entries;
+use super::pieces::Piece;
 use super::row::Row;
-use super::table::Table;
+use super::table::TableView;
 use crate::arch::atomic::add_f32;
 use crate::fault::FaultKind;
 use crate::{Kernel, Ptr, Steps, Warp, entry, field};
@@ -15,7 +15,7 @@ use crate::{Kernel, Ptr, Steps, Warp, entry, field};
 #[repr(C)]
 pub struct ListLeaders {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// One slot for each group.
     pub batch: Batch,
     /// The entries.

@@ -4,21 +4,19 @@
 
 use super::batch::Batch;
 use super::row::{Row, Shape};
-use super::table::{Arrays, Table};
-use crate::slots::NO_SLOT;
+use super::table::{Arrays, TableView};
 use crate::{Kernel, Ptr, Warp, entry, field};
 
-/// The last four words of a row's state: two 64-bit numbers, each with its low word first.
+/// The last four words of a row's state: two 64-bit numbers, each with its low word first. They
+/// are the key's occurrences, and the step of its latest use.
 #[derive(Clone, Copy)]
 pub struct Usage(Ptr<u32>);
 
 impl Usage {
     /// The words that it adds to a row.
     pub const WORDS: u32 = 4;
-    /// The first word of the number of pushes that had the key.
-    pub const COUNT: u32 = 0;
-    /// The first word of the step of the latest such push.
-    pub const STEP: u32 = 2;
+    const COUNT: u32 = 0;
+    const STEP: u32 = 2;
 
     /// The usage of a row that has one.
     #[inline(always)]
@@ -26,51 +24,115 @@ impl Usage {
         Self(arrays.state(shape, row).at(shape.state_words - Self::WORDS).cast())
     }
 
-    /// The number that starts at `word`.
+    /// Records a use that comes after so many pushes. The top bit sets it apart from the last of them.
     #[inline(always)]
-    pub unsafe fn get(self, word: u32) -> u64 {
-        // SAFETY: the caller's word is `COUNT` or `STEP`.
-        unsafe { u64::from(self.0.read(word + 1)) << 32 | u64::from(self.0.read(word)) }
+    pub unsafe fn note_use_after(self, steps: u64) {
+        // SAFETY: the row has these words.
+        unsafe { self.set_step(steps | u64::from(steps > 0) << 63) }
+    }
+
+    /// The key's occurrences.
+    #[inline(always)]
+    pub unsafe fn count(self) -> u64 {
+        // SAFETY: the row has these words.
+        unsafe { self.get(Self::COUNT) }
+    }
+
+    /// A number that is larger for a later use.
+    #[inline(always)]
+    pub unsafe fn recency(self) -> u64 {
+        // SAFETY: the row has these words.
+        unsafe { self.get(Self::STEP) }.rotate_left(1)
+    }
+
+    #[inline(always)]
+    unsafe fn get(self, word: u32) -> u64 {
+        // SAFETY: the word is `COUNT` or `STEP`.
+        unsafe { u64::from(self.0.at(word + 1).load()) << 32 | u64::from(self.0.at(word).load()) }
+    }
+
+    /// Other lanes may be setting the same step.
+    #[inline(always)]
+    unsafe fn set_step(self, step: u64) {
+        // SAFETY: the row has these words.
+        unsafe {
+            self.0.at(Self::STEP).store(step as u32);
+            self.0.at(Self::STEP + 1).store((step >> 32) as u32);
+        }
+    }
+
+    /// Other lanes may be adding too. A count in the last 2^32 of its range stays there.
+    #[inline(always)]
+    unsafe fn add(self, occurrences: u32) {
+        let (low, high) = (self.0.at(Self::COUNT), self.0.at(Self::COUNT + 1));
+        // SAFETY: the row has these words, which need not be aligned as one.
+        unsafe {
+            if high.load() != u32::MAX && low.fetch_add(occurrences).overflowing_add(occurrences).1
+            {
+                high.fetch_add(1);
+            }
+        }
     }
 }
 
-/// Counts the coming step once for each distinct row of a batch. Rows must have a [`Usage`].
+/// What has happened to the rows of a batch.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+pub enum Use {
+    /// They are in the coming push, and their keys' occurrences count.
+    Pushed,
+    /// Their keys have occurred, which only adds to the counts.
+    Seen,
+    /// They have been assigned.
+    Assigned,
+}
+
+/// Records a use of the rows of a batch, which must have a [`Usage`].
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Touch {
     /// The table.
-    pub table: Table,
+    pub table: TableView,
     /// The slots.
     pub batch: Batch,
     /// A row for each position.
     pub rows: Ptr<Row>,
+    /// Null, or for each position how many more occurrences it stands for than its own.
+    pub repeats: Ptr<u32>,
+    /// The use.
+    pub kind: Use,
 }
 
 impl Kernel for Touch {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts; the swap gives each row to one lane.
+        // SAFETY: the fields' contracts; a usage is only used atomically.
         unsafe {
-            let step = field!(self.table.header, clock).get().steps + 1;
+            let steps = field!(self.table.header, clock).get().steps;
             self.batch.for_each_tile(
                 warp,
                 #[inline(always)]
                 |tile| {
                     let space = self.table.spaces.read(tile.slot.space);
-                    let arrays = self.table.arrays(space.pool);
-                    for position in tile.positions(warp) {
-                        let row = self.rows.read(position);
-                        if !row.exists() {
+                    for first in tile.rounds::<W>() {
+                        let position = first + warp.lane();
+                        let row = if position < tile.end {
+                            self.rows.read(position)
+                        } else {
+                            Row::MISSING
+                        };
+                        let occurrences = self.occurrences(warp, position, row);
+                        if occurrences == 0 {
                             continue;
                         }
-                        let usage = Usage::of(arrays, space.shape, row);
-                        let stamp = usage.0.at(Usage::STEP);
-                        let old = stamp.load();
-                        if old != step as u32 && stamp.compare_swap(old, step as u32) == old {
-                            let count = usage.get(Usage::COUNT).saturating_add(1);
-                            usage.0.write(Usage::COUNT, count as u32);
-                            usage.0.write(Usage::COUNT + 1, (count >> 32) as u32);
-                            usage.0.write(Usage::STEP + 1, (step >> 32) as u32);
+                        let usage = Usage::of(self.table.arrays(space.pool), space.shape, row);
+                        match self.kind {
+                            Use::Pushed => usage.set_step(steps + 1),
+                            Use::Seen => {}
+                            Use::Assigned => usage.note_use_after(steps),
+                        }
+                        if self.kind != Use::Assigned {
+                            usage.add(occurrences);
                         }
                     }
                 },
@@ -79,51 +141,28 @@ impl Kernel for Touch {
     }
 }
 
-/// After a [`Touch`] of the table of waiting keys, picks those that have waited long enough.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Release {
-    /// The touch that went before.
-    pub touch: Touch,
-    /// A key for each position.
-    pub keys: Ptr<u64>,
-    /// Receives 0 for each position whose key is released, else 1.
-    pub barred: Ptr<u8>,
-    /// Receives the index slot of each position whose key is released, else `NO_SLOT`.
-    pub slots: Ptr<u64>,
-    /// The count that releases a key.
-    pub min_count: u32,
-}
-
-impl Kernel for Release {
+impl Touch {
+    /// The occurrences that this lane records. One lane speaks for all that have its row, which
+    /// spares a hot row a queue of atomics. The whole warp calls it.
     #[inline(always)]
-    unsafe fn run<W: Warp>(&self, warp: W) {
-        let Touch { table, batch, rows } = self.touch;
-        // SAFETY: the fields' contracts; lanes that share a row store the same word atomically.
-        unsafe {
-            batch.for_each_tile(
-                warp,
-                #[inline(always)]
-                |tile| {
-                    let space = table.spaces.read(tile.slot.space);
-                    for position in tile.positions(warp) {
-                        let (row, mut slot) = (rows.read(position), NO_SLOT);
-                        if row.exists() {
-                            let usage = Usage::of(table.arrays(space.pool), space.shape, row);
-                            // This table's clock stands still, so the next touch needs a blank.
-                            usage.0.at(Usage::STEP).store(0);
-                            if usage.get(Usage::COUNT) >= self.min_count.into() {
-                                let key = self.keys.read(position);
-                                slot = table.index().find(tile.slot.space, key).0;
-                            }
-                        }
-                        self.slots.write(position, slot);
-                        self.barred.write(position, (slot == NO_SLOT).into());
-                    }
-                },
-            );
+    unsafe fn occurrences(&self, warp: impl Warp, position: u32, row: Row) -> u32 {
+        if !self.repeats.is_null() {
+            // SAFETY: a position with a real row lies in the batch.
+            return if row.exists() {
+                unsafe { self.repeats.read(position) }.saturating_add(1)
+            } else {
+                0
+            };
         }
+        let (mut rest, mut own) = (warp.ballot(row.exists()), 0);
+        while rest != 0 {
+            let first = rest.trailing_zeros();
+            let peers = warp.ballot(row.0 == warp.shuffle(row.0, first));
+            own = if warp.lane() == first { peers.count_ones() } else { own };
+            rest &= !peers;
+        }
+        own
     }
 }
 
-entry!(usage: embedding_touch => Touch, embedding_release => Release);
+entry!(usage: embedding_touch => Touch);

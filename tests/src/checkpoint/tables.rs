@@ -46,7 +46,7 @@ fn extreme_keys_and_empty_tables_survive(stream: &Stream) {
     assert!(load(stream, scratch.path("a/b")).is_empty(stream).unwrap());
 
     let keys = [0, 1, 1 << 63, max - 3, max - 2, max - 1, max];
-    let values = [-0.0, f32::NAN, f32::INFINITY, 1e-45, f32::MAX, 0.1, f32::from_bits(0xffc1_2345)];
+    let values = [-0.0, f32::MIN_POSITIVE, f32::MIN, 1e-45, f32::MAX, 0.1, -1e-40];
     table.assign(stream, Keys::even(&keys), &values).unwrap();
     writer.save_as(stream, &mut table, Save::Increment).unwrap();
     let rows = load(stream, scratch.path("a/b")).export(stream).unwrap().swap_remove(0);

@@ -267,7 +267,7 @@ fn bad_calls_change_nothing(stream: &Stream) {
 
 fn a_minimum_count_and_a_memory_limit_hold_on_each_shard(stream: &Stream) {
     let mut config = TableConfig::plain([1], Optimizer::Sgd, 1.0);
-    (config.min_count, config.memory_limit) = (2, Some(10 * (4 + 44)));
+    (config.min_count, config.memory_limit) = (3, Some(10 * (4 + 44)));
     let mut table = ShardedTable::new(&direct(stream, 3), config).unwrap();
     let (keys, mut rows) = (Vec::from_iter((0..200).map(|at| at % 100)), [0.0_f32; 200]);
     drop(table.pull(stream, Keys::even(&keys), &mut rows).unwrap());

@@ -250,6 +250,11 @@ impl Trial<'_> {
             1 => self.assign(),
             _ => {}
         }
+        // A key that is erased loses its gradients, even if the push by keys brings it back.
+        let Model { config, rows, .. } = &self.model;
+        for (_, terms, _) in &mut parts {
+            terms.retain(|term| rows.contains_key(&(config.slots[term.slot], term.key)));
+        }
         let unpulled = self.batch();
         if self.rng.below(4) == 0 {
             unpulled.positions.iter().for_each(|&(slot, key)| self.model.create(slot, key));

@@ -9,7 +9,7 @@ use warpstore_kernels::hash::splitmix64;
 
 use super::CatchUp::{FromLayer, StartAgain};
 use super::*;
-use crate::checkpoint::block::{Block, layouts};
+use crate::checkpoint::block::Block;
 use crate::checkpoint::part::{Extent, read_parts};
 use crate::checkpoint::{Save, Writer};
 use crate::embedding::{Keys, Optimizer, Table, TableConfig};
@@ -56,7 +56,8 @@ impl Trainer {
     }
 
     fn apply(&self, layers: &[Layer], rows: &mut BTreeMap<u64, f32>) {
-        let (parts, layouts) = (layers.iter().flat_map(Layer::files), layouts(self.table.config()));
+        let (parts, layouts) =
+            (layers.iter().flat_map(Layer::files), self.table.config().list_layouts());
         let applied = read_parts(self.folder.path(), parts, Extent::All, |_, tensors| {
             let block = Block::of(tensors, &layouts, Extent::All).unwrap().remove(&0).unwrap();
             block.erased.iter().for_each(|key| _ = rows.remove(key));

@@ -136,13 +136,17 @@ impl Router {
 
     /// Ends a collective call. An error that only this rank has goes to the others.
     pub fn end<R>(&mut self, result: Result<R>) -> Result<R> {
-        if let (Topology::Ranks(ranks), Err(error)) = (&mut self.topology, &result)
+        result.inspect_err(|error| self.tell_others(error))
+    }
+
+    /// Ends a collective call that has failed.
+    pub fn tell_others(&mut self, error: &Error) {
+        if let Topology::Ranks(ranks) = &mut self.topology
             && !ranks.all_know
         {
             ranks.fail(&error.to_string());
             ranks.all_know = true;
         }
-        result
     }
 
     pub fn abandon(&mut self, reason: &str) {

@@ -10,10 +10,10 @@ use flate2::write::GzEncoder;
 use rayon::prelude::*;
 use tempfile::TempDir;
 
-use super::import::{CHUNK_BYTES, PaddleTable};
+use super::import::PaddleTable;
 use super::line;
 use crate::checkpoint::Problem;
-use crate::embedding::{Accessor, Selection, Table};
+use crate::embedding::{Accessor, Table};
 use crate::{Error, Stream};
 
 /// The text that an export holds before it compresses it.
@@ -95,7 +95,7 @@ impl PaddleExport {
         let flush = |texts: BTreeMap<_, Vec<u8>>| {
             texts.into_par_iter().try_for_each(|(file, text)| append(&path(file), &text))
         };
-        table.for_each_rows(stream, &Selection::ALL, CHUNK_BYTES, |space, rows, _| {
+        table.for_each_rows(stream, |space, rows| {
             let line = |row| line::format(&ctr, spaces[space].dim, &rows, row);
             let lines: Vec<_> = (0..rows.keys.len()).into_par_iter().map(line).collect();
             for (key, line) in rows.keys.iter().zip(lines) {

@@ -13,7 +13,7 @@ use crate::embedding::{Accessor, Ctr, Rows, Table};
 use crate::{Error, Stream};
 
 /// The rows that are moved at a time.
-pub(super) const CHUNK_BYTES: usize = 16 << 20;
+const CHUNK_BYTES: usize = 16 << 20;
 
 /// A table that Paddle saved, whose every line has been checked.
 ///

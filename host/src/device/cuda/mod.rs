@@ -12,7 +12,7 @@ mod pinned;
 mod pool;
 mod queue;
 
-pub use gpu::{Gpu, is_present};
+pub use gpu::{Entered, Gpu, is_present};
 pub use graph::{Capture, Graph};
 pub use mapping::Mapping;
 pub use pinned::Pinned;

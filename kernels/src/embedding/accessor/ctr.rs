@@ -4,9 +4,10 @@
 //! Values are `show, click, weight, vector[D]`; the vector is zero until it is created. State is
 //! `delta_score`, the weight's optimizer state, the vector's, and then the three tags.
 
-use super::{Accessor, Update, Weights};
+use super::update::{Accessor, Update};
+use super::weights::{Next, PerWeight, Weights};
 use crate::arch::math::sqrt;
-use crate::embedding::row::{Numbers, Quad, Shape, quad};
+use crate::embedding::row::{Quad, Shape, quad};
 use crate::embedding::table::Space;
 use crate::hash::Random;
 use crate::{Ptr, Team, Warp};
@@ -80,6 +81,7 @@ impl Ctr {
 impl Accessor for Ctr {
     const HEAD: u32 = 3;
     const COUNTERS: u32 = 2;
+    const MAY_IGNORE_GRADIENTS: bool = true;
 
     #[inline(always)]
     fn state_words(&self, dim: u32) -> u32 {
@@ -132,7 +134,13 @@ impl Accessor for Ctr {
     }
 
     #[inline(always)]
-    unsafe fn update<W: Warp>(&self, team: Team<W>, update: &Update<'_>) {
+    unsafe fn note_assigned(&self, shape: Shape, state: Ptr<u32>) {
+        // SAFETY: the state ends with the tags.
+        unsafe { state.write(shape.state_words - Self::TAGS + Self::HAS_VECTOR, 1) }
+    }
+
+    #[inline(always)]
+    unsafe fn update<W: Warp>(&self, team: Team<W>, update: &Update<'_>, is_finite: bool) -> bool {
         let Update { shape, values, state, gradient, active, .. } = *update;
         let (counts, tags) =
             (values.cast::<[f32; 2]>(), state.at(shape.state_words - Self::TAGS).cast::<u32>());
@@ -146,44 +154,85 @@ impl Accessor for Ctr {
                 false => ([0.0; 2], 0.0, false),
             };
             let (show, click) = (show + shown, click + clicked);
+            let delta_score = delta_score + self.score(shown, clicked);
             let creates = active && !has_vector && self.score(show, click) >= self.vector_threshold;
-            team.warp.sync();
-            if active && team.lane() == 0 {
-                counts.set([show, click]);
-                state.set(delta_score + self.score(shown, clicked));
-                tags.cast().set([update.slot(), 0, u32::from(has_vector || creates)]);
-            }
 
-            let gain = -self.batch_size / if shown > 0.0 { shown } else { 1.0 };
+            let (gain, decay) =
+                (-self.batch_size / if shown > 0.0 { shown } else { 1.0 }, space.weight_decay);
             let vector = update.vector(if has_vector { shape.dim } else { 0 });
             let numbers = values.cast::<f32>().at(2u32).into();
             let weight =
                 Weights { numbers, gradient: gradient.at(2u32), len: active.into(), ..vector };
-            let step = |rate| Step { gain, decay: space.weight_decay, rate };
-            self.weight.step(team, weight, state.at(1u32), step(space.head_rate));
-            self.vector.step(
+            let weight =
+                self.weight.begin(team, weight, state.at(1u32), [gain, decay, space.head_rate]);
+            let (only, has_weight) = (Quad { first: 0, end: 1 }, active && team.lane() == 0);
+            let next_weight =
+                if has_weight { self.weight.next(&weight, only) } else { Next::NOTHING };
+            let vector_state = state.at(1 + self.weight.state_words(1));
+            let vector = self.vector.begin(team, vector, vector_state, [gain, decay, space.rate]);
+            let last = vector.weights.try_step(
                 team,
-                vector,
-                state.at(1 + self.weight.state_words(1)),
-                step(space.rate),
+                #[inline(always)]
+                |at| self.vector.next(&vector, at),
+            );
+
+            let scalars = [[show, click, delta_score, 0.0], weight.scalars, vector.scalars];
+            let is_finite = is_finite && Quad { first: 0, end: 4 }.are_finite(scalars);
+            let is_finite = !team.any(!(is_finite & next_weight.is_finite & last.is_finite));
+            team.warp.sync();
+            if !is_finite {
+                return false;
+            }
+            if has_weight {
+                counts.set([show, click]);
+                state.set(delta_score);
+                tags.cast().set([update.slot(), 0, u32::from(has_vector || creates)]);
+                weight.weights.store(self.weight.per_weight(&weight), only, next_weight);
+                self.weight.store_scalars(&weight);
+                self.vector.store_scalars(&vector);
+            }
+            let per_weight = self.vector.per_weight(&vector);
+            vector.weights.step(
+                team,
+                per_weight,
+                last,
+                #[inline(always)]
+                |at| self.vector.next(&vector, at),
             );
             if creates {
                 let random = update.random();
                 for at in Quad::share(team, shape.dim) {
                     let initial = space.initial_values(random, at);
-                    vector.numbers.store(at, quad(|i| self.vector.clamp(initial[i])));
+                    vector.weights.numbers.store(at, quad(|i| self.vector.clamp(initial[i])));
                 }
             }
+            true
         }
     }
 }
 
-/// A step moves a weight along `gain * gradient - decay * weight`.
-#[derive(Clone, Copy)]
+/// One group's step, which moves a weight along `gain * gradient - decay * weight`.
 struct Step {
+    weights: Weights,
+    state: Ptr<f32>,
     gain: f32,
     decay: f32,
+    /// The learning rate, with all that the group's scalars do to it.
     rate: f32,
+    /// Shared Adam's moments before the step.
+    moments: [f32; 2],
+    /// The group's scalars after the step: `G` or the two moments, and then Adam's powers.
+    scalars: [f32; 4],
+}
+
+impl Step {
+    /// Some weights, and the direction that they move in.
+    #[inline(always)]
+    unsafe fn load(&self, at: Quad) -> ([f32; 4], [f32; 4]) {
+        // SAFETY: the caller's quad lies within the weights.
+        let (w, g) = unsafe { (self.weights.numbers.load(at), self.weights.gradient_at(at)) };
+        (w, quad(|i| self.gain * g[i] - self.decay * w[i]))
+    }
 }
 
 impl Rule {
@@ -214,89 +263,123 @@ impl Rule {
     }
 
     #[inline(always)]
-    unsafe fn step<W: Warp>(
+    fn damping(&self, sum: f32) -> f32 {
+        sqrt(self.initial_g2sum / (self.initial_g2sum + sum))
+    }
+
+    /// Adam's moments after the direction `g`.
+    #[inline(always)]
+    fn renew(&self, [m, v]: [[f32; 4]; 2], g: [f32; 4]) -> [[f32; 4]; 2] {
+        let [beta1, beta2] = self.betas;
+        [
+            quad(|i| beta1 * m[i] + (1.0 - beta1) * g[i]),
+            quad(|i| beta2 * v[i] + (1.0 - beta2) * g[i] * g[i]),
+        ]
+    }
+
+    #[inline(always)]
+    fn per_weight(&self, step: &Step) -> PerWeight {
+        let arrays = match self.optimizer {
+            CtrOptimizer::CoordinateAdagrad => 1,
+            CtrOptimizer::Adam => 2,
+            _ => 0,
+        };
+        PerWeight { start: step.state.into(), arrays }
+    }
+
+    /// Works out what a group's weights share, and writes nothing. The whole warp calls it.
+    #[inline(always)]
+    unsafe fn begin<W: Warp>(
         &self,
         team: Team<W>,
         weights: Weights,
         state: Ptr<f32>,
-        Step { gain, decay, rate }: Step,
-    ) {
-        let (n, per_weight) = (weights.len, Numbers::from(state));
-        let writes = n > 0 && team.lane() == 0;
-        let direction = |w: [f32; 4], g: [f32; 4]| quad(|i| gain * g[i] - decay * w[i]);
-        let damping = |sum: f32| sqrt(self.initial_g2sum / (self.initial_g2sum + sum));
-        // SAFETY: the state has the words that `state_words` counts. Every lane reads the scalars
-        // before a sync, and one writes them after it. With `n == 0` nothing is touched.
+        [gain, decay, rate]: [f32; 3],
+    ) -> Step {
+        let n = weights.len;
+        let mut step =
+            Step { weights, state, gain, decay, rate, moments: [0.0; 2], scalars: [0.0; 4] };
+        // SAFETY: the state has the words that `state_words` counts. With `n == 0` none is read.
         unsafe {
             match self.optimizer {
                 CtrOptimizer::Adagrad | CtrOptimizer::AdagradV2 => {
                     let old = if n > 0 { state.get() } else { 1.0 };
-                    let sum = old + weights.mean_square(team, gain, -decay);
-                    let factor = match self.optimizer {
-                        CtrOptimizer::Adagrad => rate * damping(old),
-                        _ => rate / (sqrt(sum) + self.epsilon),
+                    step.scalars[0] = old + weights.mean_square(team, gain, -decay);
+                    step.rate = match self.optimizer {
+                        CtrOptimizer::Adagrad => rate * self.damping(old),
+                        _ => rate / (sqrt(step.scalars[0]) + self.epsilon),
                     };
-                    weights.step(
-                        team,
-                        #[inline(always)]
-                        |_, w, g| {
-                            let g = direction(w, g);
-                            quad(|i| self.clamp(w[i] + factor * g[i]))
-                        },
-                    );
-                    team.warp.sync();
-                    if writes {
-                        state.set(sum);
-                    }
                 }
-                CtrOptimizer::CoordinateAdagrad => weights.step(
-                    team,
-                    #[inline(always)]
-                    |at, w, g| {
-                        let (g, old) = (direction(w, g), per_weight.load(at));
-                        per_weight.store(at, quad(|i| old[i] + g[i] * g[i]));
-                        quad(|i| self.clamp(w[i] + rate * damping(old[i]) * g[i]))
-                    },
-                ),
+                CtrOptimizer::CoordinateAdagrad => {}
                 CtrOptimizer::Adam | CtrOptimizer::SharedAdam => {
-                    let (shared, [beta1, beta2]) =
-                        (matches!(self.optimizer, CtrOptimizer::SharedAdam), self.betas);
-                    let (moments, second) = (state.cast::<[f32; 2]>(), per_weight.skip(n.into()));
                     let powers = state.at(self.state_words(n) - 2).cast::<[f32; 2]>();
                     let [p1, p2] = if n > 0 { powers.get() } else { [0.0; 2] };
-                    let [old_m, old_v] = if n > 0 && shared { moments.get() } else { [0.0; 2] };
-                    let rate = rate * sqrt(1.0 - p2) / (1.0 - p1);
-                    let (mut sum_m, mut sum_v) = (0.0, 0.0);
-                    weights.step(
-                        team,
-                        #[inline(always)]
-                        |at, w, g| {
-                            let g = direction(w, g);
-                            let (m, v) = if shared {
-                                ([old_m; 4], [old_v; 4])
-                            } else {
-                                (per_weight.load(at), second.load(at))
-                            };
-                            let m = quad(|i| beta1 * m[i] + (1.0 - beta1) * g[i]);
-                            let v = quad(|i| beta2 * v[i] + (1.0 - beta2) * g[i] * g[i]);
-                            if shared {
-                                (sum_m, sum_v) = (sum_m + at.sum(m), sum_v + at.sum(v));
-                            } else {
-                                per_weight.store(at, m);
-                                second.store(at, v);
-                            }
-                            quad(|i| self.clamp(w[i] + rate * m[i] / (sqrt(v[i]) + self.epsilon)))
-                        },
-                    );
-                    let sums = [team.sum(sum_m), team.sum(sum_v)];
-                    team.warp.sync();
-                    if writes {
-                        powers.set([p1 * beta1, p2 * beta2]);
-                        if shared {
-                            moments.set([sums[0] / n as f32, sums[1] / n as f32]);
-                        }
-                    }
+                    step.rate = rate * sqrt(1.0 - p2) / (1.0 - p1);
+                    (step.scalars[2], step.scalars[3]) = (p1 * self.betas[0], p2 * self.betas[1]);
                 }
+            }
+            if let CtrOptimizer::SharedAdam = self.optimizer {
+                step.moments = if n > 0 { state.cast().get() } else { [0.0; 2] };
+                let (mut sum_m, mut sum_v) = (0.0, 0.0);
+                for at in Quad::share(team, n) {
+                    let [m, v] =
+                        self.renew([[step.moments[0]; 4], [step.moments[1]; 4]], step.load(at).1);
+                    (sum_m, sum_v) = (sum_m + at.sum(m), sum_v + at.sum(v));
+                }
+                step.scalars[0] = team.sum(sum_m) / n.max(1) as f32;
+                step.scalars[1] = team.sum(sum_v) / n.max(1) as f32;
+            }
+        }
+        step
+    }
+
+    /// A weight counts as finite only if it is so before it is clamped.
+    #[inline(always)]
+    unsafe fn next(&self, step: &Step, at: Quad) -> Next {
+        let (rate, state) = (step.rate, self.per_weight(step).start);
+        // SAFETY: the quad lies within the weights, and each array of state is as long.
+        let mut next = unsafe {
+            let (w, g) = step.load(at);
+            match self.optimizer {
+                CtrOptimizer::Adagrad | CtrOptimizer::AdagradV2 => {
+                    Next::new(at, quad(|i| w[i] + rate * g[i]), [])
+                }
+                CtrOptimizer::CoordinateAdagrad => {
+                    let old = state.load(at);
+                    let weights = quad(|i| w[i] + rate * self.damping(old[i]) * g[i]);
+                    Next::new(at, weights, [quad(|i| old[i] + g[i] * g[i])])
+                }
+                CtrOptimizer::Adam | CtrOptimizer::SharedAdam => {
+                    let old = match self.optimizer {
+                        CtrOptimizer::Adam => {
+                            [state.load(at), state.skip(step.weights.len.into()).load(at)]
+                        }
+                        _ => [[step.moments[0]; 4], [step.moments[1]; 4]],
+                    };
+                    let [m, v] = self.renew(old, g);
+                    Next::new(
+                        at,
+                        quad(|i| w[i] + rate * m[i] / (sqrt(v[i]) + self.epsilon)),
+                        [m, v],
+                    )
+                }
+            }
+        };
+        next.weights = quad(|i| self.clamp(next.weights[i]));
+        next
+    }
+
+    #[inline(always)]
+    unsafe fn store_scalars(&self, step: &Step) {
+        let (n, [first, second, p1, p2]) = (step.weights.len, step.scalars);
+        // SAFETY: the state has the words that `state_words` counts.
+        unsafe {
+            match self.optimizer {
+                _ if n == 0 => {}
+                CtrOptimizer::Adagrad | CtrOptimizer::AdagradV2 => step.state.set(first),
+                CtrOptimizer::CoordinateAdagrad => {}
+                CtrOptimizer::Adam => step.state.at(2 * n).cast().set([p1, p2]),
+                CtrOptimizer::SharedAdam => step.state.cast().set([first, second, p1, p2]),
             }
         }
     }

@@ -1,8 +1,9 @@
 //! The `plain` accessor: a vector under PyTorch's rules.
 
-use super::{Accessor, Update};
+use super::update::{Accessor, Update};
+use super::weights::{Next, PerWeight, Weights};
 use crate::arch::math::sqrt;
-use crate::embedding::row::{Numbers, Quad, Shape, quad};
+use crate::embedding::row::{Quad, Shape, quad};
 use crate::embedding::table::Space;
 use crate::hash::Random;
 use crate::{Ptr, Team, Warp, field};
@@ -38,6 +39,7 @@ pub struct Plain {
 impl Accessor for Plain {
     const HEAD: u32 = 0;
     const COUNTERS: u32 = 0;
+    const MAY_IGNORE_GRADIENTS: bool = false;
 
     #[inline(always)]
     fn state_words(&self, dim: u32) -> u32 {
@@ -80,63 +82,88 @@ impl Accessor for Plain {
     }
 
     #[inline(always)]
-    unsafe fn update<W: Warp>(&self, team: Team<W>, update: &Update<'_>) {
+    unsafe fn update<W: Warp>(&self, team: Team<W>, update: &Update<'_>, is_finite: bool) -> bool {
         // SAFETY: the state has the words that `state_words` counts, and a team without a row has
-        // a vector of length zero.
+        // a vector of length zero. Every lane reads the row's sum before the sync, and one writes
+        // it after.
         unsafe {
-            let Space { rate, weight_decay, .. } = update.space();
-            let weights = update.vector(if update.active { update.shape.dim } else { 0 });
-            let decayed = |w: [f32; 4], g: [f32; 4]| quad(|i| g[i] + weight_decay * w[i]);
-            let state = Numbers::from(update.state);
-            let mut factor = rate;
+            let Space { mut rate, weight_decay, .. } = update.space();
+            let mut weights = update.vector(if update.active { update.shape.dim } else { 0 });
+            let (mut state, mut sum) = (PerWeight { start: update.state.into(), arrays: 0 }, 0.0);
             match self.optimizer {
                 Optimizer::Sgd => {}
                 Optimizer::RowwiseAdagrad => {
                     let old = if update.active { update.state.get() } else { 1.0 };
-                    let sum = old + weights.mean_square(team, 1.0, weight_decay);
-                    team.warp.sync();
-                    if update.active && team.lane() == 0 {
-                        update.state.set(sum);
-                    }
-                    factor = rate / (sqrt(sum) + self.epsilon);
+                    sum = old + weights.mean_square(team, 1.0, weight_decay);
+                    rate /= sqrt(sum) + self.epsilon;
                 }
-                Optimizer::Adagrad => {
-                    return weights.step(
-                        team,
-                        #[inline(always)]
-                        |at, w, g| {
-                            let (g, old) = (decayed(w, g), state.load(at));
-                            let sum = quad(|i| old[i] + g[i] * g[i]);
-                            state.store(at, sum);
-                            quad(|i| w[i] - rate * (g[i] / (sqrt(sum[i]) + self.epsilon)))
-                        },
-                    );
-                }
+                Optimizer::Adagrad => state.arrays = 1,
                 Optimizer::Adam => {
-                    let rate = rate * field!(update.table.header, clock).get().correction;
-                    let second = state.skip(update.shape.dim.into());
-                    return weights.step(
-                        team,
-                        #[inline(always)]
-                        |at, w, g| {
-                            let (g, m, v) = (decayed(w, g), state.load(at), second.load(at));
-                            let m = quad(|i| m[i] + (g[i] - m[i]) * self.renewal[0]);
-                            let v = quad(|i| v[i] + (g[i] * g[i] - v[i]) * self.renewal[1]);
-                            state.store(at, m);
-                            second.store(at, v);
-                            quad(|i| w[i] - rate * (m[i] / (sqrt(v[i]) + self.epsilon)))
-                        },
-                    );
+                    rate *= field!(update.table.header, clock).get().correction;
+                    state.arrays = 2;
                 }
             }
-            weights.step(
+            let step = Step { weights, state, rate, weight_decay };
+            let last = weights.try_step(
                 team,
                 #[inline(always)]
-                |_, w, g| {
-                    let g = decayed(w, g);
-                    quad(|i| w[i] - factor * g[i])
-                },
+                |at| self.next(&step, at),
             );
+            let is_finite = !team.any(!(is_finite & last.is_finite & sum.is_finite()));
+            if let Optimizer::RowwiseAdagrad = self.optimizer {
+                team.warp.sync();
+                if update.active && is_finite && team.lane() == 0 {
+                    update.state.set(sum);
+                }
+            }
+            weights.len = if is_finite { weights.len } else { 0 };
+            weights.step(
+                team,
+                state,
+                last,
+                #[inline(always)]
+                |at| self.next(&step, at),
+            );
+            is_finite
+        }
+    }
+}
+
+/// What all quads of one row's update share.
+struct Step {
+    weights: Weights,
+    state: PerWeight,
+    rate: f32,
+    weight_decay: f32,
+}
+
+impl Plain {
+    #[inline(always)]
+    unsafe fn next(&self, &Step { weights, state, rate, weight_decay }: &Step, at: Quad) -> Next {
+        // SAFETY: the quad lies within the weights, and each array of state is as long.
+        unsafe {
+            let (w, g) = (weights.numbers.load(at), weights.gradient_at(at));
+            let g = quad(|i| g[i] + weight_decay * w[i]);
+            let damped = |by: [f32; 4], sum: [f32; 4]| {
+                quad(|i| w[i] - rate * (by[i] / (sqrt(sum[i]) + self.epsilon)))
+            };
+            match self.optimizer {
+                Optimizer::Sgd | Optimizer::RowwiseAdagrad => {
+                    Next::new(at, quad(|i| w[i] - rate * g[i]), [])
+                }
+                Optimizer::Adagrad => {
+                    let old = state.start.load(at);
+                    let sum = quad(|i| old[i] + g[i] * g[i]);
+                    Next::new(at, damped(g, sum), [sum])
+                }
+                Optimizer::Adam => {
+                    let (m, v) =
+                        (state.start.load(at), state.start.skip(weights.len.into()).load(at));
+                    let m = quad(|i| m[i] + (g[i] - m[i]) * self.renewal[0]);
+                    let v = quad(|i| v[i] + (g[i] * g[i] - v[i]) * self.renewal[1]);
+                    Next::new(at, damped(m, v), [m, v])
+                }
+            }
         }
     }
 }

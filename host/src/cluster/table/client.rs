@@ -1,0 +1,195 @@
+//! One caller's side of a sharded table.
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::operation::{KeyRequest, ShardOperation};
+use crate::cluster::message::Request;
+use crate::cluster::shards::owner;
+use crate::device::{Call, Span, SpanMut, lock};
+use crate::embedding::{BatchPool, Edit, EditRequest, Lease, RowView, Step, TableConfig};
+use crate::ops::route::{RoutedKeys, RoutedRows, Routing};
+use crate::ops::rows::{Batch, Direct, Intent, Layout, Pools, SlotMode};
+use crate::{Input, Result, Stream};
+
+pub struct ShardClient {
+    /// Which of this process's callers it is.
+    caller: usize,
+    shards: usize,
+    /// The key space of each of the table's slots.
+    spaces: Vec<usize>,
+    pub batches: Arc<BatchPool>,
+    /// Threads that look up at once take turns. It is locked before the router.
+    pub rows: Mutex<RoutedRows>,
+}
+
+impl ShardClient {
+    pub fn new(
+        (caller, stream): (usize, &Stream),
+        config: &TableConfig,
+        shards: usize,
+    ) -> Result<Self> {
+        let routing = Routing {
+            shards,
+            slots: config.slots.clone(),
+            counts_repeats: config.counts_occurrences(),
+        };
+        let format = (config.row_format(), &config.dims()[..]);
+        let rows = RoutedRows::new(&Call::new(stream), format, config.kernel_spaces(), routing)?;
+        let (spaces, batches) = (config.slots.clone(), BatchPool::new(rows.pools().widths()));
+        Ok(Self { caller, shards, spaces, batches, rows: Mutex::new(rows) })
+    }
+
+    /// Lists the distinct keys of a batch, has `exchange` fetch what the operation returns, and
+    /// gives each position its row. Nothing is allocated after the exchange for a batch that keeps rows.
+    pub fn fetch(
+        &self,
+        call: &Call,
+        (batch, keys): (&mut Batch, Option<Span<u64>>),
+        (operation, direct): (ShardOperation, Direct),
+        exchange: impl FnOnce(Request) -> Result<()>,
+    ) -> Result<RowView<'_>> {
+        let mut rows = lock(&self.rows);
+        rows.route(call, batch, keys)?;
+        exchange(self.request(call, &mut rows, batch, operation)?)?;
+        if operation.returns_rows() {
+            rows.repack(call, false)?;
+        }
+        rows.restore(call, batch, operation.returns_flags(), direct)?;
+        Ok(Box::new(Held(rows)))
+    }
+
+    /// The message for the keys of a batch that has been routed.
+    pub fn request<'a>(
+        &'a self,
+        call: &'a Call,
+        rows: &'a mut RoutedRows,
+        batch: &'a Batch,
+        operation: ShardOperation,
+    ) -> Result<Request<'a>> {
+        let (widths, keys) = (rows.pools().widths().clone(), rows.keys(call, batch)?);
+        let is_counted = matches!(operation, ShardOperation::PullFound | ShardOperation::Push);
+        let words_each = usize::from(is_counted && !keys.repeats.is_empty());
+        let request = KeyRequest {
+            stream: call.stream(),
+            caller: self.caller,
+            spaces: &self.spaces,
+            keys,
+            words_each,
+        };
+        Ok(request.encode(operation, &widths))
+    }
+
+    /// Lists the keys of a push by shard.
+    pub fn route_push<'s, 'c, 'a>(
+        &'s self,
+        step: &'s mut Step<'c, 'a>,
+    ) -> Result<Outgoing<'s, 'c, 'a>> {
+        let (call, mut rows) = (step.call, lock(&self.rows));
+        let given = Vec::from_iter(step.parts.iter().map(|part| part.keys));
+        let joined = match &mut step.parts[..] {
+            [only] if only.keys.is_none() && rows.reuse_route(call, &only.batch)? => None,
+            _ => {
+                let mut joined = self.empty_batch()?;
+                rows.route_together(call, &mut step.gradients(), &given, &mut joined)?;
+                Some(joined)
+            }
+        };
+        Ok(Outgoing { client: self, rows, step, joined })
+    }
+
+    /// The table's slots without a key.
+    pub fn empty_batch(&self) -> Result<Lease> {
+        self.batches.lease(
+            self.spaces.iter().map(|&space| (space, 0)),
+            SlotMode::Positions,
+            Intent::Push,
+        )
+    }
+
+    /// Has `exchange` deliver an edit. Edits are seldom, so the host sorts their keys by shard.
+    pub fn send_edit(
+        &self,
+        call: &Call,
+        (layout, keys): (&Layout, Input<u64>),
+        edit: EditRequest,
+        exchange: impl FnOnce(ShardOperation, Request) -> Result<()>,
+    ) -> Result<()> {
+        let (stream, slots) = (call.stream(), layout.slots());
+        let (operation, values, state) = match edit {
+            Edit::Erase => (ShardOperation::Erase, Vec::new(), Vec::new()),
+            Edit::Assign { values, state: None, .. } => {
+                (ShardOperation::Assign, values.to_vec(stream)?, Vec::new())
+            }
+            Edit::Assign { values, state: Some(state), .. } => {
+                (ShardOperation::Import, values.to_vec(stream)?, state.to_vec(stream)?)
+            }
+        };
+        let (keys, words_each) = (keys.to_vec(stream)?, state.len() / layout.len().max(1));
+        let mut counts = vec![0; self.shards * slots.len()];
+        let mut parts = vec![(Vec::new(), Vec::new(), Vec::new()); self.shards];
+        for (index, slot) in slots.iter().enumerate() {
+            for at in 0..slot.len {
+                let position = (slot.start + at) as usize;
+                let shard = owner(slot.space as usize, keys[position], self.shards);
+                counts[shard * slots.len() + index] += 1;
+                parts[shard].0.push(keys[position]);
+                parts[shard].1.extend_from_slice(&state[position * words_each..][..words_each]);
+                if operation != ShardOperation::Erase {
+                    parts[shard].2.extend_from_slice(
+                        &values[slot.offset_of(at) as usize..][..slot.stride as usize],
+                    );
+                }
+            }
+        }
+        let (keys, words, values): (Vec<_>, Vec<_>, Vec<_>) = parts.into_iter().collect();
+        let (keys, words, values) = (keys.concat(), words.concat(), values.concat());
+        let mut rows = call.temporary(values.len())?;
+        call.copy_input((&values).into(), rows.reborrow())?;
+        let keys = RoutedKeys {
+            counts,
+            keys: call.input(&keys)?,
+            repeats: call.input(&words)?,
+            rows,
+            stored: SpanMut::default(),
+        };
+        let spaces = &Vec::from_iter(layout.lengths().map(|(space, _)| space));
+        let request = KeyRequest { stream, caller: self.caller, spaces, keys, words_each };
+        exchange(operation, request.encode(operation, layout.widths()))
+    }
+}
+
+/// One caller's push, whose keys are listed by shard.
+pub struct Outgoing<'s, 'c, 'a> {
+    client: &'s ShardClient,
+    rows: MutexGuard<'s, RoutedRows>,
+    pub step: &'s mut Step<'c, 'a>,
+    /// Holds the route, unless the only part does.
+    joined: Option<Lease>,
+}
+
+impl Outgoing<'_, '_, '_> {
+    pub fn request(&mut self, operation: ShardOperation) -> Result<Request<'_>> {
+        let batch = self.joined.as_ref().unwrap_or_else(|| &self.step.parts[0].batch);
+        self.client.request(self.step.call, &mut self.rows, batch, operation)
+    }
+
+    /// Merges each key's gradients. If weights need gradients, the rows have been looked up.
+    pub fn merge(&mut self, batch_size: Option<usize>) -> Result<()> {
+        let (call, method) = (self.step.call, self.step.merge);
+        if self.step.reads_rows() {
+            self.rows.repack(call, false)?;
+        }
+        self.rows.merge(call, &mut self.step.gradients(), method, batch_size.unwrap_or(1) as f32)
+    }
+}
+
+struct Held<'a>(MutexGuard<'a, RoutedRows>);
+
+impl Deref for Held<'_> {
+    type Target = Pools;
+
+    fn deref(&self) -> &Pools {
+        self.0.pools()
+    }
+}

@@ -1,0 +1,342 @@
+//! The store whose parts are shards.
+
+use std::sync::Arc;
+
+use super::client::{Outgoing, ShardClient};
+use super::operation::{ReceivedKeys, ShardOperation};
+use super::serve;
+use crate::cluster::message::Request;
+use crate::cluster::shards::Cluster;
+use crate::device::{Call, Span, lock};
+use crate::embedding::{
+    BatchPool, Edit, EditRequest, Local, Reads, RowView, Scope, Step, Store, Table, TableConfig,
+    Trainable, Writes,
+};
+use crate::ops::rows::{Batch, Direct, Stamp};
+use crate::{Error, Fault, FaultKind, Input, Result, Stream};
+
+/// The [`Store`] of a [`ShardedTable`](super::ShardedTable).
+pub struct Sharded {
+    cluster: Cluster,
+    /// The shards of this process.
+    shards: Vec<Table>,
+    /// One for each caller. A lone shard has none, and takes the calls itself.
+    clients: Vec<ShardClient>,
+    /// Present once a shard may have erased keys: the shards' numberings before that.
+    numberings_before: Option<Vec<Stamp>>,
+}
+
+impl Sharded {
+    /// `make` is given the streams of this process's shards.
+    pub(super) fn new(
+        cluster: &Cluster,
+        make: impl FnOnce(&[Stream]) -> Result<Vec<Table>>,
+    ) -> Result<Self> {
+        cluster.call(|router| {
+            let (shards, count) = (make(cluster.owners())?, cluster.shard_count());
+            let (config, callers) = (shards[0].config(), cluster.callers().iter().enumerate());
+            let clients =
+                callers.filter(|_| count > 1).map(|caller| ShardClient::new(caller, config, count));
+            let clients = clients.collect::<Result<_>>()?;
+            router.ensure_same("its table's settings", &format!("{config:?}"))?;
+            Ok(Self { cluster: cluster.clone(), shards, clients, numberings_before: None })
+        })
+    }
+
+    pub(super) fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub(super) fn shards(&self) -> &[Table] {
+        &self.shards
+    }
+
+    pub(super) fn shards_mut(&mut self) -> (&[Stream], &mut [Table]) {
+        if self.numberings_before.is_none() {
+            self.numberings_before = Some(self.numberings());
+        }
+        (self.cluster.owners(), &mut self.shards)
+    }
+
+    fn numberings(&self) -> Vec<Stamp> {
+        self.shards.iter().map(|shard| shard.store.rows().pools().numbering()).collect()
+    }
+
+    /// The only shard, if there is no other in any process.
+    fn lone(&self) -> Option<&Local> {
+        self.clients.is_empty().then(|| &self.shards[0].store)
+    }
+
+    fn lone_mut(&mut self) -> Option<&mut Local> {
+        self.clients.is_empty().then(|| &mut self.shards[0].store)
+    }
+
+    fn look_up(&self, operation: ShardOperation, requests: Vec<Request>) -> Result<()> {
+        exchange(&self.cluster, operation, requests, |received, _| {
+            serve::look_up(&self.shards, operation, received)
+        })
+    }
+
+    /// Asks the shards which keys of every live handle they still have.
+    fn refind_pending(&self) -> Result<()> {
+        let refind = |client: &ShardClient, call: &Call, batch: &mut Batch| {
+            let operation = (ShardOperation::Contains, Direct::default());
+            let exchange = |request: Request| self.look_up(ShardOperation::Contains, vec![request]);
+            client.fetch(call, (batch, None), operation, exchange).map(drop)
+        };
+        self.clients.iter().zip(self.cluster.callers()).try_for_each(|(client, stream)| {
+            let (call, mut none) = (&Call::new(stream), client.empty_batch()?);
+            none.send(call).and_then(|()| none.keep_keys(call, std::iter::empty()))?;
+            client.batches.with_pending(|mut pending| {
+                // Ranks ask together, so one with fewer handles joins the others with no keys.
+                let most =
+                    self.gather("refresh", &[pending.len() as u64])?.concat().into_iter().max();
+                (0..most.unwrap_or(0))
+                    .try_for_each(|_| refind(client, call, pending.pop().unwrap_or(&mut none)))
+            })
+        })
+    }
+
+    /// What the callers of all ranks need of a step: whether it creates rows, whether it reads them,
+    /// and its batch size.
+    fn agree_on(&self, outgoing: &[Outgoing]) -> Result<(bool, bool, Option<usize>)> {
+        let need = |Outgoing { step, .. }: &Outgoing| {
+            (step.creates_rows, step.reads_rows(), step.batch_size)
+        };
+        let mut router = self.cluster.router();
+        let needs =
+            router.gather("plan a push", &Vec::from_iter(outgoing.iter().map(need)))?.concat();
+        let mut sizes = needs.iter().filter_map(|need| need.2);
+        let batch_size = sizes.next();
+        if let Some(other) = sizes.find(|&size| Some(size) != batch_size) {
+            let first = batch_size.unwrap_or_default();
+            let reason =
+                format!("callers gave {first} and {other}, but it is that of all together");
+            return router.agreed(Err(Error::invalid("batch size", reason)));
+        }
+        Ok((needs.iter().any(|need| need.0), needs.iter().any(|need| need.1), batch_size))
+    }
+}
+
+fn exchange(
+    cluster: &Cluster,
+    operation: ShardOperation,
+    requests: Vec<Request>,
+    serve: impl FnOnce(Vec<ReceivedKeys>, &mut dyn FnMut() -> Result<()>) -> Result<()>,
+) -> Result<()> {
+    cluster.router().exchange(operation.name(), requests, |received, ready| {
+        serve(received.into_iter().map(ReceivedKeys::decode).collect(), ready)
+    })
+}
+
+impl Store for Sharded {}
+impl Trainable for Sharded {}
+
+impl Reads for Sharded {
+    fn config(&self) -> &TableConfig {
+        self.shards[0].config()
+    }
+
+    fn begin<'a>(&self, stream: &'a Stream, scope: Scope) -> Result<Call<'a>> {
+        if let Some(lone) = self.lone() {
+            return lone.begin(stream, scope);
+        }
+        if !self.is_one_process() {
+            self.cluster.router().begin();
+        }
+        self.cluster.caller(stream).map(|_| Call::new(stream))
+    }
+
+    fn fail(&self, error: &Error) {
+        self.cluster.router().tell_others(error);
+    }
+
+    fn batches(&self, stream: &Stream) -> Result<&Arc<BatchPool>> {
+        match self.lone() {
+            Some(lone) => Ok(lone.batches()),
+            None => Ok(&self.clients[self.cluster.caller(stream)?].batches),
+        }
+    }
+
+    fn find(
+        &self,
+        call: &Call,
+        batch: &mut Batch,
+        keys: Span<u64>,
+        direct: Direct,
+    ) -> Result<RowView<'_>> {
+        if let Some(lone) = self.lone() {
+            return lone.find(call, batch, keys, direct);
+        }
+        let operation = if direct.found.is_some() {
+            ShardOperation::LookupFound
+        } else {
+            ShardOperation::Lookup
+        };
+        let client = &self.clients[self.cluster.caller(call.stream())?];
+        client.fetch(call, (batch, Some(keys)), (operation, direct), |request| {
+            self.look_up(operation, vec![request])
+        })
+    }
+
+    fn take_faults(&self, call: &Call) -> Result<Vec<Fault>> {
+        // For each kind: the count and lowest position at the callers, then those at the shards.
+        let mut seen = vec![[(0, u64::MAX); 2]; FaultKind::ALL.len()];
+        let callers = self.clients.iter().zip(self.cluster.callers());
+        let callers =
+            callers.map(|(client, stream)| (0, lock(&client.rows).pools().faults().take(stream)));
+        let shards = self.parts(call.stream()).into_iter();
+        for (end, faults) in
+            callers.chain(shards.map(|(stream, shard)| (1, shard.take_faults(&Call::new(&stream)))))
+        {
+            for fault in faults? {
+                let (count, position) = &mut seen[fault.kind as usize][end];
+                (*count, *position) = (*count + fault.count, fault.position.min(*position));
+            }
+        }
+        let all = self.cluster.router().gather("check", &seen)?;
+        let fault = |&kind: &FaultKind| {
+            let [callers, shards] = [0, 1].map(|end| {
+                let each = all.iter().map(|seen| seen[kind as usize][end]);
+                each.fold((0, u64::MAX), |sum, next| (sum.0 + next.0, sum.1.min(next.1)))
+            });
+            // Both ends see a gradient that is not finite: the shard once, the caller in its place.
+            let count = if shards.0 > 0 { shards.0 } else { callers.0 };
+            let position = if callers.0 > 0 { callers.1 } else { shards.1 };
+            (count > 0).then_some(Fault { kind, count, position })
+        };
+        Ok(FaultKind::ALL.iter().filter_map(fault).collect())
+    }
+
+    fn parts(&self, _stream: &Stream) -> Vec<(Stream, &Local)> {
+        self.cluster
+            .owners()
+            .iter()
+            .cloned()
+            .zip(self.shards.iter().map(|shard| &shard.store))
+            .collect()
+    }
+
+    fn part_count(&self) -> usize {
+        self.cluster.shard_count()
+    }
+
+    fn is_one_process(&self) -> bool {
+        self.cluster.ranks() == 1
+    }
+
+    fn gather(&self, operation: &'static str, words: &[u64]) -> Result<Vec<Vec<u64>>> {
+        self.cluster.router().gather(operation, &words.to_vec())
+    }
+
+    fn ensure_same(&self, what: &'static str, text: &str) -> Result<()> {
+        self.cluster.router().ensure_same(what, text)
+    }
+}
+
+impl Writes for Sharded {
+    fn refresh(&mut self, call: &Call) -> Result<()> {
+        if let Some(lone) = self.lone_mut() {
+            return lone.refresh(call);
+        }
+        let Some(before) = &self.numberings_before else { return Ok(()) };
+        if self.sum("refresh", (*before != self.numberings()).into())? > 0 {
+            self.refind_pending()?;
+        }
+        self.numberings_before = None;
+        Ok(())
+    }
+
+    fn find_or_create(
+        &mut self,
+        call: &Call,
+        batch: &mut Batch,
+        keys: Span<u64>,
+        direct: Direct,
+    ) -> Result<RowView<'_>> {
+        let Self { cluster, shards, clients, .. } = self;
+        let Some(client) = clients.get(cluster.caller(call.stream())?) else {
+            return shards[0].store.find_or_create(call, batch, keys, direct);
+        };
+        // The caller must know of a key that is refused, whose gradient it then leaves out.
+        let config = shards[0].config();
+        let may_refuse = config.min_count > 1 || config.memory_limit.is_some();
+        let operation = if may_refuse { ShardOperation::PullFound } else { ShardOperation::Pull };
+        client.fetch(call, (batch, Some(keys)), (operation, direct), |request| {
+            exchange(cluster, operation, vec![request], |received, ready| {
+                serve::pull(shards, operation, received, ready)
+            })
+        })
+    }
+
+    fn apply(&mut self, steps: &mut [Step]) -> Result<()> {
+        if let Some(lone) = self.lone_mut() {
+            return lone.apply(steps);
+        }
+        let callers =
+            steps.iter_mut().map(|step| Ok((self.cluster.caller(step.call.stream())?, step)));
+        let mut callers = callers.collect::<Result<Vec<_>>>()?;
+        callers.sort_by_key(|&(caller, _)| caller);
+        if callers.is_empty() || callers.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+            return Err(Error::invalid(
+                "step",
+                "it needs one push or more, each of another caller",
+            ));
+        }
+        let mut outgoing = Vec::new();
+        for (caller, step) in callers {
+            outgoing.push(self.clients[caller].route_push(step)?);
+        }
+        let (creates_rows, reads_rows, batch_size) = self.agree_on(&outgoing)?;
+        if reads_rows {
+            let requests = outgoing.iter_mut().map(|own| own.request(ShardOperation::Lookup));
+            self.look_up(ShardOperation::Lookup, requests.collect::<Result<_>>()?)?;
+        }
+        outgoing.iter_mut().try_for_each(|own| own.merge(batch_size))?;
+        let requests = outgoing.iter_mut().map(|own| own.request(ShardOperation::Push));
+        exchange(
+            &self.cluster,
+            ShardOperation::Push,
+            requests.collect::<Result<_>>()?,
+            |received, ready| {
+                serve::push(&mut self.shards, (creates_rows, batch_size), received, ready)
+            },
+        )
+    }
+
+    fn edit(
+        &mut self,
+        call: &Call,
+        batch: &mut Batch,
+        keys: Input<u64>,
+        edit: EditRequest,
+    ) -> Result<()> {
+        if let Some(lone) = self.lone_mut() {
+            return Writes::edit(lone, call, batch, keys, edit);
+        }
+        match edit {
+            Edit::Erase => _ = self.shards_mut(),
+            // The shards take the state of one dim at a time.
+            Edit::Assign { state: Some(_), .. } => {
+                self.ensure_same("its key space", &batch.layout().slots()[0].space.to_string())?
+            }
+            Edit::Assign { .. } => {}
+        }
+        let Self { cluster, shards, clients, .. } = self;
+        clients[cluster.caller(call.stream())?].send_edit(
+            call,
+            (batch.layout(), keys),
+            edit,
+            |operation, request| {
+                exchange(cluster, operation, vec![request], |received, ready| {
+                    serve::edit(shards, operation, received, ready)
+                })
+            },
+        )
+    }
+
+    fn parts_mut(&mut self, _stream: &Stream) -> Vec<(Stream, &mut Local)> {
+        let (streams, shards) = self.shards_mut();
+        streams.iter().cloned().zip(shards.iter_mut().map(|shard| &mut shard.store)).collect()
+    }
+}

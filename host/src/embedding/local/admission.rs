@@ -1,0 +1,143 @@
+//! Which new keys of a training batch get a row.
+
+use warpstore_kernels::embedding::usage::Use;
+
+use super::growth::{Growth, Outlook};
+use super::settings::new_rows;
+use crate::Result;
+use crate::device::{Call, Span};
+use crate::embedding::config::TableConfig;
+use crate::ops::rows::{
+    Batch, Candidates, Direct, Eraser, KeyedRows, Room, Stamp, WaitingScratch, admit,
+    erase_admitted, find, report_outsiders, touch,
+};
+
+pub enum Admission {
+    /// All that the memory limit allows.
+    Always,
+    /// Those of them that have occurred often enough.
+    AfterCount(Box<Waiting>),
+    /// None: the table holds a pass of a host tier.
+    FixedKeys(Pass),
+}
+
+#[derive(Clone, Copy)]
+pub struct Pass {
+    /// Identifies the table to its tier.
+    pub token: Stamp,
+    /// Whether a training pull of another key is a fault.
+    pub is_strict: bool,
+}
+
+/// The keys that training pulls have seen, but not yet often enough. Their rows are only a count.
+pub struct Waiting {
+    pub rows: KeyedRows,
+    pub growth: Growth,
+    min_count: u32,
+    scratch: WaitingScratch,
+    eraser: Eraser,
+}
+
+/// A batch for which there is room.
+pub struct Prepared<'a> {
+    given: Option<Span<'a, u64>>,
+    room: Room,
+    waiting_room: Room,
+}
+
+impl Waiting {
+    /// Empty, or none if the table has no minimum count.
+    pub fn new(call: &Call, config: &TableConfig) -> Result<Option<Box<Self>>> {
+        let Some(own) = config.waiting() else { return Ok(None) };
+        let (rows, min_count) = (new_rows(call, &own)?, config.min_count);
+        let (scratch, eraser) = (WaitingScratch::default(), Eraser::default());
+        Ok(Some(Box::new(Self {
+            growth: Growth::new(&rows, None),
+            rows,
+            min_count,
+            scratch,
+            eraser,
+        })))
+    }
+}
+
+impl Admission {
+    /// Decides on the keys of a batch, which are `given` unless it has kept some, and makes room.
+    pub fn prepare<'a>(
+        &mut self,
+        call: &Call,
+        (rows, growth): (&mut KeyedRows, &mut Growth),
+        batch: &Batch,
+        given: Option<Span<'a, u64>>,
+    ) -> Result<Prepared<'a>> {
+        let (mut barred, mut waiting_room, len) = (None, Room::ForAll, batch.layout().len());
+        match self {
+            Self::Always => {}
+            Self::AfterCount(waiting) => {
+                call.stream().refuse_capture("admission after a minimum count")?;
+                let Waiting { rows: counts, growth, min_count, scratch, eraser } = &mut **waiting;
+                scratch.judge(call, (rows, counts), (batch, given), *min_count)?;
+                let judged = scratch.judged(call, len)?;
+                let counted = Candidates { given, barred: Some(judged.uncounted) };
+                waiting_room =
+                    growth.make_room(call, counts, (batch, counted), Outlook::Training)?;
+                eraser.reserve(call, counts, len)?;
+                barred = Some(judged.barred);
+            }
+            Self::FixedKeys(_) => return Ok(Prepared { given, room: Room::ForAll, waiting_room }),
+        }
+        let room = growth.make_room(
+            call,
+            rows,
+            (batch, Candidates { given, barred }),
+            Outlook::Training,
+        )?;
+        Ok(Prepared { given, room, waiting_room })
+    }
+
+    /// Finds the rows of a prepared batch, creates those that were admitted, and writes the outputs.
+    pub fn run(
+        &mut self,
+        call: &Call,
+        rows: &mut KeyedRows,
+        batch: &mut Batch,
+        Prepared { given, room, waiting_room }: Prepared,
+        direct: Direct,
+    ) -> Result<()> {
+        let mut barred = None;
+        match self {
+            Self::Always => {}
+            Self::AfterCount(waiting) => {
+                let Waiting { rows: counts, min_count, scratch, eraser, .. } = &mut **waiting;
+                let judged = scratch.judged(call, batch.layout().len())?;
+                let counted = Candidates { given, barred: Some(judged.uncounted) };
+                admit(call, counts, (batch, counted), waiting_room, Direct::default())?;
+                touch(call, counts, batch, Use::Seen)?;
+                erase_admitted(call, (counts, eraser), (batch, given), *min_count)?;
+                barred = Some(judged.barred);
+            }
+            Self::FixedKeys(pass) => {
+                find(call, rows, batch, given, direct)?;
+                return if pass.is_strict { report_outsiders(call, rows, batch) } else { Ok(()) };
+            }
+        }
+        admit(call, rows, (batch, Candidates { given, barred }), room, direct)
+    }
+
+    pub fn waiting(&self) -> Option<&Waiting> {
+        if let Self::AfterCount(waiting) = self { Some(waiting) } else { None }
+    }
+
+    pub fn waiting_mut(&mut self) -> Option<&mut Waiting> {
+        if let Self::AfterCount(waiting) = self { Some(waiting) } else { None }
+    }
+
+    pub fn pass(&self) -> Option<Pass> {
+        if let Self::FixedKeys(pass) = *self { Some(pass) } else { None }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.waiting()
+            .map_or(0, |own| own.scratch.bytes() + own.eraser.bytes() + own.growth.scratch_bytes())
+    }
+}

@@ -1,0 +1,183 @@
+//! Making room for new keys, within a memory limit.
+//!
+//! The host knows an upper bound on each pool's length, which the device tightens by reports that
+//! nobody waits for. While a whole batch of new keys would fit under that bound, a pull just
+//! queues its kernels. Otherwise it waits for the exact number of new keys.
+//!
+//! Which keys are admitted depends only on that number and on the keys that are stored, never on
+//! timing or on the memory that the pools happen to hold. What one dim does not use goes to another.
+
+use crate::device::Call;
+use crate::embedding::config::row_cost;
+use crate::ops::rows::{Batch, Candidates, KeyedRows, NewKeyCounter, Room};
+use crate::{Error, Result};
+
+/// Batches of spare rows that a training table keeps, so that the host can run ahead.
+const BATCHES_AHEAD: usize = 2;
+
+/// How a table grows.
+pub struct Growth {
+    limit: usize,
+    /// What a key of each pool counts against it.
+    costs: Vec<usize>,
+    counter: NewKeyCounter,
+}
+
+/// Whether batches like this one will follow.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outlook {
+    Training,
+    OneOff,
+}
+
+impl Growth {
+    pub fn new(rows: &KeyedRows, limit: Option<usize>) -> Self {
+        let costs =
+            (0..rows.pools().count()).map(|pool| row_cost(rows.pools().shape(pool))).collect();
+        Self { limit: limit.unwrap_or(usize::MAX), costs, counter: NewKeyCounter::default() }
+    }
+
+    /// Makes room for the candidates that the limit admits.
+    pub fn make_room(
+        &mut self,
+        call: &Call,
+        rows: &mut KeyedRows,
+        (batch, candidates): (&Batch, Candidates),
+        outlook: Outlook,
+    ) -> Result<Room> {
+        let offered = rows.pools().by_pool(batch.layout().lengths());
+        // A replay makes its own room.
+        if batch.layout().len() == 0
+            || call.stream().is_capturing()
+            || wait_for_room(rows, &offered)?
+        {
+            return Ok(Room::ForAll);
+        }
+        let fits = |lengths: &[usize]| cost(&self.costs, lengths.iter().copied()) <= self.limit;
+        let counted = self.counter.count(call, rows, (batch, candidates), fits)?;
+        let wish = |(pool, (&before, &needed)): (usize, (&usize, &usize))| {
+            // A batch of mostly new keys is a bulk load, which says nothing about later batches.
+            let is_steady = outlook == Outlook::Training && 2 * (needed - before) <= offered[pool];
+            let ahead = if is_steady { BATCHES_AHEAD * offered[pool] } else { 0 };
+            needed + ahead.max(if needed > rows.pools().capacity(pool) { needed / 8 } else { 0 })
+        };
+        let wished = counted.before().iter().zip(counted.after()).enumerate().map(wish).collect();
+        self.grow(call, rows, counted.after(), wished)?;
+        Ok(Room::Counted(counted))
+    }
+
+    /// Makes room for a replay that offers each pool this many positions.
+    pub fn make_room_for_all(
+        &self,
+        call: &Call,
+        rows: &mut KeyedRows,
+        offered: &[usize],
+    ) -> Result<()> {
+        if wait_for_room(rows, offered)? {
+            return Ok(());
+        }
+        let needed = self.lengths_with(call, rows, offered)?;
+        let wished = needed.iter().zip(offered).map(|(len, more)| len + (BATCHES_AHEAD - 1) * more);
+        self.grow(call, rows, &needed, wished.collect())
+    }
+
+    /// Makes room for this many more keys in each pool.
+    pub fn reserve(&self, call: &Call, rows: &mut KeyedRows, more: &[usize]) -> Result<()> {
+        let needed = self.lengths_with(call, rows, more)?;
+        // Growing by a share of the size keeps a call before each batch from taking quadratic time.
+        let wish = |(pool, &needed): (usize, &usize)| match rows.pools().capacity(pool) {
+            capacity if needed > capacity => needed.max(capacity + capacity / 8),
+            _ => needed,
+        };
+        self.grow(call, rows, &needed, needed.iter().enumerate().map(wish).collect())?;
+        let slots = slots_for(needed.iter().sum());
+        if slots / 5 >= rows.index_slots() / 4 { rows.rebuild_index(call, slots) } else { Ok(()) }
+    }
+
+    /// Each pool's length with `more` keys, unless the limit forbids them.
+    fn lengths_with(&self, call: &Call, rows: &KeyedRows, more: &[usize]) -> Result<Vec<usize>> {
+        let lengths = rows.lengths(call)?.into_iter().zip(more);
+        let lengths: Vec<usize> = lengths.map(|(len, &more)| len.saturating_add(more)).collect();
+        match cost(&self.costs, lengths.iter().copied()) {
+            needed if needed > self.limit => Err(Error::MemoryLimit { needed, limit: self.limit }),
+            _ => Ok(lengths),
+        }
+    }
+
+    /// Grows to the `wished` lengths if the limit and the device allow, and else to the `needed`,
+    /// which the limit allows.
+    fn grow(
+        &self,
+        call: &Call,
+        rows: &mut KeyedRows,
+        needed: &[usize],
+        mut wished: Vec<usize>,
+    ) -> Result<()> {
+        let fits = |rows: &KeyedRows, lengths: &[usize]| {
+            let held =
+                lengths.iter().enumerate().map(|(pool, &len)| len.max(rows.pools().capacity(pool)));
+            cost(&self.costs, held) <= self.limit
+        };
+        if let ([wish], [cost]) = (&mut wished[..], &self.costs[..]) {
+            *wish = (self.limit / cost).min(*wish);
+        }
+        let wished = if fits(rows, &wished) { &wished } else { needed };
+        if !fits(rows, needed) {
+            self.give_back(call, rows, needed)?;
+        }
+        let mut grow_to = |lengths: &[usize]| {
+            lengths
+                .iter()
+                .enumerate()
+                .try_for_each(|(pool, &len)| rows.grow_pool(call, pool, len))?;
+            let keys = lengths.iter().sum();
+            if keys <= rows.index_capacity() {
+                Ok(())
+            } else {
+                rows.rebuild_index(call, slots_for(keys))
+            }
+        };
+        grow_to(wished).or_else(|_| grow_to(needed))
+    }
+
+    /// Frees the rows beyond the `needed` ones, and the index slots that went with them.
+    fn give_back(&self, call: &Call, rows: &mut KeyedRows, needed: &[usize]) -> Result<()> {
+        for (pool, &len) in needed.iter().enumerate() {
+            if rows.pools().capacity(pool) > len {
+                rows.shrink_pool(call, pool, len)?;
+            }
+        }
+        // The smaller index is a little fuller than usual, so that a small shift does not rebuild it.
+        let keys = needed.iter().sum();
+        if rows.index_slots() > slots_for(keys) + 64 {
+            rows.rebuild_index(call, 2 * keys)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.counter.bytes()
+    }
+}
+
+/// Whether there is room even if every position is a new key. If the bounds say no, waits for the
+/// reports of earlier batches, but no longer than it takes.
+fn wait_for_room(rows: &KeyedRows, offered: &[usize]) -> Result<bool> {
+    while !rows.has_room(offered) {
+        if rows.pools().is_settled()? {
+            return Ok(rows.has_room(offered));
+        }
+        std::thread::yield_now();
+    }
+    Ok(true)
+}
+
+fn cost(costs: &[usize], lengths: impl Iterator<Item = usize>) -> usize {
+    lengths.zip(costs).map(|(len, &cost)| len.saturating_mul(cost)).fold(0, usize::saturating_add)
+}
+
+/// An index is built at load 0.4.
+fn slots_for(keys: usize) -> usize {
+    keys.saturating_mul(5) / 2
+}

@@ -1,0 +1,18 @@
+//! The store whose rows are all on one device.
+//!
+//! Whatever changes it has two steps. The first makes every allocation and changes nothing that a
+//! user can see, and the second cannot run out of memory. So a change that spans several such
+//! stores happens in all or in none.
+
+mod admission;
+mod editor;
+mod growth;
+mod list_eraser;
+mod row_stream;
+mod settings;
+mod store;
+
+pub use admission::Pass;
+pub use list_eraser::ListEraser;
+pub use row_stream::RowStream;
+pub use store::{Local, Scope};

@@ -1,0 +1,407 @@
+//! The parts of a local table, put together.
+
+use std::sync::Arc;
+
+use warpstore_kernels::embedding::store::NonFinite;
+use warpstore_kernels::embedding::table::Clock;
+use warpstore_kernels::embedding::usage::Use;
+
+use super::admission::{Admission, Pass, Prepared, Waiting};
+use super::editor::{Editor, PreparedEdit};
+use super::growth::Growth;
+use super::row_stream::RowStream;
+use super::settings::{Settings, new_rows};
+use crate::device::{Call, Span};
+use crate::embedding::batch::{BatchPool, Lease};
+use crate::embedding::config::{RateChange, TableConfig};
+use crate::embedding::rows::Rows;
+use crate::embedding::work::{Edit, EditRequest, StagedEdit, Step};
+use crate::ops::merge::Merger;
+use crate::ops::rows::{
+    Ageing, Batch, Direct, Intent, KeyedRows, RecordedStep, SlotMode, Stamp, age, find, refind,
+    touch,
+};
+use crate::{Error, Input, Result, Stream};
+
+/// The [`Store`](crate::embedding::Store) of a [`Table`](crate::embedding::Table): an index and rows
+/// on one device.
+pub struct Local {
+    settings: Settings,
+    rows: KeyedRows,
+    growth: Growth,
+    admission: Admission,
+    editor: Editor,
+    merger: Merger,
+    batches: Arc<BatchPool>,
+    /// The numbering that the batches of live handles have been brought up to.
+    refreshed: Stamp,
+    /// The stream of the latest capture, with the batches that its replays overwrite.
+    capture: Option<(Stream, Arc<BatchPool>)>,
+}
+
+/// What a call needs of a table. An operation's name is for the error.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    /// It can be part of a captured step.
+    Capturable,
+    Uncaptured(&'static str),
+    /// It cannot be captured, and needs more than the keys of a pass.
+    AllRows(&'static str),
+}
+
+/// A push for which there is room.
+pub struct PreparedPush<'a> {
+    /// The keys that have had no pull, if they are in several batches, as one.
+    joined: Option<Lease>,
+    admission: Option<Prepared<'a>>,
+}
+
+impl Local {
+    pub(crate) fn new(call: &Call, config: TableConfig) -> Result<Self> {
+        config.validate()?;
+        let rows = new_rows(call, &config)?;
+        Ok(Self {
+            growth: Growth::new(&rows, config.memory_limit),
+            admission: Waiting::new(call, &config)?
+                .map_or(Admission::Always, Admission::AfterCount),
+            editor: Editor::default(),
+            merger: Merger::new(config.slots.len(), config.accessor.betas()),
+            batches: BatchPool::new(rows.pools().widths()),
+            refreshed: rows.pools().numbering(),
+            capture: None,
+            settings: Settings::new(config),
+            rows,
+        })
+    }
+
+    pub(crate) fn config(&self) -> &TableConfig {
+        self.settings.config()
+    }
+
+    pub(crate) fn rows(&self) -> &KeyedRows {
+        &self.rows
+    }
+
+    pub(in crate::embedding) fn rows_mut(&mut self) -> &mut KeyedRows {
+        &mut self.rows
+    }
+
+    /// Waits for the number of keys.
+    pub(crate) fn len(&self, call: &Call) -> Result<usize> {
+        Ok(self.rows.lengths(call)?.iter().sum())
+    }
+
+    pub(in crate::embedding) fn scratch_bytes(&self) -> usize {
+        let admission = self.growth.scratch_bytes() + self.admission.scratch_bytes();
+        self.batches.spare_bytes() + admission + self.editor.scratch_bytes() + self.merger.bytes()
+    }
+
+    /// Fails unless a call may start: the stream must be of this device, and must be the capturing
+    /// one exactly while this table is being captured.
+    pub(crate) fn admits(&self, stream: &Stream, scope: Scope) -> Result<()> {
+        if let Scope::Uncaptured(operation) | Scope::AllRows(operation) = scope {
+            stream.refuse_capture(operation)?;
+        }
+        self.rows.pools().device().ensure_same(stream.device())?;
+        match self.capture() {
+            None => stream.refuse_capture("a call on another table")?,
+            Some((capturing, _)) if capturing.is(stream) => {}
+            Some(_) => return Err(Error::NotCapturable { operation: "a call on another stream" }),
+        }
+        if let Scope::AllRows(operation) = scope {
+            self.require_all_rows(operation)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn require_all_rows(&self, operation: &str) -> Result<()> {
+        if self.pass().is_none() {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "table",
+            format!("it holds only a pass, and {operation} needs the whole table"),
+        ))
+    }
+
+    pub(crate) fn batches(&self) -> &Arc<BatchPool> {
+        self.capture().map_or(&self.batches, |(_, batches)| batches)
+    }
+
+    /// A batch of positions on the device, with slots given as (key space, length).
+    pub(crate) fn batch(
+        &self,
+        call: &Call,
+        slots: impl Iterator<Item = (usize, usize)>,
+        intent: Intent,
+    ) -> Result<Lease> {
+        let mut batch = self.batches().lease(slots, SlotMode::Positions, intent)?;
+        batch.send(call).map(|()| batch)
+    }
+
+    /// As [`Writes::refresh`](crate::embedding::Writes::refresh). A pass creates no rows, so its
+    /// handles wait until they are pushed.
+    pub(in crate::embedding) fn refresh_pending(&mut self, call: &Call) -> Result<()> {
+        if self.refreshed != self.rows.pools().numbering() && self.pass().is_none() {
+            let refind = |batch: &mut Batch| refind(call, &self.rows, batch, false);
+            self.batches.with_pending(|pending| pending.into_iter().try_for_each(refind))?;
+            self.refreshed = self.rows.pools().numbering();
+        }
+        Ok(())
+    }
+
+    pub(in crate::embedding) fn change_rate(
+        &mut self,
+        call: &Call,
+        change: RateChange,
+    ) -> Result<()> {
+        self.settings.change_rate(change);
+        self.rows.configure(call, self.settings.config().kernel_spaces())
+    }
+
+    /// Makes room for this many more keys in each key space.
+    pub(crate) fn reserve(&mut self, call: &Call, more: &[usize]) -> Result<()> {
+        let more = self.rows.pools().by_pool(more.iter().copied().enumerate());
+        self.growth.reserve(call, &mut self.rows, &more)
+    }
+
+    /// Changes every row of a `ctr` table. It allocates nothing.
+    pub(crate) fn age(&mut self, stream: &Stream, ageing: Ageing) -> Result<()> {
+        age(stream, &mut self.rows, ageing)
+    }
+}
+
+/// Pulls, pushes and edits.
+impl Local {
+    /// The keys are `given` unless the batch has kept some.
+    pub(crate) fn prepare_pull<'a>(
+        &mut self,
+        call: &Call,
+        batch: &Batch,
+        given: Option<Span<'a, u64>>,
+    ) -> Result<Prepared<'a>> {
+        self.admission.prepare(call, (&mut self.rows, &mut self.growth), batch, given)
+    }
+
+    pub(crate) fn pull(
+        &mut self,
+        call: &Call,
+        batch: &mut Batch,
+        prepared: Prepared,
+        direct: Direct,
+    ) -> Result<()> {
+        self.admission.run(call, &mut self.rows, batch, prepared, direct)
+    }
+
+    pub(crate) fn prepare_push<'c>(&mut self, step: &mut Step<'c, '_>) -> Result<PreparedPush<'c>> {
+        let (call, mut prepared) = (step.call, PreparedPush { joined: None, admission: None });
+        let unpulled = || step.parts.iter().filter(|part| step.creates_rows && part.keys.is_some());
+        if unpulled().count() > 1 {
+            // Admitted together, the keys fare as they would in one batch.
+            let slots = unpulled().flat_map(|part| part.batch.layout().lengths());
+            let joined = prepared.joined.insert(self.batch(call, slots, Intent::Edit)?);
+            joined.keep_keys(call, unpulled().filter_map(|part| part.keys))?;
+            prepared.admission = Some(self.prepare_pull(call, joined, None)?);
+        } else if let Some(only) = unpulled().next() {
+            prepared.admission = Some(self.prepare_pull(call, &only.batch, only.keys)?);
+        }
+        let merge = step.merge;
+        self.merger.prepare(call, self.rows.pools(), &step.gradients(), merge).map(|()| prepared)
+    }
+
+    pub(crate) fn push(
+        &mut self,
+        step: &mut Step,
+        PreparedPush { joined, mut admission }: PreparedPush,
+    ) -> Result<()> {
+        let (call, is_pass) = (step.call, self.pass().is_some());
+        if let Some(mut joined) = joined {
+            admission
+                .take()
+                .map_or(Ok(()), |own| self.pull(call, &mut joined, own, Direct::default()))?;
+        }
+        for part in &mut step.parts {
+            match (part.keys, admission.take_if(|_| part.keys.is_some())) {
+                (_, Some(own)) => self.pull(call, &mut part.batch, own, Direct::default())?,
+                (Some(keys), None) => {
+                    find(call, &self.rows, &mut part.batch, Some(keys), Direct::default())?
+                }
+                (None, None) => refind(call, &self.rows, &mut part.batch, is_pass)?,
+            }
+        }
+        step.parts
+            .iter()
+            .try_for_each(|part| touch(call, &mut self.rows, &part.batch, Use::Pushed))?;
+        let batch_size = step.batch_size.unwrap_or(1) as f32;
+        self.merger.apply(call, &mut self.rows, &mut step.gradients(), batch_size)
+    }
+
+    pub(crate) fn prepare_edit<'a>(
+        &mut self,
+        call: &Call,
+        batch: &Batch,
+        keys: Span<'a, u64>,
+        edit: StagedEdit<'a>,
+    ) -> Result<PreparedEdit<'a>> {
+        self.require_all_rows("setting rows")?;
+        if let Edit::Erase = edit {
+            self.reserve_erase(call, keys.len())?;
+        }
+        self.editor.prepare(call, (&mut self.rows, &mut self.growth), (batch, keys), edit)
+    }
+
+    pub(crate) fn edit(
+        &mut self,
+        call: &Call,
+        batch: &mut Batch,
+        prepared: PreparedEdit,
+    ) -> Result<()> {
+        match prepared.edit {
+            Edit::Erase => self.erase(call, batch, prepared.keys),
+            Edit::Assign { .. } => self.editor.run(call, &mut self.rows, batch, prepared),
+        }
+    }
+
+    /// Both steps of an edit, on a batch that has not been sent.
+    pub(in crate::embedding) fn edit_now(
+        &mut self,
+        call: &Call,
+        batch: &mut Batch,
+        keys: Input<u64>,
+        edit: EditRequest,
+    ) -> Result<()> {
+        batch.send(call)?;
+        let prepared = self.prepare_edit(call, batch, call.input(keys)?, edit.stage(call)?)?;
+        self.edit(call, batch, prepared)
+    }
+
+    /// Allocates for erasing up to `len` keys at a time.
+    pub(super) fn reserve_erase(&mut self, call: &Call, len: usize) -> Result<()> {
+        let waiting = self.admission.waiting_mut().map(|waiting| &mut waiting.rows);
+        let mut members = [&mut self.rows].into_iter().chain(waiting);
+        members.try_for_each(|rows| self.editor.reserve_erase(call, rows, len))
+    }
+
+    /// Removes keys with their counts, so that they wait from the start if they come again.
+    pub(super) fn erase(&mut self, call: &Call, batch: &Batch, keys: Span<u64>) -> Result<()> {
+        let waiting = self.admission.waiting_mut().map(|waiting| &mut waiting.rows);
+        let mut members = [&mut self.rows].into_iter().chain(waiting);
+        members.try_for_each(|rows| self.editor.erase(call, rows, batch, keys))
+    }
+}
+
+/// Captured steps.
+impl Local {
+    /// A capture is over once its stream no longer records, however it has ended.
+    fn capture(&self) -> Option<&(Stream, Arc<BatchPool>)> {
+        self.capture.as_ref().filter(|(stream, _)| stream.is_capturing())
+    }
+
+    pub(in crate::embedding) fn begin_capture(&mut self, stream: &Stream) {
+        self.capture = Some((stream.clone(), BatchPool::new(self.rows.pools().widths())));
+    }
+
+    pub(in crate::embedding) fn end_capture(&mut self) {
+        self.capture = None;
+    }
+
+    pub(in crate::embedding) fn replay(
+        &mut self,
+        stream: &Stream,
+        step: &RecordedStep,
+    ) -> Result<()> {
+        let offered = step.offered(&self.rows)?;
+        self.growth.make_room_for_all(&Call::new(stream), &mut self.rows, offered)?;
+        step.replay(stream, &mut self.rows)
+    }
+}
+
+/// Waiting keys and passes.
+impl Local {
+    pub(in crate::embedding) fn waiting(&self) -> Option<&KeyedRows> {
+        self.admission.waiting().map(|waiting| &waiting.rows)
+    }
+
+    pub(in crate::embedding) fn fresh_waiting(&self, call: &Call) -> Result<Option<Box<Waiting>>> {
+        Waiting::new(call, self.config())
+    }
+
+    pub(in crate::embedding) fn replace_waiting(&mut self, waiting: Option<Box<Waiting>>) {
+        if let Some(waiting) = waiting {
+            self.admission = Admission::AfterCount(waiting);
+        }
+    }
+
+    pub(in crate::embedding) fn pass(&self) -> Option<Pass> {
+        self.admission.pass()
+    }
+
+    pub(in crate::embedding) fn set_pass(&mut self, pass: Pass) {
+        self.admission = Admission::FixedKeys(pass);
+    }
+
+    /// Refuses the push of every handle that is live now.
+    pub(in crate::embedding) fn disown_pending(&mut self) {
+        self.batches = BatchPool::new(self.rows.pools().widths());
+    }
+
+    /// Gives this table and that of its passes each learning rate as it was set last in either.
+    pub(in crate::embedding) fn share_rates(
+        &mut self,
+        call: &Call,
+        (pass_call, pass): (&Call, &mut Self),
+    ) -> Result<()> {
+        self.settings.share_rates(&mut pass.settings);
+        self.rows.configure(call, self.settings.config().kernel_spaces())?;
+        pass.rows.configure(pass_call, pass.settings.config().kernel_spaces())
+    }
+}
+
+/// What checkpoints read and write. A table has a *list* of rows for each key space, and as many
+/// again for its waiting keys.
+impl Local {
+    /// The table's rows, and then its waiting keys if it has a minimum count.
+    pub(crate) fn row_streams<'a>(&'a self, stream: &'a Stream) -> Vec<RowStream<'a>> {
+        [&self.rows]
+            .into_iter()
+            .chain(self.waiting())
+            .map(|rows| RowStream::new(stream, rows))
+            .collect()
+    }
+
+    pub(crate) fn set_clock(&mut self, call: &Call, clock: Clock) -> Result<()> {
+        self.rows.set_clock(call, clock)
+    }
+
+    /// Erases some keys of a list, and then sets some rows to exactly the given bits.
+    pub(crate) fn restore(
+        &mut self,
+        call: &Call,
+        list: usize,
+        erased: &[u64],
+        rows: &Rows,
+    ) -> Result<()> {
+        let (spaces, layout) = (self.config().spaces.len(), self.config().list_layouts()[list]);
+        let words = rows.state_words(layout)?;
+        let (values, state) = ((&rows.values).into(), Some((&*words).into()));
+        let assign = Edit::Assign { values, state, non_finite: NonFinite::Keep };
+        for (keys, edit) in [(erased, Edit::Erase), (&rows.keys, assign)] {
+            if keys.is_empty() {
+                continue;
+            }
+            self.refresh_pending(call)?;
+            let member = match self.admission.waiting_mut() {
+                Some(waiting) if list >= spaces => (&mut waiting.rows, &mut waiting.growth),
+                _ => (&mut self.rows, &mut self.growth),
+            };
+            let (mut batch, slots) = (Batch::default(), [(list % spaces, keys.len())].into_iter());
+            batch.lay_out(member.0.pools().widths(), slots, SlotMode::Positions, Intent::Edit)?;
+            batch.send(call)?;
+            let (subject, edit) = ((&batch, call.input(keys)?), edit.stage(call)?);
+            let prepared = self.editor.prepare(call, (member.0, member.1), subject, edit)?;
+            self.editor.run(call, member.0, &mut batch, prepared)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,302 @@
+//! The whole table on the host, and the passes that fill a table on the device from it.
+
+use super::pass_keys::PassKeys;
+use crate::device::Call;
+use crate::embedding::config::{TableConfig, row_cost};
+use crate::embedding::local::{Pass, Scope};
+use crate::embedding::request::{Keys, Push};
+use crate::embedding::single::Table;
+use crate::ops::rows::{Direct, Intent, Loan, Located, Stamp};
+use crate::ops::unique::DistinctSlice;
+use crate::{Buffer, Error, Input, Result, Stream};
+
+/// A whole table in host memory, of which one pass's keys at a time are on a device.
+///
+/// Training in passes gives the same bits as training with every row on that device.
+///
+/// ```
+/// use warpstore::Device;
+/// use warpstore::embedding::{HostTier, Keys, Optimizer, Table, TableConfig};
+///
+/// let config = TableConfig::plain([2], Optimizer::adam(), 0.01);
+/// let whole = Table::new(&Device::cpu().stream()?, config)?;
+/// let stream = Device::auto()?.stream()?;
+/// let (mut tier, mut table) = HostTier::new(&stream, whole, 1 << 20)?;
+/// for batch in [[1, 2], [2, 3]] {
+///     let mut keys = tier.pass_keys();
+///     assert!(keys.add(&batch, &[2])?);
+///     tier.begin_pass(&stream, &mut table, &keys)?;
+///     let pulled = table.pull(&stream, Keys::even(&batch), &mut [0.0_f32; 4])?;
+///     table.push(&stream, pulled, &[1.0; 4])?;
+///     tier.end_pass(&stream, &mut table)?;
+/// }
+/// let (cpu, whole) = tier.whole()?;
+/// assert_eq!(whole.len(cpu)?, 3);
+/// # Ok::<(), warpstore::Error>(())
+/// ```
+pub struct HostTier {
+    whole: Table,
+    cpu: Stream,
+    /// Identifies the device's table.
+    token: Stamp,
+    device_memory: usize,
+    loan: Loan,
+    /// The whole table's numbering in the latest pass, which an erase ends.
+    numbering: Stamp,
+    is_open: bool,
+}
+
+impl HostTier {
+    /// Takes over `whole`, a table on the CPU. Returns the tier, and the table on the stream's
+    /// device that its passes fill.
+    ///
+    /// `device_memory` bounds that table as a [memory limit](TableConfig::memory_limit) does.
+    /// `whole` can have neither a limit nor a minimum count.
+    pub fn new(stream: &Stream, whole: Table, device_memory: usize) -> Result<(Self, Table)> {
+        ensure_tierable(&whole)?;
+        let pools = whole.store.rows().pools();
+        let needed = (0..pools.count()).map(|pool| row_cost(pools.shape(pool))).max().unwrap_or(0);
+        if needed > device_memory {
+            return Err(Error::MemoryLimit { needed, limit: device_memory });
+        }
+        let mut tier = Self {
+            cpu: whole.device().stream()?,
+            token: Stamp::default(),
+            device_memory,
+            loan: Loan::new(stream.device())?,
+            numbering: pools.numbering(),
+            is_open: false,
+            whole,
+        };
+        let table = tier.device_table(stream)?;
+        Ok((tier, table))
+    }
+
+    /// The whole table and a stream for it, for saving or reading. Fails while a pass is open.
+    ///
+    /// A learning rate that was set on the device's table reaches it when a pass begins or ends.
+    pub fn whole(&self) -> Result<(&Stream, &Table)> {
+        self.ensure_closed()?;
+        Ok((&self.cpu, &self.whole))
+    }
+
+    /// Likewise, for ageing, loading or changing the learning rate. Of the rates that are set on
+    /// either table, the latest holds.
+    pub fn whole_mut(&mut self) -> Result<(&Stream, &mut Table)> {
+        self.ensure_closed()?;
+        Ok((&self.cpu, &mut self.whole))
+    }
+
+    /// An empty set of keys for a pass.
+    pub fn pass_keys(&self) -> PassKeys {
+        PassKeys::new(self.whole.config(), self.device_memory)
+    }
+
+    /// Copies the rows of `keys` to `table`, first creating those that are missing. Until the
+    /// pass ends, a training pull of any other key gives zeros and is reported as
+    /// [`OutsidePass`](crate::FaultKind::OutsidePass). So is each key of an earlier pass's handle
+    /// that this pass lacks when the handle is pushed.
+    pub fn begin_pass(
+        &mut self,
+        stream: &Stream,
+        table: &mut Table,
+        keys: &PassKeys,
+    ) -> Result<()> {
+        self.ensure_ready(stream, table)?;
+        self.begin(stream, table, keys.lists_for(self.whole.config())?, true)
+    }
+
+    /// As [`begin_pass`](HostTier::begin_pass) for lookups: missing keys are left out.
+    pub fn begin_inference_pass(
+        &mut self,
+        stream: &Stream,
+        table: &mut Table,
+        keys: &PassKeys,
+    ) -> Result<()> {
+        self.ensure_ready(stream, table)?;
+        self.begin(stream, table, keys.lists_for(self.whole.config())?, false)
+    }
+
+    /// Copies the rows back and empties `table`. Its faults stay for its next [`check`](Table::check).
+    pub fn end_pass(&mut self, stream: &Stream, table: &mut Table) -> Result<()> {
+        let _span = tracing::info_span!("end_pass").entered();
+        if !self.is_open {
+            return Err(Error::invalid("pass", "none is open"));
+        }
+        self.ensure_own(stream, table)?;
+        let (host, call) = (&Call::new(&self.cpu), &Call::new(stream));
+        let (whole, pass) = (&mut self.whole.store, &mut table.store);
+        let clock = pass.rows().pools().clock(call)?;
+        // Only a push changes the rows of a pass.
+        if clock.steps != whole.rows().pools().clock(host)?.steps {
+            self.loan.take_back((host, whole.rows_mut()), (call, pass.rows_mut()))?;
+            whole.set_clock(host, clock)?;
+        }
+        whole.share_rates(host, (call, pass))?;
+        self.is_open = false;
+        pass.rows_mut().clear(call)
+    }
+
+    /// One optimizer step on a batch that has too many keys for one pass, made of as many passes
+    /// as it takes. It equals a [push by keys](Push::keys) with this [batch size](Push::batch_size).
+    /// Pull such a batch from the [whole table](HostTier::whole_mut).
+    pub fn push_in_passes(
+        &mut self,
+        stream: &Stream,
+        table: &mut Table,
+        (keys, lengths): (&[u64], &[usize]),
+        gradients: Input<'_, f32>,
+        batch_size: usize,
+    ) -> Result<()> {
+        self.ensure_ready(stream, table)?;
+        let mut all = self.pass_keys();
+        all.add_unbounded(keys, lengths)?;
+        let passes = all.split()?;
+        let (keys, mut staged) =
+            (Buffer::from_slice(stream, keys)?, Buffer::zeroed(stream, gradients.len())?);
+        staged.copy_from(stream, gradients)?;
+        let push = |table: &mut Table, token| {
+            table.store.set_pass(Pass { token, is_strict: false });
+            let pushed = table.apply(
+                stream,
+                Push::new().keys(Keys::new(&keys, lengths), &staged).batch_size(batch_size),
+            );
+            table.store.set_pass(Pass { token, is_strict: true });
+            pushed
+        };
+
+        // Once a pass has been pushed, the others must not fail. No pass is larger than the first,
+        // and a push to the empty table checks the arguments and allocates all that theirs need.
+        self.make_room(stream, table, &Vec::from_iter(passes[0].iter().map(|keys| keys.len())))?;
+        self.loan.reserve(&Call::new(stream), passes[0].iter().map(|keys| keys.len()).sum())?;
+        push(table, self.token)?;
+        let mut located = self.locate(all.lists_for(self.whole.config())?)?;
+        self.create_missing(&mut located)?;
+
+        let cpu = self.cpu.clone();
+        let clock = self.whole.store.rows().pools().clock(&Call::new(&cpu))?;
+        for lists in passes {
+            self.whole.store.set_clock(&Call::new(&cpu), clock)?;
+            self.begin(stream, table, lists, false)?;
+            let pushed = push(table, self.token);
+            self.end_pass(stream, table).and(pushed)?;
+        }
+        Ok(())
+    }
+
+    fn begin(
+        &mut self,
+        stream: &Stream,
+        table: &mut Table,
+        lists: Vec<DistinctSlice>,
+        creates: bool,
+    ) -> Result<()> {
+        let mut lengths: Vec<usize> = lists.iter().map(|keys| keys.len()).collect();
+        let _span =
+            tracing::info_span!("begin_pass", keys = lengths.iter().sum::<usize>()).entered();
+        let mut located = self.locate(lists)?;
+        if !creates {
+            lengths
+                .iter_mut()
+                .zip(located.missing())
+                .for_each(|(len, missing)| *len -= missing.len());
+        }
+        self.make_room(stream, table, &lengths)?;
+        if creates {
+            self.create_missing(&mut located)?;
+        }
+        let (host, call) = (&Call::new(&self.cpu), &Call::new(stream));
+        let (whole, pass) = (&mut self.whole.store, &mut table.store);
+        if std::mem::replace(&mut self.numbering, whole.rows().pools().numbering())
+            != self.numbering
+        {
+            // A key of theirs may have been erased, and be back with another row.
+            pass.disown_pending();
+        }
+        whole.share_rates(host, (call, pass))?;
+        pass.set_clock(call, whole.rows().pools().clock(host)?)?;
+        let lent = self.loan.lend((host, whole.rows()), (call, pass.rows_mut()), located);
+        self.is_open = lent.is_ok();
+        lent.or_else(|error| pass.rows_mut().clear(call).and(Err(error)))
+    }
+
+    fn locate<'k>(&mut self, lists: Vec<DistinctSlice<'k>>) -> Result<Located<'k>> {
+        self.loan.locate((&Call::new(&self.cpu), self.whole.store.rows()), lists)
+    }
+
+    /// Allocates all that a pass with this many keys in each key space needs on the device.
+    fn make_room(&mut self, stream: &Stream, table: &mut Table, lengths: &[usize]) -> Result<()> {
+        if table.config().without_rates() != self.device_config().without_rates() {
+            *table = self.device_table(stream)?;
+        }
+        table.reserve(stream, lengths)?;
+        self.loan.reserve(&Call::new(stream), lengths.iter().copied().max().unwrap_or(0))
+    }
+
+    /// Gives the located keys that lack a row one, in a single batch: all of them or none.
+    fn create_missing(&mut self, located: &mut Located) -> Result<()> {
+        let (missing, call, whole) =
+            (located.missing(), &Call::new(&self.cpu), &mut self.whole.store);
+        let keys = missing.concat();
+        if keys.is_empty() {
+            return Ok(());
+        }
+        whole.refresh_pending(call)?;
+        let mut batch =
+            whole.batch(call, missing.iter().map(Vec::len).enumerate(), Intent::Edit)?;
+        let prepared = whole.prepare_pull(call, &batch, Some(call.input(&keys)?))?;
+        whole.pull(call, &mut batch, prepared, Direct::default())?;
+        self.loan.locate_missing((call, whole.rows()), located)
+    }
+
+    fn device_config(&self) -> TableConfig {
+        TableConfig { memory_limit: Some(self.device_memory), ..self.whole.config().clone() }
+    }
+
+    /// A new table for passes. The tier accepts no earlier one.
+    fn device_table(&mut self, stream: &Stream) -> Result<Table> {
+        let mut table = Table::new(stream, self.device_config())?;
+        self.whole
+            .store
+            .share_rates(&Call::new(&self.cpu), (&Call::new(stream), &mut table.store))?;
+        self.token = Stamp::default();
+        table.store.set_pass(Pass { token: self.token, is_strict: true });
+        Ok(table)
+    }
+
+    fn ensure_closed(&self) -> Result<()> {
+        if self.is_open { Err(Error::invalid("pass", "one is open; end it first")) } else { Ok(()) }
+    }
+
+    fn ensure_own(&self, stream: &Stream, table: &Table) -> Result<()> {
+        table.store.admits(stream, Scope::Uncaptured("a pass"))?;
+        match table.store.pass() {
+            Some(pass) if pass.token == self.token => Ok(()),
+            _ => Err(Error::invalid("table", "it is not the one that came with this host tier")),
+        }
+    }
+
+    /// `whole_mut` lets the whole table be replaced, so it is checked before each pass.
+    fn ensure_ready(&self, stream: &Stream, table: &Table) -> Result<()> {
+        self.ensure_closed()?;
+        self.ensure_own(stream, table)?;
+        ensure_tierable(&self.whole)
+    }
+}
+
+fn ensure_tierable(whole: &Table) -> Result<()> {
+    let reason = match () {
+        () if whole.device().is_cuda() => "the whole table must be on the CPU",
+        () if whole.store.pass().is_some() => "the table of a pass cannot be a whole table",
+        () if whole.config().memory_limit.is_some() => "the whole table cannot have a memory limit",
+        () if whole.config().min_count > 1 => "passes cannot admit keys after a minimum count",
+        () => return Ok(()),
+    };
+    Err(Error::invalid("host tier", reason))
+}
+
+impl std::fmt::Debug for HostTier {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("HostTier").field("whole", &self.whole).finish_non_exhaustive()
+    }
+}

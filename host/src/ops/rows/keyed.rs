@@ -1,0 +1,218 @@
+//! Pools with an index from keys to their rows, and the sizes of both.
+
+use warpstore_kernels::embedding::compact::CompactRows;
+use warpstore_kernels::embedding::index::{BUCKET, Index, Rehash};
+use warpstore_kernels::embedding::table::{Clock, Space, TableView};
+use warpstore_kernels::field;
+
+use super::pools::Pools;
+use super::stamp::Stamp;
+use crate::device::Call;
+use crate::ops::index::LengthBounds;
+use crate::{Buffer, Result};
+
+/// The index is rebuilt before its load passes this many tenths.
+const HIGHEST_LOAD_TENTHS: usize = 6;
+
+/// A table's device memory.
+pub struct KeyedRows {
+    /// Dropped first, when it waits for the kernels that use the fields below.
+    pools: Pools,
+    /// Kernels find it through the pools' header, which orders its uses.
+    slots: Buffer<[u64; 2]>,
+    bounds: LengthBounds,
+    /// Changes whenever a key may have come or gone.
+    keys: Stamp,
+    /// Changes whenever an entry may have come to another slot.
+    placement: Stamp,
+    identity: Stamp,
+    /// For each pool, the positions that ask for a row in the step that is being recorded.
+    recorded: Vec<usize>,
+}
+
+impl KeyedRows {
+    /// `pools` must be new.
+    pub fn new(call: &Call, pools: Pools) -> Result<Self> {
+        let mut rows = Self {
+            slots: Buffer::uninit(call.stream(), 0)?,
+            bounds: LengthBounds::new(call.device(), pools.count())?,
+            keys: Stamp::default(),
+            placement: Stamp::default(),
+            identity: Stamp::default(),
+            recorded: vec![0; pools.count()],
+            pools,
+        };
+        rows.rebuild_index(call, 0).map(|()| rows)
+    }
+
+    pub fn pools(&self) -> &Pools {
+        &self.pools
+    }
+
+    /// As [`Pools::configure`].
+    pub fn configure(&mut self, call: &Call, settings: impl Iterator<Item = Space>) -> Result<()> {
+        self.keys = Stamp::default();
+        self.pools.configure(call, settings)
+    }
+
+    pub fn set_clock(&mut self, call: &Call, clock: Clock) -> Result<()> {
+        self.pools.set_clock(call, clock)
+    }
+
+    /// Waits for each pool's length.
+    pub fn lengths(&self, call: &Call) -> Result<Vec<usize>> {
+        Ok(self.pools.counts(call)?.iter().map(|pool| pool.live as usize).collect())
+    }
+
+    pub fn index_slots(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The most keys that the index takes.
+    pub fn index_capacity(&self) -> usize {
+        self.slots.len() * HIGHEST_LOAD_TENTHS / 10
+    }
+
+    /// Whether each pool is known to have room for this many more keys. Does not wait.
+    pub fn has_room(&self, more: &[usize]) -> bool {
+        self.holds((0..self.pools.count()).map(|pool| self.bounds.get(pool) + more[pool]))
+    }
+
+    /// Whether the pools and the index take these lengths.
+    pub(super) fn holds(&self, lengths: impl Iterator<Item = usize>) -> bool {
+        let mut total = 0;
+        let pools_hold = lengths.enumerate().all(|(pool, len)| {
+            total += len;
+            len <= self.pools.capacity(pool)
+        });
+        pools_hold && total <= self.index_capacity()
+    }
+
+    /// Gives a pool memory for at least `rows` rows.
+    pub fn grow_pool(&mut self, call: &Call, pool: usize, rows: usize) -> Result<()> {
+        self.pools.grow(call, pool, rows)
+    }
+
+    /// Gives back a pool's memory beyond `rows` rows, or beyond its length if that is more. Waits.
+    pub fn shrink_pool(&mut self, call: &Call, pool: usize, rows: usize) -> Result<()> {
+        let counts = self.pools.counts(call)?[pool];
+        let rows = rows.max(counts.live as usize);
+        if counts.high_water as usize > rows {
+            let _span = tracing::debug_span!("compact_pool", rows).entered();
+            let (table, mut taken) = (self.write(call)?, call.temporary(1)?);
+            call.fill(taken.reborrow(), 0)?;
+            self.pools.renumber();
+            let compact = CompactRows { table, taken: taken.ptr(), pool: pool as u32 };
+            // SAFETY: the pool exists, and this stream may write the table. Afterwards the rows
+            // below the length are all in use, which is what an empty free stack says.
+            unsafe {
+                call.stream().launch(compact, self.slots.len())?;
+                call.stream()
+                    .write_small(&[counts.live], field!(table.pools.at(pool), high_water))?;
+            }
+        }
+        // SAFETY: rows are numbered below the length or the high-water mark, and both are now
+        // within `rows`.
+        unsafe { self.pools.shrink(call, pool, rows) }
+    }
+
+    /// Moves the keys into an index of about `slots` slots.
+    ///
+    /// # Panics
+    /// If they may not fit.
+    pub fn rebuild_index(&mut self, call: &Call, slots: usize) -> Result<()> {
+        let _span = tracing::debug_span!("rebuild_index", slots).entered();
+        let slots = slots.clamp(64, usize::MAX / 16).next_multiple_of(BUCKET as usize);
+        let keys: usize = (0..self.pools.count()).map(|pool| self.bounds.get(pool)).sum();
+        assert!(keys <= slots * HIGHEST_LOAD_TENTHS / 10, "{keys} keys in {slots} slots");
+        let (table, mut rebuilt) = (self.write(call)?, Buffer::filled(call.stream(), slots, 0xff)?);
+        let view = |slots: &mut Buffer<[u64; 2]>| -> Result<Index> {
+            Ok(Index { words: slots.span_mut(call)?.ptr().cast(), len: slots.len() as u64 })
+        };
+        let (from, to) = (view(&mut self.slots)?, view(&mut rebuilt)?);
+        // SAFETY: the new index is vacant and has room. The stream follows every use of the old
+        // one, since it may write the header, and so the old one is freed after them.
+        unsafe {
+            call.stream().launch(Rehash { from, to }, self.slots.len())?;
+            call.stream().write_small(&[to], field!(table.header, index))?;
+        }
+        (self.slots, self.placement) = (rebuilt, Stamp::default());
+        Ok(())
+    }
+
+    /// Forgets every key, and keeps the memory.
+    pub fn clear(&mut self, call: &Call) -> Result<()> {
+        self.begin_erase(call)?;
+        call.fill(self.slots.span_mut(call)?, 0xff)?;
+        // SAFETY: the index is vacant.
+        unsafe { self.set_lengths(call, &vec![0; self.pools.count()]) }
+    }
+
+    /// Declares the first rows of each pool in use.
+    ///
+    /// # Safety
+    /// The index must hold exactly those rows, which must have memory.
+    pub(super) unsafe fn set_lengths(&mut self, call: &Call, lengths: &[usize]) -> Result<()> {
+        let table = self.begin_erase(call)?;
+        for (pool, &len) in lengths.iter().enumerate() {
+            self.bounds.offer(pool, len);
+            self.bounds.note(pool, len);
+            let (offered, counts) = (self.bounds.offered(pool), table.pools.at(pool));
+            let words = [offered as u32, (offered >> 32) as u32, len as u32, 0];
+            // SAFETY: the pool exists. Its `offered`, `live` and `high_water` are these four words.
+            unsafe { call.stream().write_small(&words, field!(counts, offered).cast())? };
+        }
+        Ok(())
+    }
+
+    /// The table, for kernels of `call` that only read it.
+    pub(in crate::ops) fn read(&self, call: &Call) -> Result<TableView> {
+        self.pools.read(call)
+    }
+
+    /// The table, for kernels of `call` that change rows and leave the keys alone.
+    pub(in crate::ops) fn write(&mut self, call: &Call) -> Result<TableView> {
+        Ok(TableView { reports: self.bounds.reports(), ..self.pools.write(call)? })
+    }
+
+    /// The table, for kernels of `call` that offer each pool this many keys.
+    pub(super) fn begin_admission(&mut self, call: &Call, offered: &[usize]) -> Result<TableView> {
+        let (table, is_recorded) = (self.write(call)?, call.stream().is_capturing());
+        (self.keys, self.placement) = (Stamp::default(), Stamp::default());
+        for (pool, &keys) in offered.iter().enumerate() {
+            if is_recorded { self.recorded[pool] += keys } else { self.bounds.offer(pool, keys) }
+        }
+        Ok(table)
+    }
+
+    /// The table, for kernels of `call` that remove keys.
+    pub(super) fn begin_erase(&mut self, call: &Call) -> Result<TableView> {
+        call.stream().refuse_capture("an erase")?;
+        let table = self.write(call)?;
+        (self.keys, self.placement) = (Stamp::default(), Stamp::default());
+        self.pools.renumber();
+        Ok(table)
+    }
+
+    /// Gives every pool the free stack that an erase needs.
+    pub(super) fn grow_free_stacks(&mut self, call: &Call) -> Result<()> {
+        self.pools.grow_free_stacks(call)
+    }
+
+    pub(super) fn keys_stamp(&self) -> Stamp {
+        self.keys
+    }
+
+    pub(super) fn placement(&self) -> Stamp {
+        self.placement
+    }
+
+    pub(super) fn identity(&self) -> Stamp {
+        self.identity
+    }
+
+    /// What the kernels that were recorded since the last call offer each pool.
+    pub(super) fn take_recorded(&mut self) -> Vec<usize> {
+        std::mem::replace(&mut self.recorded, vec![0; self.pools.count()])
+    }
+}

@@ -1,0 +1,39 @@
+//! The embedding table's memory, and the kernels that find, create, read and erase its rows.
+//!
+//! Kernels trust three things beyond lengths, and a type here vouches for each:
+//!
+//! | kernels trust | because |
+//! |---|---|
+//! | that a batch's slots fit the table | a [`Layout`] remembers the widths that it was made for |
+//! | that row numbers are real | a [`Batch`] remembers which numbering of which [`Pools`] they are from |
+//! | that there is room for new keys | [`admit`] takes a [`Room`], and checks it |
+
+mod admit;
+mod batch;
+mod distinct;
+mod edit;
+mod find;
+mod keyed;
+mod layout;
+mod pass;
+mod pools;
+mod replay;
+mod stamp;
+mod sweep;
+mod usage;
+mod waiting;
+
+pub use admit::{Candidates, NewKeyCounter, Room, admit};
+pub use batch::{Batch, Intent};
+pub use distinct::FirstPositions;
+pub use edit::{Assigner, Eraser, Given};
+pub use find::{Direct, RowsOut, find, pool_bags, refind};
+pub use keyed::KeyedRows;
+pub use layout::{Layout, Pooling, SlotMode, Widths};
+pub use pass::{Loan, Located, report_outsiders};
+pub use pools::{KernelAccessor, Pools, RowFormat};
+pub use replay::RecordedStep;
+pub use stamp::Stamp;
+pub use sweep::{Ageing, Entries, RowTest, Selection, age, digest, for_each_entries, select};
+pub use usage::touch;
+pub use waiting::{WaitingScratch, erase_admitted};

@@ -1,0 +1,378 @@
+//! Rows without an index: a pool for each dim, and the table's description on the device.
+
+use bytemuck::Zeroable;
+use warpstore_kernels::embedding::accessor::{Accessor, Ctr, Plain};
+use warpstore_kernels::embedding::gather::is_aligned;
+use warpstore_kernels::embedding::row::{Format, Numbers, Row, Shape};
+use warpstore_kernels::embedding::table::{
+    self as kernel, Arrays, Clock, Header, Space, TableView,
+};
+use warpstore_kernels::embedding::usage::Usage;
+use warpstore_kernels::hash::Random;
+use warpstore_kernels::{Ptr, field};
+
+use super::layout::{Layout, Widths};
+use super::stamp::Stamp;
+use crate::device::{Call, FaultLog, Region};
+use crate::error::{ensure_at_most, ensure_len};
+use crate::{Buffer, Device, Result};
+
+/// The row numbers above this are markers.
+const MAX_ROWS: usize = Row::PENDING.0 as usize;
+
+/// An accessor as its kernels take it.
+#[derive(Clone, Copy)]
+pub enum KernelAccessor {
+    Plain(Plain),
+    Ctr(Ctr),
+}
+
+/// What the rows of a table hold, whatever their dim.
+#[derive(Clone, Copy)]
+pub struct RowFormat {
+    pub accessor: KernelAccessor,
+    pub numbers: Format,
+    /// Whether a row's state ends with a [`Usage`], which only `plain` rows can have.
+    pub has_usage: bool,
+}
+
+impl RowFormat {
+    pub fn shape(&self, dim: usize) -> Shape {
+        let (dim, format) = (dim as u32, self.numbers);
+        let (head, state_words) = match self.accessor {
+            KernelAccessor::Plain(plain) => {
+                (Plain::HEAD, plain.state_words(dim) + self.usage_words())
+            }
+            KernelAccessor::Ctr(ctr) => (Ctr::HEAD, ctr.state_words(dim)),
+        };
+        Shape { head, dim, format, state_words }
+    }
+
+    /// Integers at the end of a row's state.
+    pub fn tag_words(&self) -> usize {
+        (match self.accessor {
+            KernelAccessor::Plain(plain) => plain.tag_words() + self.usage_words(),
+            KernelAccessor::Ctr(ctr) => ctr.tag_words(),
+        }) as usize
+    }
+
+    /// Leading columns that count events.
+    pub fn counters(&self) -> u32 {
+        if let KernelAccessor::Ctr(_) = self.accessor { Ctr::COUNTERS } else { Plain::COUNTERS }
+    }
+
+    pub fn tracks_usage(&self) -> bool {
+        self.has_usage && matches!(self.accessor, KernelAccessor::Plain(_))
+    }
+
+    fn usage_words(&self) -> u32 {
+        if self.tracks_usage() { Usage::WORDS } else { 0 }
+    }
+}
+
+/// The rows of a table.
+pub struct Pools {
+    /// Every use acquires this, so it orders the uses of all that kernels reach through it.
+    header: Buffer<Header>,
+    spaces: Buffer<Space>,
+    counts: Buffer<kernel::Pool>,
+    faults: FaultLog,
+    random: Random,
+    format: RowFormat,
+    widths: Widths,
+    /// For each key space, its pool.
+    pool_of: Vec<usize>,
+    pools: Vec<Pool>,
+    /// Changes whenever a row number that was found may no longer be its key's.
+    numbering: Stamp,
+}
+
+struct Pool {
+    shape: Shape,
+    /// Rows that have memory.
+    capacity: usize,
+    values: Region,
+    state: Region,
+    free: Region,
+}
+
+impl Pools {
+    /// Empty pools for key spaces of these dims. A GPU gives memory back in pieces of `piece_bytes`.
+    pub fn new(
+        call: &Call,
+        format: RowFormat,
+        (dims, seed): (&[usize], u64),
+        piece_bytes: usize,
+    ) -> Result<Self> {
+        ensure_at_most("the number of key spaces", dims.len(), 1 << 16)?;
+        let (stream, mut distinct) = (call.stream(), dims.to_vec());
+        distinct.sort_unstable();
+        distinct.dedup();
+        let region = || Region::new(call.device(), piece_bytes);
+        let pool = |&dim| {
+            let (values, state, free) = (region(), region(), region());
+            Pool { shape: format.shape(dim), capacity: 0, values, state, free }
+        };
+        let clock = Clock { powers: [1.0; 2], ..Clock::zeroed() };
+        let header = Header { clock, next_launch: 1, ..Header::zeroed() };
+        Ok(Self {
+            header: Buffer::from_slice(stream, &[header])?,
+            spaces: Buffer::zeroed(stream, dims.len())?,
+            counts: Buffer::zeroed(stream, distinct.len())?,
+            faults: FaultLog::new(stream)?,
+            random: Random::new(seed),
+            format,
+            widths: dims.iter().map(|&dim| format.shape(dim).width()).collect(),
+            pool_of: dims.iter().map(|dim| distinct.partition_point(|own| own < dim)).collect(),
+            pools: distinct.iter().map(pool).collect(),
+            numbering: Stamp::default(),
+        })
+    }
+
+    /// Sends the settings of the key spaces, whose shapes and pools it fills in.
+    pub fn configure(&mut self, call: &Call, settings: impl Iterator<Item = Space>) -> Result<()> {
+        let complete = |(space, &pool): (Space, &usize)| Space {
+            shape: self.pools[pool].shape,
+            pool: pool as u32,
+            ..space
+        };
+        let spaces: Vec<Space> = settings.zip(&self.pool_of).map(complete).collect();
+        ensure_len("the list of key spaces", spaces.len(), self.pool_of.len())?;
+        self.header.span_mut(call)?;
+        call.write_small(&spaces, self.spaces.span_mut(call)?)
+    }
+
+    pub fn device(&self) -> &Device {
+        self.header.device()
+    }
+
+    pub fn format(&self) -> RowFormat {
+        self.format
+    }
+
+    pub fn widths(&self) -> &Widths {
+        &self.widths
+    }
+
+    pub fn faults(&self) -> &FaultLog {
+        &self.faults
+    }
+
+    pub fn numbering(&self) -> Stamp {
+        self.numbering
+    }
+
+    /// The number of pools.
+    pub fn count(&self) -> usize {
+        self.pools.len()
+    }
+
+    pub fn pool_of(&self, space: usize) -> usize {
+        self.pool_of[space]
+    }
+
+    pub fn shape(&self, pool: usize) -> Shape {
+        self.pools[pool].shape
+    }
+
+    /// The rows of a pool that have memory.
+    pub fn capacity(&self, pool: usize) -> usize {
+        self.pools[pool].capacity
+    }
+
+    /// Whether each key space's rows have the same bytes in both.
+    pub fn has_shapes_of(&self, other: &Pools) -> bool {
+        let shapes = |of: &Pools| {
+            Vec::from_iter(of.pools.iter().map(|pool| bytemuck::cast::<_, [u32; 4]>(pool.shape)))
+        };
+        self.pool_of == other.pool_of && shapes(self) == shapes(other)
+    }
+
+    /// Adds up amounts, given as (key space, amount), for each pool.
+    pub fn by_pool(&self, amounts: impl Iterator<Item = (usize, usize)>) -> Vec<usize> {
+        let mut sums = vec![0_usize; self.count()];
+        for (space, amount) in amounts {
+            sums[self.pool_of[space]] = sums[self.pool_of[space]].saturating_add(amount);
+        }
+        sums
+    }
+
+    /// The memory held for values and state, and for the stacks of free rows.
+    pub fn bytes(&self) -> (usize, usize) {
+        let rows = self.pools.iter().map(|pool| pool.values.bytes() + pool.state.bytes());
+        (rows.sum(), self.pools.iter().map(|pool| pool.free.bytes()).sum())
+    }
+
+    /// Waits for the count of pushes and Adam's powers.
+    pub fn clock(&self, call: &Call) -> Result<Clock> {
+        Ok(call.download(self.header.span(call)?)?[0].clock)
+    }
+
+    pub fn set_clock(&mut self, call: &Call, clock: Clock) -> Result<()> {
+        let header = self.header.span_mut(call)?.ptr();
+        // SAFETY: the field lies in the header, which this stream may write.
+        unsafe { call.stream().write_small(&[clock], field!(header, clock)) }
+    }
+
+    /// Whether every queued change is done.
+    pub fn is_settled(&self) -> Result<bool> {
+        self.header.writer().is_idle()
+    }
+
+    /// Waits until no queued work uses the table.
+    pub(super) fn wait_until_unused(&self) -> Result<()> {
+        self.header.wait_until_unused()
+    }
+
+    /// # Panics
+    /// Unless the layout was made for rows of these widths.
+    pub(in crate::ops) fn assert_fits(&self, layout: &Layout) {
+        let (own, theirs) = (&self.widths, layout.widths());
+        assert!(Widths::ptr_eq(own, theirs) || own == theirs, "the batch is another table's");
+    }
+
+    /// # Panics
+    /// Unless the layout's key spaces exist here, which is enough for kernels that write no output.
+    pub(in crate::ops) fn assert_has_spaces(&self, layout: &Layout) {
+        assert!(layout.widths().len() <= self.widths.len(), "the batch is another table's");
+    }
+
+    /// Whether the kernels for aligned outputs can write rows of every dim to `output`.
+    pub(in crate::ops) fn is_aligned(&self, output: Numbers) -> bool {
+        output.start.is_null() || self.pools.iter().all(|pool| is_aligned(pool.shape, output))
+    }
+
+    /// The table, for kernels of `call` that only read it. They may not report lengths.
+    pub(in crate::ops) fn read(&self, call: &Call) -> Result<TableView> {
+        let stream = call.stream();
+        let header = self.header.as_ptr(stream)?;
+        Ok(TableView {
+            header,
+            spaces: self.spaces.as_ptr(stream)?,
+            pools: self.counts.as_ptr(stream)?,
+            reports: Ptr::NULL,
+            faults: self.faults.sink(stream)?,
+            random: self.random,
+            pool_count: self.pools.len() as u32,
+        })
+    }
+
+    /// Likewise, for kernels that change it.
+    pub(in crate::ops) fn write(&mut self, call: &Call) -> Result<TableView> {
+        self.header.as_mut_ptr(call.stream())?;
+        self.counts.as_mut_ptr(call.stream())?;
+        self.read(call)
+    }
+
+    /// Waits for the pools' exact counts.
+    pub(super) fn counts(&self, call: &Call) -> Result<Vec<kernel::Pool>> {
+        call.download(self.counts.span(call)?)
+    }
+
+    /// Voids every row number that has been found, and returns the mark of those found from now on.
+    pub(in crate::ops) fn renumber(&mut self) -> Stamp {
+        self.numbering = Stamp::default();
+        self.numbering
+    }
+
+    /// Goes back to an earlier numbering.
+    ///
+    /// # Safety
+    /// Every row of that numbering must have memory.
+    pub(in crate::ops) unsafe fn set_numbering(&mut self, numbering: Stamp) {
+        self.numbering = numbering;
+    }
+
+    /// Where a pool's memory is, until it next changes its size.
+    pub(super) fn arrays(&self, pool: usize) -> Arrays {
+        let Pool { values, state, free, .. } = &self.pools[pool];
+        Arrays { values: values.ptr(), state: state.ptr(), free: free.ptr() }
+    }
+
+    /// Gives a pool memory for at least `rows` rows.
+    pub(super) fn grow(&mut self, call: &Call, pool: usize, rows: usize) -> Result<()> {
+        if rows <= self.capacity(pool) {
+            return Ok(());
+        }
+        ensure_at_most("the number of rows of one dim", rows, MAX_ROWS)?;
+        let _span = tracing::debug_span!("grow_pool", dim = self.shape(pool).dim, rows).entered();
+        self.resize(call, pool, |Pool { shape, capacity, values, state, .. }| {
+            let grown = values.grow(call.stream(), rows * shape.value_bytes() as usize);
+            match grown
+                .and_then(|()| state.grow(call.stream(), rows * 4 * shape.state_words as usize))
+            {
+                Ok(()) => *capacity = rows,
+                Err(error) => {
+                    values.shrink(call.stream(), *capacity * shape.value_bytes() as usize)?;
+                    return Err(error);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Gives back a pool's memory beyond `rows` rows.
+    ///
+    /// # Safety
+    /// No row from that number on may be in use or on the free stack.
+    pub(super) unsafe fn shrink(&mut self, call: &Call, pool: usize, rows: usize) -> Result<()> {
+        self.resize(call, pool, |Pool { shape, capacity, values, state, free }| {
+            *capacity = rows.min(*capacity);
+            values.shrink(call.stream(), *capacity * shape.value_bytes() as usize)?;
+            state.shrink(call.stream(), *capacity * 4 * shape.state_words as usize)?;
+            free.shrink(call.stream(), *capacity * 4)
+        })
+    }
+
+    /// Gives every pool a free stack that could take all its rows.
+    pub(super) fn grow_free_stacks(&mut self, call: &Call) -> Result<()> {
+        for pool in 0..self.count() {
+            if self.pools[pool].free.bytes() < 4 * self.capacity(pool) {
+                self.resize(call, pool, |pool| pool.free.grow(call.stream(), 4 * pool.capacity))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes a pool's regions, and tells the device where they are even if only some changed.
+    fn resize(
+        &mut self,
+        call: &Call,
+        pool: usize,
+        change: impl FnOnce(&mut Pool) -> Result<()>,
+    ) -> Result<()> {
+        let table = self.write(call)?;
+        let changed = change(&mut self.pools[pool]);
+        // SAFETY: the pool exists, and this stream may write its counts.
+        unsafe {
+            call.stream().write_small(&[self.arrays(pool)], field!(table.pools.at(pool), arrays))?
+        };
+        changed
+    }
+
+    /// Drops the rows' state, for pools that only ever borrow values. Comes before `configure`.
+    ///
+    /// # Safety
+    /// No kernel that uses state may be given these pools.
+    pub(in crate::ops) unsafe fn forgo_state(&mut self) {
+        self.pools.iter_mut().for_each(|pool| pool.shape.state_words = 0);
+    }
+
+    /// Says that a pool has this many rows, in memory of which its owner has told the device.
+    ///
+    /// # Safety
+    /// That memory must hold their values whenever a kernel is given a row of the current numbering.
+    pub(in crate::ops) unsafe fn set_borrowed_capacity(&mut self, pool: usize, rows: usize) {
+        self.pools[pool].capacity = rows;
+    }
+}
+
+impl Drop for Pools {
+    fn drop(&mut self) {
+        self.faults.warn_of_unreported("table");
+        // The regions do not know which kernels still use them.
+        if let Err(error) = self.wait_until_unused() {
+            tracing::warn!(%error, "a table was dropped after its device failed");
+        }
+    }
+}

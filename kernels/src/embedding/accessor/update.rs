@@ -1,0 +1,118 @@
+//! What every accessor provides, and what an update is given.
+
+use super::weights::Weights;
+use crate::embedding::gradients::Entries;
+use crate::embedding::row::{Format, Shape};
+use crate::embedding::table::{Space, TableView};
+use crate::hash::Random;
+use crate::{Local, Ptr, Team, Warp, field};
+
+/// The definition of a row.
+///
+/// A row's state is floats followed by [`tag_words`](Accessor::tag_words) integers.
+pub trait Accessor: Copy + Send + Sync + 'static {
+    /// `f32` columns before the vector.
+    const HEAD: u32;
+    /// Leading columns of a push that count events and are not gradients.
+    const COUNTERS: u32;
+    /// Whether an update reads the row's values and state.
+    const READS_ROWS: bool = true;
+    /// Whether an update could come out finite from a gradient that is not.
+    const MAY_IGNORE_GRADIENTS: bool;
+
+    /// Words of state in a row whose vector has length `dim`, tags included.
+    fn state_words(&self, dim: u32) -> u32;
+    /// Integers at the end of the state.
+    fn tag_words(&self) -> u32;
+    /// The bits of word `word` of a new row's state.
+    fn initial_state(&self, shape: Shape, word: u32) -> u32;
+    /// What the optimizer multiplies merged gradients by. The product must be finite.
+    fn gain(&self) -> f32;
+
+    /// Writes a new row's values. Uses no collective.
+    unsafe fn initialise<W: Warp>(
+        &self,
+        team: Team<W>,
+        space: &Space,
+        values: Ptr<u8>,
+        random: Random,
+    );
+
+    /// Notes in a row's state that its values have been assigned.
+    #[inline(always)]
+    unsafe fn note_assigned(&self, _shape: Shape, _state: Ptr<u32>) {}
+
+    /// Applies a merged gradient, unless some lane's `is_finite` is false or some number of the row
+    /// would not be finite. Returns false in that case. The whole warp calls it, teams without a
+    /// row included.
+    unsafe fn update<W: Warp>(&self, team: Team<W>, update: &Update<'_>, is_finite: bool) -> bool;
+}
+
+/// One row and its merged gradient.
+pub struct Update<'a> {
+    /// The table.
+    pub table: &'a TableView,
+    /// The entries of the push.
+    pub entries: &'a Entries,
+    /// The row's shape.
+    pub shape: Shape,
+    /// Its key space.
+    pub space_index: u32,
+    /// Its group of entries.
+    pub group_index: u32,
+    /// Its first entry.
+    pub entry: u32,
+    /// Its values.
+    pub values: Ptr<u8>,
+    /// Its state.
+    pub state: Ptr<f32>,
+    /// The merged gradient, whose vector part is aligned to 16 bytes.
+    pub gradient: Local<f32>,
+    /// False for a team without a row, which must leave global memory alone.
+    pub active: bool,
+}
+
+impl Update<'_> {
+    /// The row's key space.
+    #[inline(always)]
+    pub(super) unsafe fn space(&self) -> Space {
+        // SAFETY: even a team without a row has a real space.
+        unsafe { self.table.spaces.read(self.space_index) }
+    }
+
+    /// The slot of the row's first entry.
+    #[inline(always)]
+    pub(super) unsafe fn slot(&self) -> u32 {
+        let slot = if self.entries.slots.is_null() {
+            self.group_index
+        } else {
+            // SAFETY: the entry exists.
+            unsafe { self.entries.slots.read(self.entry) }
+        };
+        // A batch that joins several has the table's slots once for each.
+        if slot < self.entries.slot_count { slot } else { slot % self.entries.slot_count.max(1) }
+    }
+
+    /// The random numbers of the row's key.
+    #[inline(always)]
+    pub(super) unsafe fn random(&self) -> Random {
+        // SAFETY: the entry exists.
+        self.table.random_for(self.space_index, unsafe { self.entries.keys.read(self.entry) })
+    }
+
+    /// The row's vector and its gradient, with length `len`: zero leaves the vector alone.
+    #[inline(always)]
+    pub(super) unsafe fn vector(&self, len: u32) -> Weights {
+        let mut noise = self.table.random;
+        if len > 0 && self.shape.format != Format::F32 {
+            // SAFETY: the header is live, and a team with a length has a row.
+            noise = unsafe { self.random().branch(field!(self.table.header, clock).get().steps) };
+        }
+        Weights {
+            numbers: self.shape.vector(self.values),
+            gradient: self.gradient.at(self.shape.head),
+            len,
+            noise,
+        }
+    }
+}
