@@ -129,6 +129,14 @@ impl<T: Pod> Buffer<T> {
         Ok(buffer)
     }
 
+    /// A copy of the inputs, one after another.
+    pub(crate) fn joined(stream: &Stream, parts: &[Input<'_, T>]) -> Result<Self> {
+        let mut buffer = Self::uninit(stream, parts.iter().map(Input::len).sum())?;
+        let call = Call::new(stream);
+        call.copy_parts(parts, buffer.span_mut(&call)?)?;
+        Ok(buffer)
+    }
+
     /// The elements, for work of `call` that reads them or updates them only atomically.
     pub(crate) fn span<'s>(&'s self, call: &'s Call) -> Result<Span<'s, T>> {
         call.acquire(&self.memory, Access::Read)?;

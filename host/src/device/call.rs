@@ -11,6 +11,9 @@ use super::{Buffer, Device, Input, Output, Span, SpanMut, Stream};
 use crate::Result;
 use crate::error::ensure_len;
 
+/// One fill of this many words serves the prefix sums of a typical call.
+const ZERO_WORDS: usize = 8192;
+
 /// Hands out [spans](Span) for work on one stream. It may end as soon as that work is queued.
 pub struct Call<'a> {
     stream: &'a Stream,
@@ -20,6 +23,8 @@ pub struct Call<'a> {
     /// Host outputs, each with the temporary that stands in for it.
     deliveries: RefCell<Vec<(Ptr<u8>, &'a mut [u8])>>,
     has_host_output: Cell<bool>,
+    /// The start and the length of the zeros that have not been handed out.
+    zeros: Cell<(Ptr<u64>, usize)>,
 }
 
 impl<'a> Call<'a> {
@@ -30,6 +35,7 @@ impl<'a> Call<'a> {
             guards: RefCell::default(),
             deliveries: RefCell::default(),
             has_host_output: Cell::new(false),
+            zeros: Cell::new((Ptr::NULL, 0)),
         }
     }
 
@@ -54,6 +60,30 @@ impl<'a> Call<'a> {
         // SAFETY: the buffer is new, has this size and the alignment of any element, and lives as
         // long as the call.
         Ok(unsafe { SpanMut::new(start, len) })
+    }
+
+    /// `len` zeros. Small requests share an allocation and a fill.
+    pub fn zeros(&self, len: usize) -> Result<SpanMut<'_, u64>> {
+        let (mut start, mut left) = self.zeros.get();
+        if left < len.max(1) {
+            let mut fresh = self.temporary(len.max(ZERO_WORDS))?;
+            (start, left) = (fresh.ptr(), fresh.len());
+            self.fill(fresh, 0)?;
+        }
+        self.zeros.set((start, left - len));
+        // SAFETY: the words lie in a temporary of this call, and are handed out only this once.
+        Ok(unsafe { SpanMut::new(start.at(left - len), len) })
+    }
+
+    /// A temporary that holds the inputs, one after another.
+    pub fn joined<T: Pod>(&self, parts: &[Input<'_, T>]) -> Result<SpanMut<'_, T>> {
+        let mut all = self.temporary(parts.iter().map(Input::len).sum())?;
+        self.copy_parts(parts, all.reborrow()).map(|()| all)
+    }
+
+    /// Copies the inputs, one after another, to the start of `to`.
+    pub(super) fn copy_parts<T: Pod>(&self, parts: &[Input<T>], mut to: SpanMut<T>) -> Result<()> {
+        parts.iter().try_for_each(|&part| self.copy_input(part, to.take(part.len())))
     }
 
     /// An argument in device memory. A host slice is copied, unless kernels run at once.
