@@ -127,7 +127,7 @@ pub unsafe fn locate(
     let len = batch_len("the number of nodes", nodes.len())?;
     let (ids, vertices) = (nodes.stage(work.stream)?, work.temporary(nodes.len())?);
     let (ids, marks) = (Column::of(ids.ptr), bytemuck::Zeroable::zeroed());
-    let kernel = Locate { dictionary, ids, vertices, strangers: NO_SET, marks, len };
+    let kernel = Locate { dictionary, ids, vertices, unknown_ids: NO_SET, marks, len };
     // SAFETY: both arrays have `len` elements.
     unsafe { work.stream.launch(kernel, nodes.len())? };
     Ok(vertices)

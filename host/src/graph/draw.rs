@@ -5,7 +5,9 @@ use warpstore_kernels::Ptr;
 use warpstore_kernels::fault::Faults;
 use warpstore_kernels::graph::NO_SET;
 use warpstore_kernels::graph::column::Column;
-use warpstore_kernels::graph::rows::{Adjacency, ListGuests, MAX_DEGREE, Plan, Rows, Sink, Total};
+use warpstore_kernels::graph::rows::{
+    Adjacency, HopPlan, ListRemoteRows, MAX_DEGREE, Rows, Sink, Total,
+};
 use warpstore_kernels::graph::uniform::{ClaimDraws, DrawEach, DrawFew};
 use warpstore_kernels::graph::weighted::{CountEligible, PickWeighted};
 
@@ -63,7 +65,7 @@ impl Request {
 
 /// A sample that is laid out and not yet drawn.
 pub struct Counted {
-    pub plan: Plan,
+    pub plan: HopPlan,
     rows_bound: usize,
     weighted: bool,
     /// Whether some row may take distinct edges but not all.
@@ -136,13 +138,13 @@ impl Adjacent<'_> {
         self.check(sampling)?;
         let (fanout, replace) = self.per_row(request.fanout, sampling);
         let weighted = sampling.method == Method::Weighted;
-        let mut plan = Plan {
+        let mut plan = HopPlan {
             adjacency: self.adjacency,
             rows,
-            guests: Zeroable::zeroed(),
-            guest_of: Ptr::NULL,
+            remote_rows: Zeroable::zeroed(),
+            remote_index: Ptr::NULL,
             eligible: Ptr::NULL,
-            spans: work.temporary(rows_bound)?,
+            row_edges: work.temporary(rows_bound)?,
             starts: work.temporary(rows_bound + 1)?,
             counts,
             total,
@@ -189,7 +191,7 @@ impl Adjacent<'_> {
             let (to, to_ids) = (Column::of(to), Column::of(to_ids));
             counted.draw(
                 work,
-                Sink { neighbors: to, names, edge_ids: to_ids, ..Sink::zeroed() },
+                Sink { neighbors: to, ids: names, edge_ids: to_ids, ..Sink::zeroed() },
                 edges,
             )?;
             Ok(Neighbors { neighbors, counts, edge_ids })
@@ -202,14 +204,14 @@ impl Adjacent<'_> {
         work: &mut Work,
         Elsewhere { resident, graph, .. }: Elsewhere,
         request: Request,
-        plan: &mut Plan,
+        plan: &mut HopPlan,
     ) -> Result<()> {
         let Request { rows, rows_bound, .. } = request;
-        let (guest_of, list) = (work.temporary(rows_bound)?, work.temporary(rows_bound)?);
+        let (remote_index, list) = (work.temporary(rows_bound)?, work.temporary(rows_bound)?);
         let (len, vertices) = (work.zeros(1)?.cast(), self.adjacency.vertices);
         // SAFETY: the list has room for every row, and `len` counts its entries.
         let guests = unsafe {
-            let kernel = ListGuests { rows, resident, vertices, guest_of, list, len };
+            let kernel = ListRemoteRows { rows, resident, vertices, remote_index, list, len };
             work.stream.launch(kernel, rows_bound)?;
             let mut guests = vec![[0; 2]; work.fetch(len)? as usize];
             work.stream.download(list, &mut guests)?;
@@ -235,8 +237,8 @@ impl Adjacent<'_> {
         };
         let offsets = offsets_of(sample.counts.to_vec(&cpu)?.iter().map(|&count| count as u64));
         let mut upload = |values: Vec<u64>| work.joined(&[(&values).into()]).map(Column::of);
-        plan.guest_of = guest_of;
-        plan.guests = Adjacency {
+        plan.remote_index = remote_index;
+        plan.remote_rows = Adjacency {
             offsets: upload(offsets)?,
             neighbors: upload(sample.neighbors.to_vec(&cpu)?)?,
             edge_ids: sample
@@ -256,7 +258,8 @@ impl Counted {
     /// # Safety
     /// `work` must be the one that counted.
     pub unsafe fn wait_for_total(&self, work: &mut Work) -> Result<usize> {
-        let kernel = Total { rows: self.plan.rows, spans: self.plan.spans, total: work.zeros(1)? };
+        let kernel =
+            Total { rows: self.plan.rows, row_edges: self.plan.row_edges, total: work.zeros(1)? };
         // SAFETY: counting wrote a span for each row.
         let total = unsafe {
             work.stream.launch(kernel, self.rows_bound)?;
@@ -282,7 +285,7 @@ impl Counted {
             if self.weighted {
                 picks = work.temporary(bound)?;
                 stream.launch(PickWeighted { plan, picks }, self.rows_bound)?;
-            } else if plan.fanout <= DrawFew::MAX_FANOUT && plan.guest_of.is_null() {
+            } else if plan.fanout <= DrawFew::MAX_FANOUT && plan.remote_index.is_null() {
                 return stream.launch(DrawFew { plan, sink }, self.rows_bound);
             } else if self.selects {
                 claimed = ClaimDraws { plan, set: work.set(bound)?, cells: work.temporary(bound)? };

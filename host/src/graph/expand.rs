@@ -7,7 +7,7 @@
 use bytemuck::Zeroable;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::graph::column::{Column, Len};
-use warpstore_kernels::graph::dictionary::{Dictionary, Locate, Name};
+use warpstore_kernels::graph::dictionary::{Dictionary, Locate, WriteIds};
 use warpstore_kernels::graph::exclude::{EdgeArrays, EdgeSet, Exclude, PairUp};
 use warpstore_kernels::graph::label::{Claim, Marks, Number, OfferWindow, Resolve};
 use warpstore_kernels::graph::rows::{Rows, Sink};
@@ -101,9 +101,9 @@ impl<'a> Expansion<'a> {
         let cells = self.dictionary.len as usize + set_cells(nodes.len());
         let marks = marks.begin(stream, cells, max_nodes as u32, max_positions as u32)?;
         let (index, labels) = output(stream, nodes.len())?;
-        let (ids, strangers) = (Column::of(staged.ptr), work.set(nodes.len())?);
+        let (ids, unknown_ids) = (Column::of(staged.ptr), work.set(nodes.len())?);
         let located =
-            Locate { dictionary: self.dictionary, ids, vertices: labels, strangers, marks, len };
+            Locate { dictionary: self.dictionary, ids, vertices: labels, unknown_ids, marks, len };
         let (mut sizes, to_sizes) = output(stream, 1 + 2 * self.hops.len() * self.adjacent.len())?;
         let vertices = work.temporary(max_nodes)?;
         let mut progress = Progress {
@@ -122,8 +122,12 @@ impl<'a> Expansion<'a> {
             progress.label(marks, labels, Len::known(len), nodes.len(), !self.hops.is_empty())?;
             let blocks = self.sample(&mut progress, max_nodes)?;
             let (ids, to) = output(stream, progress.nodes_bound)?;
-            let name =
-                Name { located, vertices, ids: Column::of(to), len: progress.size(progress.nodes) };
+            let name = WriteIds {
+                located,
+                vertices,
+                ids: Column::of(to),
+                len: progress.size(progress.nodes),
+            };
             stream.launch(name, progress.nodes_bound)?;
             (ids, blocks)
         };
@@ -339,7 +343,7 @@ fn edge_buffers<T: Id>(
 }
 
 fn sink(EdgeArrays { neighbors, rows, edge_ids }: EdgeArrays, marks: Marks) -> Sink {
-    Sink { neighbors: Column::of(neighbors), names: Column::IDENTITY, rows, edge_ids, marks }
+    Sink { neighbors: Column::of(neighbors), ids: Column::IDENTITY, rows, edge_ids, marks }
 }
 
 impl MarkTable {

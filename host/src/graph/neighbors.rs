@@ -67,7 +67,7 @@ impl GraphTable {
         let (edge_ids, to_edge_ids) = output_if(sampling.edge_ids, stream, len)?;
         let ((counts, to_counts), total) = (output(stream, nodes.len())?, work.temporary(1)?);
         let (neighbors_found, names) = (Column::of(work.temporary::<u64>(len)?), dictionary.ids);
-        let mut sink = Sink { neighbors: neighbors_found, names, ..Sink::zeroed() };
+        let mut sink = Sink { neighbors: neighbors_found, ids: names, ..Sink::zeroed() };
         if sampling.edge_ids {
             sink.edge_ids = Column::of(work.temporary::<u64>(len)?);
         }

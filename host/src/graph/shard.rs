@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::cluster::nodes::{FindOwners, ListNodes};
 use warpstore_kernels::graph::column::Column;
-use warpstore_kernels::graph::rows::{Adjacency, Plan, Rows, Sink};
+use warpstore_kernels::graph::rows::{Adjacency, HopPlan, Rows, Sink};
 
 use super::draw::Request;
 use super::host::EdgeType;
@@ -116,14 +116,14 @@ pub(super) unsafe fn sample_on_shards(
     (shards, names): (&dyn Shards, Column),
     edge_type: usize,
     request: Request,
-    plan: &mut Plan,
+    plan: &mut HopPlan,
 ) -> Result<()> {
     let (stream, len, count) = (work.stream, request.rows_bound, shards.count() as u32);
     if len == 0 {
         return Ok(());
     }
     let (rows, vertices, owners) = (request.rows, plan.adjacency.vertices, work.temporary(len)?);
-    let found = FindOwners { rows, names, vertices, owners, len: len as u32, shards: count };
+    let found = FindOwners { rows, ids: names, vertices, owners, len: len as u32, shards: count };
     let (mut sorter, mut starts) = (Sorter::default(), vec![0; count as usize + 1]);
     // SAFETY: the caller's contract; each temporary has the length that its kernel asks for.
     unsafe {
@@ -168,8 +168,8 @@ pub(super) unsafe fn sample_on_shards(
             (work.temporary(edges)?, work.temporary(edges * ids_each)?);
         shards.ask(stream, &nodes, &sizes)?;
         Scanner::default().scan(stream, nodes.counts, listed)?;
-        plan.guest_of = list.index;
-        plan.guests = Adjacency {
+        plan.remote_index = list.index;
+        plan.remote_rows = Adjacency {
             offsets: Column::of(nodes.counts),
             neighbors: Column::of(nodes.neighbors),
             edge_ids: if ids_each > 0 { Column::of(nodes.edge_ids) } else { Column::IDENTITY },

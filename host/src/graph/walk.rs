@@ -47,7 +47,7 @@ impl GraphTable {
             let first = Advance {
                 starts: Ptr::NULL,
                 sampled: Column::of(staged.ptr),
-                names: dictionary.ids,
+                ids: dictionary.ids,
                 walkers: locate(work, dictionary, starts)?,
                 paths: to_paths,
                 lengths: to_lengths,

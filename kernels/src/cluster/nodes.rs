@@ -14,7 +14,7 @@ pub struct FindOwners {
     /// The nodes.
     pub rows: Rows,
     /// The id of each vertex.
-    pub names: Column,
+    pub ids: Column,
     /// The number of vertices.
     pub vertices: u64,
     /// Receives `len` shards.
@@ -33,7 +33,7 @@ impl Kernel for FindOwners {
             unsafe {
                 let vertex = if row < self.rows.count() { self.rows.vertex(row) } else { u64::MAX };
                 let shard = match vertex < self.vertices {
-                    true => owner(0, self.names.read(vertex), self.shards),
+                    true => owner(0, self.ids.read(vertex), self.shards),
                     false => self.shards,
                 };
                 self.owners.write(row, shard);
@@ -83,4 +83,4 @@ impl Kernel for ListNodes {
     }
 }
 
-entry!(route: cluster_find_owners => FindOwners, cluster_list_nodes => ListNodes);
+entry!(route_nodes: cluster_find_owners => FindOwners, cluster_list_nodes => ListNodes);

@@ -73,4 +73,4 @@ impl Kernel for Repeat {
     }
 }
 
-entry!(graph: graph_check_ids => CheckIds, graph_repeat => Repeat);
+entry!(relabel: graph_check_ids => CheckIds, graph_repeat => Repeat);

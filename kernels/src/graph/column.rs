@@ -163,4 +163,5 @@ impl Kernel for Pad {
     }
 }
 
-entry!(graph: graph_take => Take, graph_pad => Pad);
+entry!(relabel: graph_take => Take);
+entry!(nodes: graph_pad => Pad);

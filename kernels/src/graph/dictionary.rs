@@ -48,8 +48,8 @@ pub struct Locate {
     pub vertices: Ptr<u32>,
     /// Without this vacant set an unknown id gets [`NONE`]. With it, it gets a vertex of its own
     /// past the graph's: their number plus its cell.
-    pub strangers: FirstSet,
-    /// If given, with `strangers`, each vertex is offered its position.
+    pub unknown_ids: FirstSet,
+    /// If given, with `unknown_ids`, each vertex is offered its position.
     pub marks: Marks,
     /// The number of ids.
     pub len: u32,
@@ -59,13 +59,13 @@ impl Kernel for Locate {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         for at in warp.items(self.len) {
-            // SAFETY: `at < len`, and the marks have a cell for every vertex and stranger.
+            // SAFETY: `at < len`, and the marks have a cell for every vertex and unknown id.
             unsafe {
                 let id = self.ids.read(at);
                 let mut vertex = self.dictionary.find(id);
-                if vertex == NONE && !self.strangers.cells.is_null() {
+                if vertex == NONE && !self.unknown_ids.cells.is_null() {
                     let same = |other| self.ids.read(other) == id;
-                    let (cell, _) = self.strangers.claim(splitmix64(id), at, same);
+                    let (cell, _) = self.unknown_ids.claim(splitmix64(id), at, same);
                     vertex = self.dictionary.len + cell;
                 }
                 self.marks.offer(vertex, at);
@@ -78,10 +78,10 @@ impl Kernel for Locate {
 /// Writes the id of each vertex.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Name {
+pub struct WriteIds {
     /// The launch that located the batch's own nodes.
     pub located: Locate,
-    /// `len` vertices, of the graph or of strangers.
+    /// `len` vertices, of the graph or of unknown ids.
     pub vertices: Ptr<u32>,
     /// Receives `len` ids.
     pub ids: Column,
@@ -89,19 +89,19 @@ pub struct Name {
     pub len: Len,
 }
 
-impl Kernel for Name {
+impl Kernel for WriteIds {
     const WAVES: u32 = 2;
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Locate { dictionary, ids, strangers, .. } = self.located;
-        // SAFETY: a stranger's cell holds a position of the batch.
+        let Locate { dictionary, ids, unknown_ids, .. } = self.located;
+        // SAFETY: an unknown id's cell holds a position of the batch.
         unsafe {
             for at in warp.items(self.len.get()) {
                 let vertex = self.vertices.read(at);
                 let id = match vertex.checked_sub(dictionary.len) {
                     None => dictionary.ids.read(vertex),
-                    Some(cell) => ids.read(strangers.cells.read(cell)),
+                    Some(cell) => ids.read(unknown_ids.cells.read(cell)),
                 };
                 self.ids.write(at, id);
             }
@@ -109,4 +109,4 @@ impl Kernel for Name {
     }
 }
 
-entry!(graph: graph_locate => Locate, graph_name => Name);
+entry!(nodes: graph_locate => Locate, graph_write_ids => WriteIds);

@@ -111,17 +111,17 @@ impl Terms for Exclude {
     }
 
     #[inline(always)]
-    unsafe fn emit(&self, at: u32, place: u32, stays: bool) {
+    unsafe fn emit(&self, at: u32, position: u32, stays: bool) {
         if !stays {
             return;
         }
-        // SAFETY: `place <= at`.
+        // SAFETY: `position <= at`.
         unsafe {
             let neighbor = self.from.neighbors.read(at);
-            self.marks.offer(neighbor, place);
-            self.to.neighbors.write(place, neighbor);
-            self.to.rows.write(place, self.from.rows.read(at));
-            self.to.edge_ids.write(place, self.from.edge_ids.read(at));
+            self.marks.offer(neighbor, position);
+            self.to.neighbors.write(position, neighbor);
+            self.to.rows.write(position, self.from.rows.read(at));
+            self.to.edge_ids.write(position, self.from.edge_ids.read(at));
         }
     }
 
@@ -132,4 +132,4 @@ impl Terms for Exclude {
     }
 }
 
-entry!(graph: graph_pair_up => PairUp, graph_exclude => Sum<Exclude>);
+entry!(exclude: graph_pair_up => PairUp, graph_exclude => Sum<Exclude>);

@@ -295,7 +295,7 @@ pub struct Publish {
     /// Whether every further id must be one of those.
     pub closed: bool,
     /// Whether the cells were the caller's, and so may not have been vacant.
-    pub foreign: bool,
+    pub may_be_dirty: bool,
 }
 
 impl Kernel for Publish {
@@ -312,7 +312,7 @@ impl Kernel for Publish {
                     first = word - PENDING;
                     self.index.write(at, self.labels.read(first).into());
                 }
-                if self.foreign && self.ids.read(first) != self.ids.read(at) {
+                if self.may_be_dirty && self.ids.read(first) != self.ids.read(at) {
                     report(self.faults, FaultKind::DirtyBuffer, at);
                 } else if at < self.distinct && first != at {
                     report(self.faults, FaultKind::DuplicateKey, at);
@@ -324,11 +324,10 @@ impl Kernel for Publish {
     }
 }
 
-entry!(graph:
+entry!(label:
     graph_offer_window => OfferWindow,
     graph_claim => Claim,
-    graph_claim_direct => ClaimDirect,
     graph_number => Sum<Number>,
     graph_resolve => Resolve,
-    graph_publish => Publish,
 );
+entry!(relabel: graph_claim_direct => ClaimDirect, graph_publish => Publish);

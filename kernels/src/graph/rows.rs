@@ -94,36 +94,36 @@ impl Rows {
 /// One row's edges.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Span {
+pub struct RowEdges {
     /// The first of them.
     pub begin: u64,
-    /// Their number, or [`Span::GUEST`].
+    /// Their number, or [`RowEdges::REMOTE`].
     pub degree: u32,
     /// How many the sample takes.
     pub count: u32,
 }
 
-impl Span {
-    /// The degree of a row that was sampled elsewhere. It begins in [`Plan::guests`].
-    pub const GUEST: u32 = NONE - 1;
+impl RowEdges {
+    /// The degree of a row that was sampled elsewhere. It begins in [`HopPlan::remote_rows`].
+    pub const REMOTE: u32 = NONE - 1;
 }
 
 /// What is to be sampled. As [`Terms`], it counts each row's edges and lays them out.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Plan {
+pub struct HopPlan {
     /// The graph.
     pub adjacency: Adjacency,
     /// The rows.
     pub rows: Rows,
     /// The finished samples of the rows that this device does not hold.
-    pub guests: Adjacency,
-    /// If given, each row's vertex in `guests`, or [`NONE`].
-    pub guest_of: Ptr<u32>,
+    pub remote_rows: Adjacency,
+    /// If given, each row's vertex in `remote_rows`, or [`NONE`].
+    pub remote_index: Ptr<u32>,
     /// If given, how many of each row's edges may be taken.
     pub eligible: Ptr<u32>,
-    /// Receives a span for each row.
-    pub spans: Ptr<Span>,
+    /// Receives the edges of each row.
+    pub row_edges: Ptr<RowEdges>,
     /// Receives each row's first position in the sample, and then the total.
     pub starts: Ptr<u32>,
     /// Receives each row's count, if given.
@@ -140,7 +140,7 @@ pub struct Plan {
     pub replace: bool,
 }
 
-impl Plan {
+impl HopPlan {
     /// The random numbers of a row.
     #[inline(always)]
     pub unsafe fn random_of(&self, row: u32) -> Random {
@@ -156,11 +156,11 @@ impl Plan {
     }
 }
 
-impl Terms for Plan {
+impl Terms for HopPlan {
     const FLAGS: bool = false;
     // The loads of a row branch, so they overlap across threads better than within one.
     const EACH: u32 = 4;
-    type State = Span;
+    type State = RowEdges;
 
     #[inline(always)]
     unsafe fn count(&self) -> u32 {
@@ -175,12 +175,12 @@ impl Terms for Plan {
     }
 
     #[inline(always)]
-    unsafe fn term(&self, row: u32, vertex: u64) -> (u32, Span) {
+    unsafe fn term(&self, row: u32, vertex: u64) -> (u32, RowEdges) {
         // SAFETY: `row` is a row.
         unsafe {
-            if !self.guest_of.is_null() && self.guest_of.read(row) != NONE {
-                let (begin, count) = self.guests.edges_of(self.guest_of.read(row).into());
-                return (count, Span { begin, degree: Span::GUEST, count });
+            if !self.remote_index.is_null() && self.remote_index.read(row) != NONE {
+                let (begin, count) = self.remote_rows.edges_of(self.remote_index.read(row).into());
+                return (count, RowEdges { begin, degree: RowEdges::REMOTE, count });
             }
             let (begin, degree) = self.adjacency.edges_of(vertex);
             let eligible = if self.eligible.is_null() { degree } else { self.eligible.read(row) };
@@ -189,19 +189,19 @@ impl Terms for Plan {
                 _ if self.replace => self.fanout,
                 _ => eligible.min(self.fanout),
             };
-            (count, Span { begin, degree, count })
+            (count, RowEdges { begin, degree, count })
         }
     }
 
     #[inline(always)]
-    unsafe fn emit(&self, row: u32, start: u32, span: Span) {
+    unsafe fn emit(&self, row: u32, start: u32, edges: RowEdges) {
         // SAFETY: `row` is a row.
         unsafe {
-            self.spans.at(row).store16(span);
+            self.row_edges.at(row).store16(edges);
             self.starts.write(row, start);
-            self.counts.write(row, span.count.into());
+            self.counts.write(row, edges.count.into());
             if !self.faults.0.is_null() {
-                if span.degree == NONE {
+                if edges.degree == NONE {
                     self.faults.record(FaultKind::BadOffset, row);
                 } else if self.rows.vertex(row) >= self.adjacency.vertices {
                     self.faults.record(FaultKind::IdOutOfRange, row);
@@ -224,10 +224,10 @@ impl Terms for Plan {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sink {
-    /// Receives each neighbour's entry in `names`.
+    /// Receives each neighbour's entry in `ids`.
     pub neighbors: Column,
     /// The id of each vertex, or none to keep the vertices.
-    pub names: Column,
+    pub ids: Column,
     /// If given, receives the position of each edge's row. A neighbour must then be a vertex.
     pub rows: Ptr<u32>,
     /// If given, receives the edge ids.
@@ -241,7 +241,7 @@ impl Sink {
     #[inline(always)]
     pub unsafe fn put(
         &self,
-        plan: &Plan,
+        plan: &HopPlan,
         from: &Adjacency,
         (at, row, edge): (u32, u32, u64),
         mut neighbor: u64,
@@ -254,7 +254,7 @@ impl Sink {
                 neighbor = 0;
             }
             self.marks.offer(neighbor as u32, at);
-            self.neighbors.write(at, self.names.read(neighbor));
+            self.neighbors.write(at, self.ids.read(neighbor));
             if !self.rows.is_null() {
                 self.rows.write(at, plan.rows.position(row));
             }
@@ -271,8 +271,8 @@ impl Sink {
 pub struct Total {
     /// The rows.
     pub rows: Rows,
-    /// A span for each.
-    pub spans: Ptr<Span>,
+    /// The edges of each.
+    pub row_edges: Ptr<RowEdges>,
     /// A word that starts as zero.
     pub total: Ptr<u64>,
 }
@@ -282,9 +282,9 @@ impl Kernel for Total {
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: each row has a span.
+        // SAFETY: the plan has written every row's edges.
         unsafe {
-            let counts = warp.items(self.rows.count()).map(|row| self.spans.read(row).count);
+            let counts = warp.items(self.rows.count()).map(|row| self.row_edges.read(row).count);
             let mut sum: u64 = counts.map(u64::from).sum();
             for step in 0..W::LANES.ilog2() {
                 sum += warp.shuffle64(sum, warp.lane() ^ (1 << step));
@@ -299,22 +299,22 @@ impl Kernel for Total {
 /// Lists, in any order, the rows whose edges this device does not hold.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct ListGuests {
+pub struct ListRemoteRows {
     /// The rows.
     pub rows: Rows,
     /// For each of the graph's vertices, whether the device holds its edges.
     pub resident: Ptr<u8>,
     /// The number of the graph's vertices.
     pub vertices: u64,
-    /// Receives each row's place in the list, or [`NONE`].
-    pub guest_of: Ptr<u32>,
-    /// Receives each guest's vertex and position.
+    /// Receives each row's index in the list, or [`NONE`].
+    pub remote_index: Ptr<u32>,
+    /// Receives each listed row's vertex and position.
     pub list: Ptr<[u32; 2]>,
     /// The length of the list, which starts as zero.
     pub len: Ptr<u32>,
 }
 
-impl Kernel for ListGuests {
+impl Kernel for ListRemoteRows {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         // SAFETY: the list has room for every row.
@@ -322,17 +322,18 @@ impl Kernel for ListGuests {
             let rows = self.rows.count();
             for row in warp.tiles(rows).map(|first| first + warp.lane()) {
                 let vertex = if row < rows { self.rows.vertex(row) } else { u64::MAX };
-                let is_guest = vertex < self.vertices && self.resident.read(vertex) == 0;
-                let place = warp.take(self.len, is_guest);
-                if is_guest {
-                    self.list.write(place, [vertex as u32, self.rows.position(row)]);
+                let is_remote = vertex < self.vertices && self.resident.read(vertex) == 0;
+                let index = warp.take(self.len, is_remote);
+                if is_remote {
+                    self.list.write(index, [vertex as u32, self.rows.position(row)]);
                 }
                 if row < rows {
-                    self.guest_of.write(row, if is_guest { place } else { NONE });
+                    self.remote_index.write(row, if is_remote { index } else { NONE });
                 }
             }
         }
     }
 }
 
-entry!(graph: graph_plan => Sum<Plan>, graph_total => Total, graph_list_guests => ListGuests);
+entry!(sample: graph_plan => Sum<HopPlan>, graph_total => Total);
+entry!(sample_each: graph_list_remote_rows => ListRemoteRows);

@@ -3,34 +3,34 @@
 //! Without replacement this is Floyd's method: draw `i` of `k` from `n` takes a candidate below
 //! `n - k + i + 1`, or the highest such edge if an earlier draw has taken the candidate.
 
-use super::rows::{Plan, Sink, Span};
+use super::rows::{HopPlan, RowEdges, Sink};
 use crate::first::FirstSet;
 use crate::hash::{Random, reduce, splitmix64};
 use crate::{Kernel, Ptr, Steps, Warp, entry, unroll};
 
 /// The edge that draw `draw` takes if its candidate is taken already.
 #[inline(always)]
-fn highest(span: Span, draw: u32) -> u32 {
-    span.degree - span.count + draw
+fn highest(edges: RowEdges, draw: u32) -> u32 {
+    edges.degree - edges.count + draw
 }
 
 #[inline(always)]
-fn candidate(random: Random, span: Span, draw: u32) -> u32 {
-    reduce(random.bits(draw), (highest(span, draw) + 1).into()) as u32
+fn candidate(random: Random, edges: RowEdges, draw: u32) -> u32 {
+    reduce(random.bits(draw), (highest(edges, draw) + 1).into()) as u32
 }
 
 #[inline(always)]
-fn with_replacement(random: Random, span: Span, draw: u32) -> u32 {
-    reduce(random.bits(draw), span.degree.into()) as u32
+fn with_replacement(random: Random, edges: RowEdges, draw: u32) -> u32 {
+    reduce(random.bits(draw), edges.degree.into()) as u32
 }
 
-/// Samples with a small fan-out and no guests. Each lane picks one row's edges, and the warp then
+/// Samples with a small fan-out and no remote rows. Each lane picks one row's edges, and the warp then
 /// fetches them together, so that adjacent lanes read the same row and write adjacent results.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct DrawFew {
     /// A counted plan.
-    pub plan: Plan,
+    pub plan: HopPlan,
     /// The output.
     pub sink: Sink,
 }
@@ -59,37 +59,38 @@ impl Kernel for DrawFew {
             for first in warp.tiles(rows) {
                 let row = first + warp.lane();
                 let start = plan.starts.read(first);
-                let span = if row < rows { plan.spans.at(row).load16() } else { Span::default() };
+                let edges =
+                    if row < rows { plan.row_edges.at(row).load16() } else { RowEdges::default() };
                 let random = plan.random_of(row.min(rows - 1));
-                let (before, edges) = warp.prefix_sum(span.count);
-                for draw in 0..span.count {
+                let (before, total) = warp.prefix_sum(edges.count);
+                for draw in 0..edges.count {
                     let mut pick = draw;
                     if plan.replace {
-                        pick = with_replacement(random, span, draw);
-                    } else if span.degree > span.count {
-                        pick = candidate(random, span, draw);
+                        pick = with_replacement(random, edges, draw);
+                    } else if edges.degree > edges.count {
+                        pick = candidate(random, edges, draw);
                         let is_same = |earlier| pick_of(warp.lane(), earlier).get() == pick;
                         if (0..draw).fold(false, |taken, earlier| taken | is_same(earlier)) {
-                            pick = highest(span, draw);
+                            pick = highest(edges, draw);
                         }
                     }
                     pick_of(warp.lane(), draw).set(pick);
                     owners.write(before + draw, draw << 5 | warp.lane());
                 }
                 warp.sync();
-                for chunk in Steps::new(0, edges, 4 * W::LANES) {
+                for chunk in Steps::new(0, total, 4 * W::LANES) {
                     let index = |i: usize| chunk + i as u32 * W::LANES + warp.lane();
                     let mut found = [(0, 0, 0); 4];
                     unroll!(i < 4 => {
-                        let owner = owners.read(index(i).min(edges - 1));
+                        let owner = owners.read(index(i).min(total - 1));
                         let (lane, draw) = (owner & 31, owner >> 5);
                         let pick = u64::from(pick_of(lane, draw).get());
-                        let edge = warp.shuffle64(span.begin, lane) + pick;
+                        let edge = warp.shuffle64(edges.begin, lane) + pick;
                         found[i] = (first + lane, edge, plan.adjacency.neighbors.read_once(edge));
                     });
                     unroll!(i < 4 => {
                         let (row, edge, neighbor) = found[i];
-                        if index(i) < edges {
+                        if index(i) < total {
                             sink.put(plan, &plan.adjacency, (start + index(i), row, edge), neighbor);
                         }
                     });
@@ -105,7 +106,7 @@ impl Kernel for DrawFew {
 #[repr(C)]
 pub struct ClaimDraws {
     /// A counted plan.
-    pub plan: Plan,
+    pub plan: HopPlan,
     /// A vacant set.
     pub set: FirstSet,
     /// Receives the cell of each position whose row has more edges than it takes.
@@ -120,15 +121,16 @@ impl Kernel for ClaimDraws {
         unsafe {
             for at in warp.items(plan.total.get()) {
                 let row = plan.row_of(at);
-                let (span, start): (Span, _) = (plan.spans.at(row).load16(), plan.starts.read(row));
-                if span.degree == Span::GUEST || span.degree == span.count {
+                let (edges, start): (RowEdges, _) =
+                    (plan.row_edges.at(row).load16(), plan.starts.read(row));
+                if edges.degree == RowEdges::REMOTE || edges.degree == edges.count {
                     continue;
                 }
                 let random = plan.random_of(row);
-                let own = candidate(random, span, at - start);
+                let own = candidate(random, edges, at - start);
                 let same = |other: u32| {
                     let draw = other.wrapping_sub(start);
-                    draw < span.count && candidate(random, span, draw) == own
+                    draw < edges.count && candidate(random, edges, draw) == own
                 };
                 let hash = splitmix64(u64::from(row) << 32 | u64::from(own));
                 self.cells.write(at, self.set.claim(hash, at, same).0);
@@ -153,17 +155,17 @@ impl DrawEach {
     /// Floyd's pick without the draws before it. A candidate is taken if an earlier draw had the
     /// same one, or if it is the highest edge of an earlier draw whose own candidate was taken.
     #[inline(always)]
-    unsafe fn distinct(&self, random: Random, span: Span, start: u32, draw: u32) -> u32 {
+    unsafe fn distinct(&self, random: Random, edges: RowEdges, start: u32, draw: u32) -> u32 {
         let ClaimDraws { set, cells, .. } = self.claimed;
         let mut link = draw;
         loop {
             // SAFETY: every draw of this row was claimed.
             if unsafe { set.cells.read(cells.read(start + link)) } != start + link {
-                return highest(span, draw);
+                return highest(edges, draw);
             }
-            let earlier = candidate(random, span, link).wrapping_sub(highest(span, 0));
+            let earlier = candidate(random, edges, link).wrapping_sub(highest(edges, 0));
             if earlier >= link {
-                return candidate(random, span, draw);
+                return candidate(random, edges, draw);
             }
             link = earlier;
         }
@@ -178,24 +180,25 @@ impl Kernel for DrawEach {
         unsafe {
             for at in warp.items(plan.total.get()) {
                 let row = plan.row_of(at);
-                let (span, start): (Span, _) = (plan.spans.at(row).load16(), plan.starts.read(row));
+                let (edges, start): (RowEdges, _) =
+                    (plan.row_edges.at(row).load16(), plan.starts.read(row));
                 let draw = at - start;
-                if span.degree == Span::GUEST {
-                    let edge = span.begin + u64::from(draw);
-                    let neighbor = plan.guests.neighbors.read(edge);
-                    self.sink.put(plan, &plan.guests, (at, row, edge), neighbor);
+                if edges.degree == RowEdges::REMOTE {
+                    let edge = edges.begin + u64::from(draw);
+                    let neighbor = plan.remote_rows.neighbors.read(edge);
+                    self.sink.put(plan, &plan.remote_rows, (at, row, edge), neighbor);
                     continue;
                 }
                 let pick = if !self.picks.is_null() {
                     self.picks.read(at) as u32
                 } else if plan.replace {
-                    with_replacement(plan.random_of(row), span, draw)
-                } else if span.degree == span.count {
+                    with_replacement(plan.random_of(row), edges, draw)
+                } else if edges.degree == edges.count {
                     draw
                 } else {
-                    self.distinct(plan.random_of(row), span, start, draw)
+                    self.distinct(plan.random_of(row), edges, start, draw)
                 };
-                let edge = span.begin + u64::from(pick);
+                let edge = edges.begin + u64::from(pick);
                 let neighbor = plan.adjacency.neighbors.read(edge);
                 self.sink.put(plan, &plan.adjacency, (at, row, edge), neighbor);
             }
@@ -203,8 +206,5 @@ impl Kernel for DrawEach {
     }
 }
 
-entry!(graph:
-    graph_draw_few => DrawFew,
-    graph_claim_draws => ClaimDraws,
-    graph_draw_each => DrawEach,
-);
+entry!(sample: graph_draw_few => DrawFew);
+entry!(sample_each: graph_claim_draws => ClaimDraws, graph_draw_each => DrawEach);

@@ -16,7 +16,7 @@ pub struct Advance {
     /// The sampled vertices, or at step 0 the ids that the walks start from.
     pub sampled: Column,
     /// The id of each vertex.
-    pub names: Column,
+    pub ids: Column,
     /// Each walker's vertex, or [`NONE`].
     pub walkers: Ptr<u32>,
     /// `len` rows of `width` ids.
@@ -43,7 +43,7 @@ impl Kernel for Advance {
                 } else if self.starts.read(at) < self.starts.read(at + 1) {
                     let vertex = self.sampled.read(self.starts.read(at));
                     self.walkers.write(at, vertex as u32);
-                    cell.set(self.names.read(vertex));
+                    cell.set(self.ids.read(vertex));
                 } else {
                     self.walkers.write(at, NONE);
                     cell.set(0);
@@ -149,4 +149,4 @@ impl Kernel for Degrees {
     }
 }
 
-entry!(graph: graph_advance => Advance, graph_negatives => Negatives, graph_degrees => Degrees);
+entry!(walk: graph_advance => Advance, graph_negatives => Negatives, graph_degrees => Degrees);

@@ -3,7 +3,7 @@
 
 use core::f32::consts::{FRAC_1_SQRT_2, LN_2};
 
-use super::rows::{Plan, Span};
+use super::rows::{HopPlan, RowEdges};
 use super::{NONE, report};
 use crate::fault::FaultKind;
 use crate::hash::Random;
@@ -76,7 +76,7 @@ fn earliest(random: Random, pick: u32, weight: f32) -> u32 {
 #[repr(C)]
 pub struct CountEligible {
     /// A plan that is not counted yet, with room in `eligible`.
-    pub plan: Plan,
+    pub plan: HopPlan,
 }
 
 impl Kernel for CountEligible {
@@ -181,12 +181,12 @@ impl Heap {
     }
 }
 
-/// Picks the edges of each row that is not a guest. A lane owns a row.
+/// Picks the edges of each row that is not remote. A lane owns a row.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct PickWeighted {
     /// A counted plan. No row's count exceeds its eligible edges.
-    pub plan: Plan,
+    pub plan: HopPlan,
     /// Receives a word for each position, with the pick in its low half.
     pub picks: Ptr<u64>,
 }
@@ -206,15 +206,15 @@ impl Kernel for PickWeighted {
             let rows = plan.rows.count();
             for first in warp.tiles(rows) {
                 let row = (first + warp.lane()).min(rows - 1);
-                let span: Span = plan.spans.at(row).load16();
-                let is_own = first + warp.lane() < rows && span.degree != Span::GUEST;
-                let degree = if is_own && span.count > 0 { span.degree } else { 0 };
+                let edges: RowEdges = plan.row_edges.at(row).load16();
+                let is_own = first + warp.lane() < rows && edges.degree != RowEdges::REMOTE;
+                let degree = if is_own && edges.count > 0 { edges.degree } else { 0 };
                 let far = self.picks.at(plan.starts.read(row));
                 let mut heap =
-                    Heap { near, stride, far, capacity: span.count, len: 0, latest: NEVER };
+                    Heap { near, stride, far, capacity: edges.count, len: 0, latest: NEVER };
 
                 let (weights, random) =
-                    (plan.adjacency.weights.at(span.begin), plan.random_of(row));
+                    (plan.adjacency.weights.at(edges.begin), plan.random_of(row));
                 for pick in 0..if degree <= LONG { degree } else { 0 } {
                     heap.offer(arrival(random, pick, weights.read(pick)));
                 }
@@ -238,13 +238,13 @@ impl PickWeighted {
     unsafe fn offer_together<W: Warp>(&self, warp: W, row: u32, owner: u32, heap: &mut Heap) {
         // SAFETY: weights are read within the row.
         unsafe {
-            let span: Span = self.plan.spans.at(row).load16();
+            let edges: RowEdges = self.plan.row_edges.at(row).load16();
             let (weights, random) =
-                (self.plan.adjacency.weights.at(span.begin), self.plan.random_of(row));
+                (self.plan.adjacency.weights.at(edges.begin), self.plan.random_of(row));
             let mut latest = NEVER;
-            for chunk in Steps::new(0, span.degree, 8 * W::LANES) {
+            for chunk in Steps::new(0, edges.degree, 8 * W::LANES) {
                 let pick = |i: u32| chunk + i * W::LANES + warp.lane();
-                let weight = |i: u32| weights.at(pick(i).min(span.degree - 1));
+                let weight = |i: u32| weights.at(pick(i).min(edges.degree - 1));
                 // Deep into a long row hardly any edge arrives early, and this finds those cheaply.
                 let mut groups = 0_u32;
                 let mut times = [0; 8];
@@ -259,7 +259,7 @@ impl PickWeighted {
                     let i = groups.trailing_zeros();
                     groups &= groups - 1;
                     let entry = arrival(random, pick(i), weight(i).get());
-                    let mut early = warp.ballot(pick(i) < span.degree && entry < latest);
+                    let mut early = warp.ballot(pick(i) < edges.degree && entry < latest);
                     while early != 0 {
                         let entry = warp.shuffle64(entry, early.trailing_zeros());
                         early &= early - 1;
@@ -274,7 +274,7 @@ impl PickWeighted {
     }
 }
 
-entry!(graph: graph_count_eligible => CountEligible, graph_pick_weighted => PickWeighted);
+entry!(weighted: graph_count_eligible => CountEligible, graph_pick_weighted => PickWeighted);
 
 #[cfg(test)]
 mod tests {

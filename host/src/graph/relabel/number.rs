@@ -181,7 +181,7 @@ unsafe fn number<T: Id>(
             len,
             distinct: rules.distinct as u32,
             closed: rules.closed,
-            foreign: rules.direct.is_some(),
+            may_be_dirty: rules.direct.is_some(),
         };
         stream.launch(publish, threads)?;
         Ok(Relabelled { index, nodes, count })
