@@ -3,20 +3,22 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use warpstore_kernels::Ptr;
-
 use super::exchange::Router;
-use super::message::{Payload, Request};
+use super::message::{Payload, Received, Request};
 use super::{Cluster, owner};
-use crate::device::lock;
-use crate::device::{Span, SpanMut};
-use crate::graph::shard::{Nodes, ShardEdges, Shards, Size};
+use crate::device::{Call, lock};
+use crate::graph::edges::{EdgeSource, ResidentEdges, StoredEdges, WholeGraph};
+use crate::graph::nodes::Nodes;
 use crate::graph::{
-    Excluded, Fanout, GraphTable, Hop, HostGraph, KHop, MiniBatch, Neighbors, Sampling, Walks,
+    Excluded, Fanout, Hop, HostGraph, KHop, MiniBatch, Neighbors, Sampling, Walks, of_type, sample,
+};
+use crate::ops::sample::{
+    DeviceEdges, EdgeBounds, Frontier, HopPlan, HopRequest, ShardArrays, ShardPart,
+    sample_on_trusted_shards, serve_trusted_caller,
 };
 use crate::{Buffer, Input, Result, Stream};
 
-/// A [`GraphTable`] in which each node's edges are on the node's [`owner`]. Its samples are those
+/// A [`GraphTable`](crate::graph::GraphTable) in which each node's edges are on the node's [`owner`]. Its samples are those
 /// of the unsharded table, and each hop waits for the device twice.
 ///
 /// Among ranks every rank passes the whole graph, and the calls are collective, though their
@@ -36,25 +38,34 @@ use crate::{Buffer, Input, Result, Stream};
 /// # Ok::<(), warpstore::Error>(())
 /// ```
 pub struct ShardedGraph {
-    owners: Arc<Owners>,
+    shards: Arc<Shards>,
     /// Absent with one shard, which needs none.
     graph: Option<Arc<HostGraph>>,
-    /// For each caller that has made a call, a table with the nodes and no edges.
-    fronts: Mutex<Vec<Option<Arc<GraphTable>>>>,
+    /// What each caller samples from, once it has made a call.
+    callers: Mutex<Vec<Option<Arc<dyn StoredEdges>>>>,
 }
 
-struct Owners {
+struct Shards {
     cluster: Cluster,
-    edges: Vec<ShardEdges>,
+    /// For each shard of this process, its nodes' edges of each type.
+    edges: Vec<Vec<DeviceEdges>>,
 }
 
-/// Methods that are those of the caller's table.
+/// A caller's end of the graph, which asks the shards for every edge.
+struct ShardedEdges {
+    /// Every node, and no edge.
+    on_device: ResidentEdges,
+    shards: Arc<Shards>,
+    graph: Arc<HostGraph>,
+}
+
+/// Methods that run the sampler's function of the same name on the caller's edges.
 macro_rules! forward {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)+) => {$(
-        #[doc = concat!("As [`GraphTable::", stringify!($name), "`].")]
+        #[doc = concat!("As [`GraphTable::", stringify!($name), "`](crate::graph::GraphTable::", stringify!($name), ").")]
         #[allow(clippy::extra_unused_lifetimes, reason = "most of the methods use it")]
         pub fn $name<'a>(&self, stream: &Stream, $($argument: $type),*) -> Result<$result> {
-            self.with_front(stream, |front| front.$name(stream, $($argument),*))
+            self.call(stream, |edges| sample::$name(edges, stream, $($argument.into()),*))
         }
     )+};
 }
@@ -62,15 +73,16 @@ macro_rules! forward {
 impl ShardedGraph {
     /// Copies each node's edges to its owner.
     pub fn new(cluster: &Cluster, graph: Arc<HostGraph>) -> Result<Self> {
-        let (shards, streams) = (cluster.shard_count(), &cluster.0.owners);
-        let mut fronts = vec![None; streams.len()];
+        let (count, streams) = (cluster.shard_count(), &cluster.0.owners);
+        let mut callers: Vec<Option<Arc<dyn StoredEdges>>> = vec![None; streams.len()];
         let edges = cluster.call(|router| {
-            if shards == 1 {
-                fronts[0] = Some(Arc::new(GraphTable::new(&streams[0], &graph)?));
+            if count == 1 {
+                callers[0] = Some(Arc::new(ResidentEdges::new(&streams[0], &graph)?));
                 return Ok(Vec::new());
             }
             let load = |(shard, stream)| {
-                ShardEdges::new(stream, &graph, |id| owner(0, id, shards) == shard)
+                let owns = |&id: &u64| u8::from(owner(0, id, count) == shard);
+                graph.copy_part(stream, &Vec::from_iter(graph.dictionary().ids().iter().map(owns)))
             };
             let edges = cluster.own_shards().zip(streams).map(load).collect::<Result<_>>()?;
             if cluster.ranks() > 1 {
@@ -78,22 +90,22 @@ impl ShardedGraph {
             }
             Ok(edges)
         })?;
-        let owners = Arc::new(Owners { cluster: cluster.clone(), edges });
-        Ok(Self { owners, graph: (shards > 1).then_some(graph), fronts: Mutex::new(fronts) })
+        let shards = Arc::new(Shards { cluster: cluster.clone(), edges });
+        Ok(Self { shards, graph: (count > 1).then_some(graph), callers: Mutex::new(callers) })
     }
 
     /// The graph's cluster.
     pub fn cluster(&self) -> &Cluster {
-        &self.owners.cluster
+        &self.shards.cluster
     }
 
     /// The device memory held beside each shard of this process.
     pub fn bytes(&self) -> Vec<usize> {
-        let bytes = |(shard, front): (usize, &Option<Arc<GraphTable>>)| {
-            let edges = self.owners.edges.get(shard).map_or(0, ShardEdges::bytes);
-            edges + front.as_ref().map_or(0, |front| front.bytes())
+        let bytes = |(shard, caller): (usize, &Option<Arc<dyn StoredEdges>>)| {
+            let edges = self.shards.edges.get(shard).into_iter().flatten().map(DeviceEdges::bytes);
+            edges.sum::<usize>() + caller.as_ref().map_or(0, |caller| caller.bytes())
         };
-        lock(&self.fronts).iter().enumerate().map(bytes).collect()
+        lock(&self.callers).iter().enumerate().map(bytes).collect()
     }
 
     forward! {
@@ -134,114 +146,130 @@ impl ShardedGraph {
         node_list(start: usize, size: usize) -> Buffer<u64>;
     }
 
-    fn with_front<R>(
+    /// Runs `work` on the caller's edges. Among ranks it is collective.
+    fn call<R>(
         &self,
         stream: &Stream,
-        call: impl FnOnce(&GraphTable) -> Result<R>,
+        work: impl FnOnce(&dyn StoredEdges) -> Result<R>,
     ) -> Result<R> {
         let cluster = self.cluster();
         if cluster.ranks() == 1 {
-            return call(&*self.front(stream)?);
+            return work(&*self.edges(stream)?);
         }
         cluster.router().begin();
-        let result = self.front(stream).and_then(|front| call(&front));
+        let result = self.edges(stream).and_then(|edges| work(&*edges));
         let mut router = cluster.router();
-        // Ranks need different numbers of trips, so each serves the others until all are done.
+        // Ranks need different numbers of exchanges, so each serves the others until all are done.
         let result = result.and_then(|result| {
-            while self.owners.serve_others(&mut router, stream)? {}
+            let (call, parts) = (&Call::new(stream), vec![ShardPart::default(); cluster.ranks()]);
+            let nothing = || ShardArrays::empty(call);
+            while self.shards.exchange(&mut router, stream, None, nothing()?, &parts)? {}
             Ok(result)
         });
         router.end(result)
     }
 
-    fn front(&self, stream: &Stream) -> Result<Arc<GraphTable>> {
-        let front = &mut lock(&self.fronts)[self.cluster().caller(stream)?];
-        if let (None, Some(graph)) = (&front, &self.graph) {
-            *front = Some(Arc::new(GraphTable::front(stream, graph.clone(), self.owners.clone())?));
+    fn edges(&self, stream: &Stream) -> Result<Arc<dyn StoredEdges>> {
+        let edges = &mut lock(&self.callers)[self.cluster().caller(stream)?];
+        if let (None, Some(graph)) = (&edges, &self.graph) {
+            let none = || graph.copy_part(stream, &vec![0; graph.dictionary().ids().len()]);
+            let on_device = ResidentEdges::load(stream, graph, None, none)?;
+            let (shards, graph) = (self.shards.clone(), graph.clone());
+            *edges = Some(Arc::new(ShardedEdges { on_device, shards, graph }));
         }
-        Ok(front.clone().expect("a single shard has its table from the start"))
+        Ok(edges.clone().expect("a single shard's caller has its edges from the start"))
     }
 }
 
-impl Owners {
-    /// A trip without nodes of our own. Returns whether some rank had any.
-    fn serve_others(&self, router: &mut Router, stream: &Stream) -> Result<bool> {
-        let nodes = Nodes {
-            question: [0; 6],
-            vertices: Ptr::NULL,
-            positions: Ptr::NULL,
-            counts: Ptr::NULL,
-            neighbors: Ptr::NULL,
-            edge_ids: Ptr::NULL,
-        };
-        // SAFETY: there are no bytes.
-        unsafe { self.trip(router, stream, &nodes, &vec![Size::default(); self.count()], &[]) }
+impl EdgeSource for ShardedEdges {
+    fn nodes(&self) -> &Nodes {
+        self.on_device.nodes()
     }
 
-    /// Returns whether some caller had a note.
-    unsafe fn trip(
+    fn bounds(&self) -> &[EdgeBounds] {
+        self.on_device.bounds()
+    }
+
+    fn prepare<'a>(
+        &'a self,
+        call: &'a Call,
+        request: HopRequest,
+        frontier: Frontier<'a>,
+    ) -> Result<HopPlan<'a>> {
+        let plan = self.on_device.prepare(call, request, frontier)?;
+        let (cluster, dictionary) = (&self.shards.cluster, self.nodes().dictionary(call)?);
+        sample_on_trusted_shards(call, plan, dictionary, cluster.shard_count(), |arrays, parts| {
+            let router = &mut cluster.router();
+            self.shards.exchange(router, call.stream(), Some(request), arrays, parts).map(drop)
+        })
+    }
+}
+
+impl StoredEdges for ShardedEdges {
+    fn whole(&self) -> &dyn WholeGraph {
+        &*self.graph
+    }
+
+    fn bytes(&self) -> usize {
+        self.on_device.bytes()
+    }
+}
+
+impl Shards {
+    /// Has each shard serve its part of `arrays`. Returns whether any caller, of any rank, had a
+    /// request.
+    fn exchange(
         &self,
         router: &mut Router,
         stream: &Stream,
-        nodes: &Nodes,
-        sizes: &[Size],
-        note: &[u64],
+        request: Option<HopRequest>,
+        ShardArrays { vertices, positions, counts, neighbors, edge_ids }: ShardArrays,
+        parts: &[ShardPart],
     ) -> Result<bool> {
-        let lengths = |of: fn(&Size) -> usize| sizes.iter().map(of);
-        // SAFETY: TRANSITION: the arrays become real spans.
-        let (inputs, outputs) = unsafe {
-            let any = 1 << 40;
-            let inputs = vec![
-                Payload::input(Span::new(nodes.vertices, any), lengths(|size| size.nodes)),
-                Payload::input(Span::new(nodes.positions, any), lengths(|size| size.nodes)),
-            ];
-            let outputs = vec![
-                Payload::output(SpanMut::new(nodes.counts, any), lengths(|size| size.counts)),
-                Payload::output(SpanMut::new(nodes.neighbors, any), lengths(|size| size.neighbors)),
-                Payload::output(SpanMut::new(nodes.edge_ids, any), lengths(|size| size.edge_ids)),
-            ];
-            (inputs, outputs)
+        let rows = |wanted| parts.iter().map(move |part| if wanted { part.rows } else { 0 });
+        let edges = |wanted| parts.iter().map(move |part| if wanted { part.edges } else { 0 });
+        let (wants_counts, wants_ids) = (!counts.is_empty(), !edge_ids.is_empty());
+        let own = Request {
+            stream,
+            caller: self.cluster.caller(stream)?,
+            notes: vec![bytemuck::cast_slice(request.as_slice()).to_vec(); parts.len()],
+            inputs: [vertices, positions].map(|all| Payload::input(all, rows(true))).into(),
+            outputs: vec![
+                Payload::output(counts, rows(wants_counts)),
+                Payload::output(neighbors, edges(true)),
+                Payload::output(edge_ids, edges(wants_ids)),
+            ],
         };
-        let (caller, notes) = (self.cluster.caller(stream)?, vec![note.to_vec(); sizes.len()]);
         let mut was_asked = false;
-        let request = Request { stream, caller, notes, inputs, outputs };
-        router.exchange("sample", vec![request], |received, _| {
-            for (edges, mut got) in self.edges.iter().zip(received) {
-                for (caller, note) in got.notes.iter().enumerate() {
-                    let Ok(question) = note[..].try_into() else { continue };
-                    let nodes = Nodes {
-                        question,
-                        vertices: got.inputs[0].part(caller).ptr(),
-                        positions: got.inputs[1].part(caller).ptr(),
-                        counts: got.outputs[0].part_mut(caller).ptr(),
-                        neighbors: got.outputs[1].part_mut(caller).ptr(),
-                        edge_ids: got.outputs[2].part_mut(caller).ptr(),
-                    };
-                    let words = |index: usize| got.outputs[index].sizes()[caller] / 4;
-                    let (counts, neighbors, edge_ids) = (words(0), words(1), words(2) / 2);
-                    let len = got.inputs[0].sizes()[caller] / 4;
-                    let size = Size { nodes: len, counts, neighbors, edge_ids };
-                    // SAFETY: these are the arrays and sizes that the caller asked with.
-                    unsafe { edges.serve(got.stream, &nodes, size)? };
-                    was_asked = true;
-                }
-            }
-            Ok(())
+        router.exchange("sample", vec![own], |received, _| {
+            was_asked = received.iter().flat_map(|got| &got.notes).any(|note| !note.is_empty());
+            self.edges.iter().zip(received).try_for_each(|(edges, got)| serve(edges, got))
         })?;
         Ok(was_asked)
     }
 }
 
-impl Shards for Owners {
-    fn count(&self) -> usize {
-        self.cluster.shard_count()
+/// One shard's side of an exchange.
+fn serve(
+    edges: &[DeviceEdges],
+    Received { stream, notes, inputs, mut outputs }: Received,
+) -> Result<()> {
+    let [counts, neighbors, edge_ids] = &mut outputs[..] else {
+        unreachable!("a request has these")
+    };
+    for (caller, note) in notes.iter().enumerate() {
+        let Ok(&[request]) = bytemuck::try_cast_slice::<_, HopRequest>(note) else { continue };
+        let arrays = ShardArrays {
+            vertices: inputs[0].part(caller),
+            positions: inputs[1].part(caller),
+            counts: counts.part_mut(caller),
+            neighbors: neighbors.part_mut(caller),
+            edge_ids: edge_ids.part_mut(caller),
+        };
+        let (call, edges) = (&Call::new(stream), of_type(edges, request.edge_type)?);
+        serve_trusted_caller(call, edges.view(call)?, request, arrays)?;
     }
-
-    unsafe fn ask(&self, stream: &Stream, nodes: &Nodes, sizes: &[Size]) -> Result<()> {
-        // SAFETY: the caller's contract.
-        unsafe { self.trip(&mut self.cluster.router(), stream, nodes, sizes, &nodes.question) }
-            .map(drop)
-    }
+    Ok(())
 }
 
 impl fmt::Debug for ShardedGraph {

@@ -1,16 +1,14 @@
 //! Sampling from a caller's own arrays.
 
-use warpstore_kernels::Ptr;
-use warpstore_kernels::graph::column::Column;
-use warpstore_kernels::graph::dictionary::Dictionary;
-
-use super::draw::{Adjacent, Request};
-use super::expand::{Expansion, MarkTable};
+use super::edges::BorrowedEdges;
+use super::id::Id;
+use super::neighbors::Neighbors;
+use super::nodes::begin;
+use super::options::{Fanout, Sampling};
 use super::relabel::check_range;
-use super::work::{Work, batch_len};
-use super::{Fanout, Id, KHop, MAX_NODES, Neighbors, Sampling};
-use crate::device::FaultLog;
-use crate::error::{ensure_at_most, ensure_len};
+use super::sample::{self, KHop};
+use crate::device::{Call, FaultLog};
+use crate::ops::sample::{EdgeView, Frontier, HopPlan};
 use crate::{Error, Input, Result, Stream};
 
 /// A graph in the caller's arrays: the neighbours of node `v` are `row[colptr[v]..colptr[v + 1]]`.
@@ -63,13 +61,10 @@ impl<'a, T: Id> Csc<'a, T> {
     ) -> Result<Neighbors<T>> {
         let nodes = nodes.into();
         let _span = tracing::debug_span!("sample_neighbors", nodes = nodes.len()).entered();
-        batch_len("the number of nodes", nodes.len())?;
-        self.with_view(stream, |adjacent, _| {
-            let staged = nodes.stage(stream)?;
-            let request =
-                Request::new(Column::of(staged.ptr), nodes.len(), fanout.into(), sampling);
-            // SAFETY: the view is for this stream, and the kernels check ids and offsets.
-            unsafe { adjacent.collect(&mut Work::new(stream)?, request, Column::IDENTITY) }
+        self.with_view(stream, |call, edges, _| {
+            let request = sampling.request(0, 0, fanout.into());
+            let plan = HopPlan::new(edges, request, Frontier::new(call.input(nodes)?)?)?;
+            sample::draw_all(call, plan, None)
         })
     }
 
@@ -82,49 +77,30 @@ impl<'a, T: Id> Csc<'a, T> {
         sampling: Sampling,
     ) -> Result<KHop<T>> {
         let nodes = nodes.into();
-        self.with_view(stream, |adjacent, faults| {
-            let vertices = adjacent.adjacency.vertices;
-            check_range(stream, faults, nodes, vertices)?;
+        self.with_view(stream, |call, edges, faults| {
+            check_range(stream, faults, nodes, edges.vertices() as u64)?;
             faults.check(stream)?;
-            let expansion =
-                Expansion::k_hop(Dictionary::dense(vertices as u32), adjacent, fanouts, sampling);
-            // SAFETY: the view is for this stream, and the kernels check ids and offsets.
-            unsafe { expansion.run(stream, &mut MarkTable::default(), nodes)? }
-                .into_k_hop(stream, sampling)
+            sample::k_hop(&BorrowedEdges::new(call, edges), stream, 0, nodes, fanouts, sampling)
         })
     }
 
-    /// Runs `call` on a view of the arrays, then waits for its faults.
+    /// Runs `work` on a view of the arrays, then waits for its faults.
     fn with_view<R>(
         &self,
         stream: &Stream,
-        call: impl FnOnce(Adjacent, &FaultLog) -> Result<R>,
+        work: impl FnOnce(&Call, EdgeView, &FaultLog) -> Result<R>,
     ) -> Result<R> {
-        stream.refuse_capture("a graph operation")?;
-        let empty = || Error::invalid("colptr", "it is empty, but has an entry even without nodes");
-        let (vertices, edges) =
-            (self.colptr.len().checked_sub(1).ok_or_else(empty)?, self.row.len());
-        ensure_at_most("the number of nodes", vertices, MAX_NODES)?;
-        ensure_len("the list of edge ids", self.edge_ids.map_or(edges, |ids| ids.len()), edges)?;
-        ensure_len("the list of weights", self.weights.map_or(edges, |all| all.len()), edges)?;
-        let (colptr, row) = (self.colptr.stage(stream)?, self.row.stage(stream)?);
-        let edge_ids = self.edge_ids.map(|ids| ids.stage(stream)).transpose()?;
-        let weights = self.weights.map(|weights| weights.stage(stream)).transpose()?;
-        let faults = FaultLog::new(stream)?;
-
-        let mut adjacent = Adjacent {
-            // Offsets that fall back make rows overlap.
-            max_edges: u64::MAX,
-            has_weights: weights.is_some(),
-            all_eligible: false,
-            has_edge_ids: edge_ids.is_some(),
-            faults: faults.sink(stream)?,
-            ..Adjacent::plain(Column::of(colptr.ptr), Column::of(row.ptr), vertices, edges)
-        };
-        adjacent.adjacency.edge_ids =
-            Column::of(edge_ids.as_ref().map_or(Ptr::NULL, |ids| ids.ptr));
-        adjacent.adjacency.weights = weights.as_ref().map_or(Ptr::NULL, |weights| weights.ptr);
-        let result = call(adjacent, &faults)?;
+        let call = &begin(stream)?;
+        if self.colptr.is_empty() {
+            return Err(Error::invalid(
+                "colptr",
+                "it is empty, but has an entry even without nodes",
+            ));
+        }
+        let edges = EdgeView::unchecked(call.input(self.colptr)?, call.input(self.row)?)?;
+        let (edges, faults) =
+            (edges.with(call, self.weights, self.edge_ids)?, FaultLog::new(stream)?);
+        let result = work(call, edges.reporting(call, &faults)?, &faults)?;
         faults.check(stream).map(|()| result)
     }
 }

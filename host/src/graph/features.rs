@@ -1,14 +1,14 @@
 //! Node features on a device.
 
-use warpstore_kernels::graph::column::{Column, Pad};
-
-use super::build::check_offsets;
-use super::dictionary::{DeviceDictionary, HostDictionary, locate};
-use super::draw::{Adjacent, Request};
-use super::neighbors::cells;
-use super::work::Work;
-use super::{Fanout, MAX_DEGREE, Sampling, Value};
+use super::id::Value;
+use super::nodes::begin;
+use super::options::{Fanout, Sampling};
+use super::sample::draw_all;
 use crate::error::{ensure_at_most, ensure_len};
+use crate::ops::dictionary::{DeviceDictionary, HostDictionary};
+use crate::ops::limits::matrix_len;
+use crate::ops::ragged::RaggedRows;
+use crate::ops::sample::{EdgeView, Frontier, HopPlan};
 use crate::{Buffer, Input, Output, Result, Stream};
 
 /// One feature on the host: node `nodes[i]` has `values[offsets[i]..offsets[i + 1]]`.
@@ -53,9 +53,7 @@ impl<T> NodeFeature<T> {
 /// ```
 pub struct FeatureTable<T> {
     dictionary: DeviceDictionary,
-    offsets: Buffer<u64>,
-    values: Buffer<T>,
-    width: usize,
+    rows: RaggedRows<T>,
 }
 
 /// The values of a call's nodes, on the device.
@@ -73,23 +71,14 @@ impl<T: Value> FeatureTable<T> {
         let NodeFeature { nodes, offsets, values } = feature;
         let _span = tracing::info_span!("load_feature", nodes = nodes.len()).entered();
         stream.refuse_capture("loading a feature")?;
-        check_offsets(offsets, nodes.len(), values.len())?;
-        let width = offsets.windows(2).map(|pair| (pair[1] - pair[0]) as usize).max().unwrap_or(0);
-        ensure_at_most("the number of a node's values", width, MAX_DEGREE)?;
-        Ok(Self {
-            dictionary: DeviceDictionary::new(
-                stream,
-                &HostDictionary::of_distinct("feature", nodes)?,
-            )?,
-            offsets: Buffer::from_slice(stream, offsets)?,
-            values: Buffer::from_slice(stream, values)?,
-            width,
-        })
+        let rows = RaggedRows::new(stream, nodes.len(), offsets, values)?;
+        let dictionary = HostDictionary::of_distinct("feature", nodes)?;
+        Ok(Self { dictionary: DeviceDictionary::new(stream, &dictionary)?, rows })
     }
 
     /// The most values that one node has.
     pub fn width(&self) -> usize {
-        self.width
+        self.rows.width()
     }
 
     /// The values of each of `nodes`, without padding. Waits once, for the size of the result.
@@ -98,16 +87,15 @@ impl<T: Value> FeatureTable<T> {
         stream: &Stream,
         nodes: impl Into<Input<'a, u64>>,
     ) -> Result<FeatureRows<T>> {
-        let (nodes, work) = (nodes.into(), &mut Work::new(stream)?);
+        let (nodes, call) = (nodes.into(), &begin(stream)?);
         let _span = tracing::debug_span!("gather_feature", nodes = nodes.len()).entered();
-        let (offsets, values) = self.view(stream)?;
-        let rows = Adjacent::plain(offsets, values, self.offsets.len() - 1, self.values.len());
-        // SAFETY: the views are for this stream, and there is a vertex for each node.
-        let found = unsafe {
-            let vertices = Column::of(locate(work, self.dictionary.view(stream)?, nodes)?);
-            let request = Request::new(vertices, nodes.len(), Fanout::All, Sampling::new(0));
-            rows.collect(work, request, Column::IDENTITY)?
-        };
+        let (offsets, values) = self.rows.spans(call)?;
+        let vertices = self.dictionary.view(call)?.locate(call, call.input(nodes)?)?;
+        // A node's values are taken as all its neighbours would be.
+        let (edges, request) =
+            (EdgeView::unchecked(offsets, values)?, Sampling::new(0).request(0, 0, Fanout::All));
+        let plan = HopPlan::new(edges, request, Frontier::new(vertices.as_span())?)?;
+        let found = draw_all(call, plan, None)?;
         Ok(FeatureRows { values: found.neighbors, counts: found.counts })
     }
 
@@ -120,23 +108,12 @@ impl<T: Value> FeatureTable<T> {
         width: u32,
         rows: impl Into<Output<'a, T>>,
     ) -> Result<()> {
-        let (nodes, rows, work) = (nodes.into(), rows.into(), &mut Work::new(stream)?);
+        let (nodes, rows, call) = (nodes.into(), rows.into(), begin(stream)?);
         let _span = tracing::debug_span!("gather_feature", nodes = nodes.len()).entered();
-        ensure_at_most("the feature's longest row", self.width, width as usize)?;
-        let len = cells(nodes.len(), width)?;
-        ensure_len("the output", rows.len(), len)?;
-        let ((offsets, values), rows) = (self.view(stream)?, rows.stage(stream)?);
-        let (to, stored) = (Column::of(rows.ptr), self.offsets.len() as u32 - 1);
-        // SAFETY: the views are for this stream, and the output has a row for each node.
-        unsafe {
-            let rows = Column::of(locate(work, self.dictionary.view(stream)?, nodes)?);
-            stream
-                .launch(Pad { offsets, values, rows, to, stored, width, cells: len as u32 }, len)?;
-        }
-        rows.finish(stream).map(drop)
-    }
-
-    fn view(&self, stream: &Stream) -> Result<(Column, Column)> {
-        Ok((Column::of(self.offsets.read(stream)?), Column::of(self.values.read(stream)?)))
+        ensure_at_most("the feature's longest row", self.width(), width as usize)?;
+        ensure_len("the output", rows.len(), matrix_len(nodes.len(), width)?)?;
+        let vertices = self.dictionary.view(&call)?.locate(&call, call.input(nodes)?)?;
+        self.rows.pad(&call, vertices.as_span(), width, call.output(rows)?)?;
+        call.finish().map(drop)
     }
 }

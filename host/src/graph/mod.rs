@@ -20,30 +20,22 @@
 //! # Ok::<(), warpstore::Error>(())
 //! ```
 
-mod arrays;
-mod batch;
-mod build;
 mod csc;
-mod dictionary;
-mod draw;
-mod expand;
+pub(crate) mod edges;
 mod features;
 mod host;
 mod id;
 mod neighbors;
+pub(crate) mod nodes;
 mod options;
 mod relabel;
-pub(crate) mod shard;
-mod source;
+pub(crate) mod sample;
 mod table;
-mod walk;
-mod work;
 
-pub(crate) use arrays::{EdgeArrays, GraphArrays};
-pub use batch::{Block, Edges, KHop, MiniBatch};
 pub use csc::Csc;
 pub use features::{FeatureRows, FeatureTable, NodeFeature};
-pub use host::HostGraph;
+pub use host::{Csr, EdgeList, HostGraph, Shard, ShardNode, Source};
+pub(crate) use host::{EdgeArrays, GraphArrays, of_type};
 pub use id::{Id, Value};
 pub use neighbors::Neighbors;
 pub use options::{Excluded, Fanout, Hop, Method, Sampling};
@@ -52,11 +44,10 @@ pub use relabel::{
     Renumbered, ToBlock, compact_graphs, reindex, reindex_heterogeneous, reindex_with_buffer,
     relabel, to_block,
 };
-pub use source::{Csr, EdgeList, Shard, ShardNode, Source};
+pub use sample::{Block, Edges, KHop, MiniBatch, Walks};
 pub use table::GraphTable;
-pub use walk::Walks;
 
 /// The most distinct ids in one graph. Its edges are limited by memory only.
-pub const MAX_NODES: usize = (1 << 30) - 1;
+pub const MAX_NODES: usize = crate::MAX_BATCH;
 /// The most edges of one type that one node has.
 pub const MAX_DEGREE: usize = warpstore_kernels::graph::rows::MAX_DEGREE as usize;

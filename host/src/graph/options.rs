@@ -1,8 +1,7 @@
 //! How to sample.
 
-use warpstore_kernels::hash::Random;
-
 use crate::error::ensure_len;
+use crate::ops::sample::HopRequest;
 use crate::{Input, Result};
 
 /// How many neighbours to take for a node. A number converts to it.
@@ -46,16 +45,16 @@ pub enum Method {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sampling {
-    pub(super) seed: u64,
-    pub(super) method: Method,
-    pub(super) edge_ids: bool,
-    pub(super) fallback: bool,
+    seed: u64,
+    method: Method,
+    edge_ids: bool,
+    device_only: bool,
 }
 
 impl Sampling {
     /// Uniform sampling without replacement.
     pub fn new(seed: u64) -> Self {
-        Self { seed, method: Method::Uniform, edge_ids: false, fallback: true }
+        Self { seed, method: Method::Uniform, edge_ids: false, device_only: false }
     }
 
     /// Chooses neighbours in another way.
@@ -70,11 +69,28 @@ impl Sampling {
 
     /// Gives a node that is not on the device no neighbours, instead of sampling it on the CPU.
     pub fn device_only(self) -> Self {
-        Self { fallback: false, ..self }
+        Self { device_only: true, ..self }
     }
 
-    pub(super) fn random(self, hop: usize, edge_type: usize) -> Random {
-        Random::new(self.seed).branch(hop as u64).branch(edge_type as u64)
+    pub(super) fn wants_edge_ids(self) -> bool {
+        self.edge_ids
+    }
+
+    pub(super) fn request(self, hop: usize, edge_type: usize, fanout: Fanout) -> HopRequest {
+        let method = match (self.method, fanout) {
+            (Method::Weighted, _) => HopRequest::WEIGHTED,
+            (Method::WithReplacement, Fanout::Count(_)) => HopRequest::WITH_REPLACEMENT,
+            (Method::WithReplacement, Fanout::All) | (Method::Uniform, _) => HopRequest::UNIFORM,
+        };
+        HopRequest {
+            seed: self.seed,
+            hop: hop as u64,
+            edge_type,
+            fanout: if let Fanout::Count(count) = fanout { count } else { u32::MAX },
+            method,
+            edge_ids: self.edge_ids.into(),
+            device_only: self.device_only.into(),
+        }
     }
 }
 

@@ -6,9 +6,15 @@
 
 #![allow(unsafe_code)]
 
+pub mod dictionary;
 pub mod index;
+pub mod label;
+pub mod limits;
+pub mod ragged;
+pub mod sample;
 pub mod scan;
 pub mod sort;
+mod sum;
 pub mod unique;
 
 /// Every back end that this build can run, for the tests of the primitives.

@@ -1,14 +1,11 @@
 //! DGL's `to_block`.
 
-use warpstore_kernels::graph::column::{Column, Take};
-
-use super::Relation;
-use super::compact::check_lists;
-use super::number::{Pieces, Rules, check_ids, number_lists};
+use super::compact::{Relation, check_lists};
+use super::number::{Pieces, number_lists};
 use crate::device::FaultLog;
-use crate::graph::Id;
-use crate::graph::work::{Work, output};
-use crate::primitives::Sorter;
+use crate::graph::id::Id;
+use crate::graph::nodes::begin;
+use crate::ops::label::{Rules, check_ids, count_up, sort_ids};
 use crate::{Buffer, Error, Input, Result, Stream};
 
 /// The nodes that [`to_block`] is to use. Each slice has a list of distinct ids for each node type.
@@ -70,7 +67,7 @@ pub fn to_block<T: Id>(
     nodes: BlockNodes<'_, T>,
 ) -> Result<ToBlock<T>> {
     let _span = tracing::debug_span!("to_block", relations = relations.len()).entered();
-    stream.refuse_capture("a graph operation")?;
+    let call = &begin(stream)?;
     let faults = FaultLog::new(stream)?;
     check_lists("the lists of destination nodes", stream, &faults, nodes.dst, node_counts)?;
     check_lists("the lists of source nodes", stream, &faults, nodes.src, node_counts)?;
@@ -88,7 +85,7 @@ pub fn to_block<T: Id>(
         let listed = match nodes.dst {
             Some(lists) => lists[node_type],
             None => {
-                ascending = distinct_ascending(stream, &ends)?;
+                ascending = sort_ids(call, number_lists(stream, &ends, None, None)?.0)?;
                 (&ascending).into()
             }
         };
@@ -104,7 +101,7 @@ pub fn to_block<T: Id>(
                 );
                 return Err(Error::invalid("source nodes", reason));
             }
-            check_ids(stream, &faults, given, Some(leading), u64::MAX)?;
+            check_ids(call, &faults, call.input(given)?, Some(call.input(leading)?), u64::MAX)?;
         }
         let ends = kept().filter(|r| r.src_type == node_type).map(|r| r.src).collect();
         let (sources, pieces) =
@@ -116,11 +113,8 @@ pub fn to_block<T: Id>(
 
     let renumber = |relation: &Relation<T>| {
         let len = if is_kept(relation) { relation.src.len() } else { 0 };
-        let (edge_ids, to) = output(stream, len)?;
-        // SAFETY: the output has `len` elements, and there is no input.
-        unsafe {
-            stream.launch(take(Column::IDENTITY, Column::IDENTITY, Column::of(to), len), len)?
-        };
+        let mut edge_ids = Buffer::uninit(stream, len)?;
+        count_up(call, edge_ids.span_mut(call)?)?;
         let src = src_pieces[relation.src_type].take(stream, len)?;
         Ok(BlockRelation { src, dst: dst_pieces[relation.dst_type].take(stream, len)?, edge_ids })
     };
@@ -139,35 +133,7 @@ fn number_side<'a, T: Id>(
 ) -> Result<(Buffer<T>, Pieces<T>)> {
     let distinct = leading.map_or(0, |nodes| nodes.len());
     let lists: Vec<_> = leading.into_iter().chain(ends).collect();
-    let rules = Rules { faults: faults.sink(stream)?, distinct, closed, direct: None };
-    // SAFETY: the log outlives the call.
-    let (nodes, index) = unsafe { number_lists(stream, &lists, rules)? };
+    let (nodes, index) =
+        number_lists(stream, &lists, Some(Rules { faults, distinct, closed }), None)?;
     faults.check(stream).map(|()| (nodes, Pieces { index, next: distinct }))
-}
-
-/// The distinct ids of the lists, none of which is negative: a stable sort by each 32 bits.
-fn distinct_ascending<T: Id>(stream: &Stream, lists: &[Input<T>]) -> Result<Buffer<T>> {
-    // SAFETY: these rules have no pointers.
-    let (mut ids, _) = unsafe { number_lists(stream, lists, Rules::none())? };
-    let (len, mut sorter) = (ids.len(), Sorter::default());
-    let work = &mut Work::new(stream)?;
-    let keys = work.temporary::<u32>(len)?;
-    for shift in (0..8 * size_of::<T>() as u32).step_by(32) {
-        let (from, (sorted, to)) = (Column::of(ids.read(stream)?), output(stream, len)?);
-        // SAFETY: each array has `len` elements, and the origins are a permutation.
-        unsafe {
-            stream.launch(
-                Take { shift, ..take(from, Column::IDENTITY, Column::of(keys), len) },
-                len,
-            )?;
-            let order = sorter.sort(stream, keys, [len as u32].into_iter(), 32)?.pairs.origins;
-            stream.launch(take(from, Column::of(order), Column::of(to), len), len)?;
-        }
-        ids = sorted;
-    }
-    Ok(ids)
-}
-
-fn take(from: Column, by: Column, to: Column, len: usize) -> Take {
-    Take { from, by, to, len: len as u32, shift: 0 }
 }

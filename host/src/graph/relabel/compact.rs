@@ -1,9 +1,10 @@
 //! DGL's `compact_graphs`.
 
-use super::number::{Pieces, Rules, check_range, number_lists};
+use super::number::{Pieces, check_range, number_lists};
 use crate::device::FaultLog;
 use crate::error::ensure_len;
-use crate::graph::Id;
+use crate::graph::id::Id;
+use crate::graph::nodes::begin;
 use crate::{Buffer, Error, Input, Result, Stream};
 
 /// The edges from nodes of one type to nodes of another. Each node type has its own ids.
@@ -97,7 +98,7 @@ pub fn compact_graphs<T: Id>(
     always_preserve: Option<&[Input<'_, T>]>,
 ) -> Result<Compacted<T>> {
     let _span = tracing::debug_span!("compact_graphs", graphs = graphs.len()).entered();
-    stream.refuse_capture("a graph operation")?;
+    begin(stream)?;
     let faults = FaultLog::new(stream)?;
     check_lists("always_preserve", stream, &faults, always_preserve, node_counts)?;
     let mut lists = vec![Vec::new(); node_counts.len()];
@@ -111,8 +112,7 @@ pub fn compact_graphs<T: Id>(
 
     let (mut induced_nodes, mut pieces) = (Vec::new(), Vec::new());
     for (node_type, lists) in lists.iter().enumerate() {
-        // SAFETY: these rules have no pointers.
-        let (nodes, index) = unsafe { number_lists(stream, lists, Rules::none())? };
+        let (nodes, index) = number_lists(stream, lists, None, None)?;
         induced_nodes.push(nodes);
         pieces.push(Pieces {
             index,

@@ -1,15 +1,12 @@
 //! Paddle's `reindex_graph` and `reindex_heter_graph`.
 
-use warpstore_kernels::first::FirstSet;
-use warpstore_kernels::graph::check::Repeat;
-use warpstore_kernels::graph::column::Column;
-
-use super::number::{Pieces, Rules, check_range, number_lists};
+use super::number::{Pieces, check_range, number_lists};
 use crate::device::FaultLog;
 use crate::error::ensure_len;
-use crate::graph::Id;
-use crate::graph::work::{Work, output};
-use crate::primitives::Scanner;
+use crate::graph::id::Id;
+use crate::graph::nodes::begin;
+use crate::ops::label::{Rules, repeat_rows};
+use crate::ops::scan::Scanner;
 use crate::{Buffer, Input, Result, Stream};
 
 /// The neighbours of one edge type: `counts[i]` consecutive ones belong to node `i`.
@@ -67,7 +64,7 @@ pub fn reindex_heterogeneous<'a, T: Id>(
 }
 
 /// As [`reindex_heterogeneous`], for ids in `0..buffer.len()`, which index `buffer` in place of a
-/// hash table. It must be all -1, and is so again afterwards.
+/// hash table. It must be all -1, and is so again afterwards, even if the call fails.
 pub fn reindex_with_buffer<'a, T: Id>(
     stream: &Stream,
     nodes: impl Into<Input<'a, T>>,
@@ -84,7 +81,7 @@ fn run<T: Id>(
     buffer: Option<&mut Buffer<i32>>,
 ) -> Result<Reindexed<T>> {
     let _span = tracing::debug_span!("reindex", nodes = nodes.len()).entered();
-    let work = &mut Work::new(stream)?;
+    let call = &begin(stream)?;
     for NeighborLists { neighbors, counts } in lists {
         ensure_len("the list of counts", counts.len(), nodes.len())?;
         if nodes.is_empty() {
@@ -94,31 +91,23 @@ fn run<T: Id>(
     let all: Vec<Input<T>> =
         [nodes].into_iter().chain(lists.iter().map(|list| list.neighbors)).collect();
     let faults = FaultLog::new(stream)?;
-    let mut rules = Rules { faults: faults.sink(stream)?, distinct: nodes.len(), ..Rules::none() };
-    if let Some(buffer) = buffer {
-        let len = u32::try_from(buffer.len()).unwrap_or(u32::MAX);
-        all.iter().try_for_each(|&ids| check_range(stream, &faults, ids, len.into()))?;
+    if let Some(buffer) = &buffer {
+        let limit = buffer.len().min(u32::MAX as usize) as u64;
+        all.iter().try_for_each(|&ids| check_range(stream, &faults, ids, limit))?;
         faults.check(stream)?;
-        rules.direct = (len > 0).then_some(FirstSet { cells: buffer.write(stream)?.cast(), len });
     }
-    // SAFETY: the log and the buffer outlive the call.
-    let (numbered, index) = unsafe { number_lists(stream, &all, rules)? };
+    let rules = Rules { faults: &faults, distinct: nodes.len(), closed: false };
+    let cells = buffer.map(|buffer| buffer.span_mut(call)).transpose()?;
+    let (numbered, index) = number_lists(stream, &all, Some(rules), cells)?;
     let edges = index.len() - nodes.len();
     let src = Pieces { index, next: nodes.len() }.take(stream, edges)?;
 
-    let ((dst, mut to), mut scanner) = (output(stream, edges)?, Scanner::default());
-    let (starts, rows) = (work.temporary::<u32>(nodes.len() + 1)?, nodes.len() as u32);
-    for NeighborLists { neighbors, counts } in lists {
-        let len = neighbors.len();
-        let repeat =
-            Repeat { starts, to: Column::of(to), faults: rules.faults, rows, len: len as u32 };
-        // SAFETY: `starts` has room for the counts and their total, and `dst` for every list.
-        unsafe {
-            counts.copy_to(stream, starts.cast())?;
-            scanner.scan(stream, starts, rows)?;
-            stream.launch(repeat, len.max(nodes.len()))?;
-        }
-        to = to.at(len);
+    let (mut dst, mut scanner) = (Buffer::uninit(stream, edges)?, Scanner::default());
+    let (mut to, mut starts) = (dst.span_mut(call)?, call.temporary(nodes.len() + 1)?);
+    for &NeighborLists { neighbors, counts } in lists {
+        call.copy_input(counts, starts.reborrow().slice(0..nodes.len()).cast())?;
+        scanner.scan(call, starts.reborrow())?;
+        repeat_rows(call, &faults, starts.as_span(), to.take(neighbors.len()))?;
     }
     faults.check(stream).map(|()| Reindexed { nodes: numbered, src, dst })
 }

@@ -3,11 +3,13 @@
 use bytemuck::Pod;
 use rayon::prelude::*;
 use warpstore_kernels::graph::NONE;
+use warpstore_kernels::graph::rows::MAX_DEGREE;
 
-use super::dictionary::HostDictionary;
-use super::host::{EdgeType, HostEdges};
-use super::{Csr, EdgeList, MAX_DEGREE, Shard, ShardNode, Source};
+use super::source::{Csr, EdgeList, Shard, ShardNode, Source};
 use crate::error::{ensure_at_most, ensure_len};
+use crate::ops::dictionary::HostDictionary;
+use crate::ops::ragged::{check_offsets, offsets_of};
+use crate::ops::sample::HostEdges;
 use crate::{Error, Result};
 
 /// The edge arrays of a source, or of one of its shards.
@@ -33,6 +35,14 @@ pub struct Listed<'a> {
     rows: Vec<Row>,
     /// For an edge list, the vertices of each edge. Its rows have degrees only.
     ends: Option<Vec<[u32; 2]>>,
+}
+
+/// A source's edges by vertex. The offsets end at the last vertex that it lists.
+pub struct LaidOut {
+    offsets: Vec<u64>,
+    neighbors: Vec<u32>,
+    weights: Option<Vec<f32>>,
+    edge_ids: Option<Vec<u64>>,
 }
 
 macro_rules! part {
@@ -69,7 +79,7 @@ impl<'a> Listed<'a> {
             let edge = [dictionary.add(node)?, dictionary.add(neighbor)?];
             let row = self.row(edge[0]);
             row.degree += 1;
-            ensure_at_most("a node's degree", row.degree as usize, MAX_DEGREE)?;
+            ensure_at_most("a node's degree", row.degree as usize, MAX_DEGREE as usize)?;
             ends.push(edge);
         }
         self.ends = Some(ends);
@@ -120,7 +130,7 @@ impl<'a> Listed<'a> {
         part: u32,
         dictionary: &mut HostDictionary,
     ) -> Result<()> {
-        ensure_at_most("a node's degree", node.degree as usize, MAX_DEGREE)?;
+        ensure_at_most("a node's degree", node.degree as usize, MAX_DEGREE as usize)?;
         let row = self.row(dictionary.add(node.id)?);
         if row.part != NONE {
             return Err(Error::invalid("node list", format!("node {} is listed twice", node.id)));
@@ -136,29 +146,15 @@ impl<'a> Listed<'a> {
         &mut self.rows[vertex as usize]
     }
 
-    /// Copies the edges, and adds the neighbours that are no node to the dictionary. The offsets
-    /// end at the last vertex that has a row.
-    pub fn lay_out(
-        self,
-        name: &str,
-        dictionary: &mut HostDictionary,
-    ) -> Result<(EdgeType, HostEdges)> {
+    /// Copies the edges, and adds the neighbours that are no node to the dictionary.
+    pub fn lay_out(self, dictionary: &mut HostDictionary) -> Result<LaidOut> {
         let offsets = offsets_of(self.rows.iter().map(|row| row.degree.into()));
-        let edges = HostEdges {
+        Ok(LaidOut {
             neighbors: self.neighbors(&offsets, dictionary)?,
             weights: self.optional(&offsets, |part| part.weights),
             edge_ids: self.optional(&offsets, |part| part.edge_ids),
             offsets,
-        };
-        let edge_type = EdgeType {
-            name: name.to_owned(),
-            edges: edges.neighbors.len() as u64,
-            max_degree: self.rows.iter().map(|row| row.degree).max().unwrap_or(0),
-            has_weights: edges.weights.is_some(),
-            has_zero_weights: edges.weights.as_ref().is_some_and(|weights| weights.contains(&0.0)),
-            has_edge_ids: edges.edge_ids.is_some(),
-        };
-        Ok((edge_type, edges))
+        })
     }
 
     fn neighbors(&self, offsets: &[u64], dictionary: &mut HostDictionary) -> Result<Vec<u32>> {
@@ -166,7 +162,7 @@ impl<'a> Listed<'a> {
             return Ok(scatter(offsets, ends, ends.iter().map(|&[_, neighbor]| neighbor)));
         }
         let ids = |vertex| self.slice(vertex, |part| Some(part.neighbors));
-        let mut neighbors = gather(offsets, ids, |id| dictionary.find(id));
+        let mut neighbors = gather(offsets, ids, |id| dictionary.find(id).unwrap_or(NONE));
         if neighbors.par_iter().any(|&neighbor| neighbor == NONE) {
             for (neighbor, &id) in neighbors.iter_mut().zip((0..self.rows.len()).flat_map(ids)) {
                 if *neighbor == NONE {
@@ -213,29 +209,29 @@ impl Part<'_> {
     }
 }
 
-/// Fails unless `offsets` cuts `len` elements into `rows` consecutive rows.
-pub fn check_offsets(offsets: &[u64], rows: usize, len: usize) -> Result<()> {
-    ensure_len("the list of offsets", offsets.len(), rows + 1)?;
-    let (first, last) = (offsets[0], offsets[rows]);
-    let reason = match offsets.windows(2).position(|pair| pair[0] > pair[1]) {
-        Some(at) => format!("offset {} is below the one before it", at + 1),
-        None if first == 0 && last == len as u64 => return Ok(()),
-        None => format!("they run from {first} to {last}, but must run from 0 to {len}"),
-    };
-    Err(Error::invalid("offsets", reason))
+impl LaidOut {
+    /// The edges in a graph of this many vertices, which is known once all types are laid out.
+    pub fn finish(mut self, vertices: usize) -> Result<HostEdges> {
+        self.offsets.resize(vertices + 1, self.neighbors.len() as u64);
+        HostEdges::new(vertices, self.offsets, self.neighbors, self.weights, self.edge_ids)
+    }
 }
 
-/// 0 and the running totals of `lengths`.
-pub fn offsets_of(lengths: impl Iterator<Item = u64>) -> Vec<u64> {
-    let totals = lengths.scan(0, |total, len| {
-        *total += len;
-        Some(*total)
-    });
-    std::iter::once(0).chain(totals).collect()
+/// The same vertices, of which only those that are 1 in `keeps` have their edges.
+pub fn keep_rows(all: &HostEdges, keeps: &[u8]) -> Result<HostEdges> {
+    fn kept<T: Pod + Send + Sync>(all: &HostEdges, offsets: &[u64], values: &[T]) -> Vec<T> {
+        gather(offsets, |vertex| &values[all.offsets()[vertex] as usize..], |value| value)
+    }
+    let degrees = all.offsets().windows(2).map(|pair| pair[1] - pair[0]);
+    let offsets = offsets_of(degrees.zip(keeps).map(|(len, &keep)| len * u64::from(keep)));
+    let neighbors = kept(all, &offsets, all.neighbors());
+    let weights = all.weights().map(|weights| kept(all, &offsets, weights));
+    let edge_ids = all.edge_ids().map(|edge_ids| kept(all, &offsets, edge_ids));
+    Ok(HostEdges::new(keeps.len(), offsets, neighbors, weights, edge_ids)?.into_part_of(all))
 }
 
 /// Fills the rows that `offsets` describes, in parallel, with the converted start of `row(index)`.
-pub fn gather<'a, T: Copy + 'a, U: Pod + Send>(
+fn gather<'a, T: Copy + 'a, U: Pod + Send>(
     offsets: &[u64],
     row: impl Fn(usize) -> &'a [T] + Sync,
     convert: impl Fn(T) -> U + Sync,

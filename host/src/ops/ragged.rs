@@ -1,0 +1,82 @@
+//! Rows of different lengths, which lie one after another and are found by their offsets.
+
+use bytemuck::Pod;
+use warpstore_kernels::graph::column::{Column, Pad};
+
+use super::limits::{batch_len, matrix_len};
+use crate::device::{Call, Span, SpanMut};
+use crate::error::ensure_len;
+use crate::{Buffer, Error, Result, Stream};
+
+/// Rows on a device, whose offsets are valid.
+pub struct RaggedRows<T> {
+    offsets: Buffer<u64>,
+    values: Buffer<T>,
+    width: u32,
+}
+
+impl<T: Pod> RaggedRows<T> {
+    pub fn new(stream: &Stream, rows: usize, offsets: &[u64], values: &[T]) -> Result<Self> {
+        batch_len("the number of nodes", rows)?;
+        let longest = check_offsets(offsets, rows, values.len())?;
+        Ok(Self {
+            width: batch_len("the number of a node's values", longest)?,
+            offsets: Buffer::from_slice(stream, offsets)?,
+            values: Buffer::from_slice(stream, values)?,
+        })
+    }
+
+    /// The length of the longest row.
+    pub fn width(&self) -> usize {
+        self.width as usize
+    }
+
+    /// The offsets and the values.
+    pub fn spans<'a>(&'a self, call: &'a Call) -> Result<(Span<'a, u64>, Span<'a, T>)> {
+        Ok((self.offsets.span(call)?, self.values.span(call)?))
+    }
+
+    /// Copies the given rows into a matrix of `width` columns, filled up with zeros. A row that
+    /// does not exist is empty.
+    pub fn pad(&self, call: &Call, rows: Span<u32>, width: u32, mut to: SpanMut<T>) -> Result<()> {
+        ensure_len("the output", to.len(), matrix_len(rows.len(), width)?)?;
+        let (offsets, values) = self.spans(call)?;
+        let kernel = Pad {
+            offsets: Column::of(offsets.ptr()),
+            values: Column::of(values.ptr()),
+            rows: Column::of(rows.ptr()),
+            to: Column::of(to.ptr()),
+            stored: offsets.len() as u32 - 1,
+            width,
+            cells: to.len() as u32,
+        };
+        // SAFETY: `new` checked the offsets, and the matrix has a row for each of `rows`.
+        unsafe { call.stream().launch(kernel, to.len()) }
+    }
+}
+
+/// Fails unless `offsets` cuts `len` elements into `rows` consecutive rows. Returns the length of
+/// the longest.
+pub fn check_offsets(offsets: &[u64], rows: usize, len: usize) -> Result<usize> {
+    ensure_len("the list of offsets", offsets.len(), rows + 1)?;
+    let (first, last, mut longest) = (offsets[0], offsets[rows], 0);
+    for (at, pair) in offsets.windows(2).enumerate() {
+        let fall = || format!("offset {} is below the one before it", at + 1);
+        let row = pair[1].checked_sub(pair[0]).ok_or_else(|| Error::invalid("offsets", fall()))?;
+        longest = longest.max(row);
+    }
+    if (first, last) != (0, len as u64) {
+        let reason = format!("they run from {first} to {last}, but must run from 0 to {len}");
+        return Err(Error::invalid("offsets", reason));
+    }
+    Ok(longest as usize)
+}
+
+/// 0 and the running totals of `lengths`.
+pub fn offsets_of(lengths: impl Iterator<Item = u64>) -> Vec<u64> {
+    let totals = lengths.scan(0, |total, len| {
+        *total += len;
+        Some(*total)
+    });
+    std::iter::once(0).chain(totals).collect()
+}
