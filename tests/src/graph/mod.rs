@@ -6,6 +6,8 @@ mod csc;
 mod distribution;
 mod golden;
 mod model;
+mod out_of_memory;
 mod readers;
 mod relabel;
 mod table;
+mod threads;

@@ -230,3 +230,20 @@ impl<'a> EdgeView<'a> {
         assert!(self.is_checked && self.vertices() <= dictionary.len());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edges_that_kernels_could_not_trust_are_refused() {
+        let new = |offsets: [u64; 3], neighbor, weight| {
+            let edges = HostEdges::new(2, offsets.into(), vec![neighbor], Some(vec![weight]), None);
+            edges.map(|edges| edges.bounds.all_eligible).map_err(|error| error.to_string())
+        };
+        assert_eq!([new([0, 1, 1], 1, 0.5), new([0, 0, 1], 0, 0.0)], [Ok(true), Ok(false)]);
+        assert!(new([0, 2, 1], 1, 0.5).unwrap_err().contains("offset 2 is below"));
+        assert!(new([0, 1, 1], 2, 0.5).unwrap_err().contains("not in the list of ids"));
+        assert!(new([0, 1, 1], 1, f32::NAN).unwrap_err().contains("not finite"));
+    }
+}

@@ -237,3 +237,28 @@ impl<'a> CountedHop<'a> {
         self.raw.starts
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Device, Error};
+
+    #[test]
+    fn a_draw_needs_room_for_the_bound_until_the_total_is_known() {
+        let stream = Device::cpu().stream().unwrap();
+        let call = &Call::new(&stream);
+        let [offsets, neighbors, rows] =
+            [&[0_u32, 1, 3][..], &[7, 8, 9], &[1, 0]].map(|array| call.input(array).unwrap());
+        let edges = EdgeView::unchecked(offsets, neighbors).unwrap();
+        let request = HopRequest { fanout: 2, ..HopRequest::zeroed() };
+        let plan = HopPlan::new(edges, request, Frontier::new(rows).unwrap()).unwrap();
+        let mut counted = plan.count(call, None, call.temporary(1).unwrap()).unwrap();
+        let mut room = call.temporary::<u32>(3).unwrap();
+
+        let early = counted.draw::<_, u64>(call, None, room.reborrow(), None);
+        assert!(matches!(early, Err(Error::TooLarge { found: 4, limit: 3, .. })));
+        assert_eq!(counted.wait_for_total(call).unwrap(), 3);
+        counted.draw::<_, u64>(call, None, room.reborrow(), None).unwrap();
+        assert_eq!(call.download(room.as_span()).unwrap(), [8, 9, 7]);
+    }
+}
