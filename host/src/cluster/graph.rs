@@ -18,8 +18,8 @@ use crate::ops::sample::{
 };
 use crate::{Buffer, Input, Result, Stream};
 
-/// A [`GraphTable`](crate::graph::GraphTable) in which each node's edges are on the node's [`owner`]. Its samples are those
-/// of the unsharded table, and each hop waits for the device twice.
+/// A [`GraphTable`](crate::graph::GraphTable) in which each node's edges are on the node's
+/// [`owner`]. Its samples are those of the unsharded table, and each hop waits for the device twice.
 ///
 /// Among ranks every rank passes the whole graph, and the calls are collective, though their
 /// arguments may differ. The table keeps the host's graph, for degrees and negative samples.
