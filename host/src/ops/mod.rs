@@ -6,12 +6,18 @@
 
 #![allow(unsafe_code)]
 
+pub mod dictionary;
 pub mod index;
+pub mod label;
+pub mod limits;
 pub mod merge;
+pub mod ragged;
 pub mod route;
 pub mod rows;
+pub mod sample;
 pub mod scan;
 pub mod sort;
+mod sum;
 pub mod unique;
 
 /// Every back end that this build can run, for the tests of the primitives.
