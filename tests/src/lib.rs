@@ -6,10 +6,13 @@
 mod support;
 
 mod ageing;
+mod auto_traits;
 mod checkpoint;
 mod cluster;
 mod command;
 mod device;
+#[cfg(feature = "cuda")]
+mod driver;
 mod embedding;
 mod files;
 mod fuzz;

@@ -3,8 +3,10 @@
 use std::fmt::Debug;
 
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
+use warpstore::cluster::ShardedTable;
 use warpstore::embedding::{
-    Bags, Distinct, Eviction, Keys, Merge, Push, Shrink, Table, TableConfig,
+    Bags, Distinct, Eviction, HostTier, Keys, Merge, Push, Shrink, Table, TableConfig, TableOf,
+    Trainable,
 };
 use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Method, Sampling};
 use warpstore::map::HashMap;
@@ -13,7 +15,18 @@ use warpstore::{Buffer, Error, Result, Stream};
 use crate::files::Scratch;
 use crate::tables::{Step, configs, train, trained};
 
-on_cpu_and_gpu!(pulls, pushes, removals, saves_and_loads, maps, graphs);
+on_cpu_and_gpu!(
+    pulls,
+    pushes,
+    removals,
+    counts_and_limits,
+    shards,
+    passes,
+    captures,
+    saves_and_loads,
+    maps,
+    graphs
+);
 
 #[test]
 fn the_sort_and_the_scan_of_a_gpu() {
@@ -60,11 +73,15 @@ pub fn at_each_allocation<Subject, State: PartialEq + Debug, Answer: PartialEq +
     assert_eq!(device.allocated_bytes(), held, "{what} leaks");
 }
 
-/// A table's digest and number of pushes, and its digest after one more.
-fn table_state(stream: &Stream, mut table: Table) -> [u64; 3] {
+/// A table's digest and numbers of pushes and of waiting keys, and its digest after one more push.
+fn table_state(stream: &Stream, mut table: TableOf<impl Trainable>) -> [u64; 4] {
+    // Keys that the limit refused are no failure.
+    _ = table.check(stream);
+    let waiting = table.waiting_keys(stream).unwrap() as u64;
     let (digest, steps) = (table.digest(stream).unwrap(), table.stats(stream).unwrap().steps);
     train(stream, &mut table, 50..51);
-    [digest, steps, table.digest(stream).unwrap()]
+    _ = table.check(stream);
+    [digest, steps, waiting, table.digest(stream).unwrap()]
 }
 
 #[track_caller]
@@ -141,8 +158,7 @@ fn pushes(stream: &Stream) {
         push_one(stream, &configs()[index], Merge::default());
     }
     push_one(stream, &configs()[2], Merge::Atomic);
-    // The step that the table was trained with, so again no row is new.
-    let (config, step) = (&configs()[2], Step::random(&configs()[2], 0, 12, 40));
+    let (config, step) = (&configs()[2], large(&configs()[2]));
     on_table("push of keys", stream, config, |table| {
         let (keys, gradients) = (Keys::even(&step.keys), &step.gradients);
         table.apply(stream, Push::new().keys(keys, gradients).keys(keys, gradients))
@@ -155,6 +171,117 @@ fn removals(stream: &Stream) {
     on_table("erase", stream, plain, |table| table.erase(stream, Keys::even(&keys)));
     on_table("evict", stream, plain, |table| table.evict(stream, Eviction::LeastRecent, 5));
     on_table("shrink", stream, ctr, |table| table.shrink(stream, Shrink::default()));
+}
+
+type Change<'a> = &'a dyn Fn(&mut TableOf<dyn Trainable>) -> Result<()>;
+
+/// Gives `test` each kind of change that a table with these settings can make.
+fn for_each_change(stream: &Stream, config: &TableConfig, test: impl Fn(&str, Change)) {
+    let (step, rows) =
+        (large(config), trained(stream, config, 3).export(stream).unwrap().remove(2));
+    let (keys, gradients) = (Keys::even(&step.keys), &step.gradients);
+    test("pull", &|table| table.pull(stream, keys, &mut gradients.clone()).map(drop));
+    test("push", &|table| {
+        table.apply(stream, Push::new().keys(keys, gradients).keys(keys, gradients).batch_size(2))
+    });
+    test("assign", &|table| table.assign(stream, keys, gradients));
+    test("import", &|table| table.import(stream, 2, &rows));
+    test("erase", &|table| table.erase(stream, keys));
+    test("ageing", &|table| match config.track_usage {
+        true => table.evict(stream, Eviction::LeastFrequent, 5).map(drop),
+        false => table.shrink(stream, Shrink::default()).map(drop),
+    });
+}
+
+fn counts_and_limits(stream: &Stream) {
+    let mut config = configs().swap_remove(2);
+    config.min_count = 2;
+    for limit in [None, Some(20_000)] {
+        let unlimited = config.clone();
+        config.memory_limit = limit;
+        for_each_change(stream, &unlimited, |what, change| {
+            on_table(what, stream, &config, |table| change(table))
+        });
+    }
+}
+
+fn shards(stream: &Stream) {
+    for (index, min_count) in [(2, 2), (4, 1)] {
+        let mut config = configs().swap_remove(index);
+        config.min_count = min_count;
+        // One shard is direct, and the other's data is staged.
+        let subject = || {
+            let mut table =
+                ShardedTable::new(&crate::cluster::placed(stream, &[0, 5]), config.clone())
+                    .unwrap();
+            train(stream, &mut table, 0..1);
+            table
+        };
+        for_each_change(stream, &config, |what, change| {
+            at_each_allocation(
+                what,
+                stream,
+                subject,
+                |table| table_state(stream, table),
+                |table| change(table),
+            )
+        });
+    }
+}
+
+fn passes(stream: &Stream) {
+    let (config, step) = (&configs()[0], large(&configs()[0]));
+    // On the CPU, the whole table's allocations fail too.
+    let host = &if stream.device().is_cuda() {
+        warpstore::Device::cpu().stream().unwrap()
+    } else {
+        stream.clone()
+    };
+    let subject = |bytes| HostTier::new(stream, trained(host, config, 1), bytes).unwrap();
+    let state = |(mut tier, mut table): (HostTier, Table)| {
+        let was_open = tier.end_pass(stream, &mut table).is_ok();
+        let (cpu, whole) = tier.whole().unwrap();
+        (was_open, whole.digest(cpu).unwrap(), whole.stats(cpu).unwrap().steps)
+    };
+    at_each_allocation(
+        "begin_pass",
+        stream,
+        || subject(1 << 20),
+        state,
+        |(tier, table)| {
+            let mut keys = tier.pass_keys();
+            assert!(keys.add(&step.keys, &step.lengths)?);
+            tier.begin_pass(stream, table, &keys)
+        },
+    );
+    at_each_allocation(
+        "push_in_passes",
+        stream,
+        || subject(50_000),
+        state,
+        |(tier, table)| {
+            tier.push_in_passes(
+                stream,
+                table,
+                (&step.keys, &step.lengths),
+                (&step.gradients).into(),
+                2,
+            )
+        },
+    );
+}
+
+fn captures(stream: &Stream) {
+    let (config, step) = (&configs()[2], large(&configs()[2]));
+    let keys = Buffer::from_slice(stream, &step.keys).unwrap();
+    on_table("capture and replay", stream, config, |table| {
+        let mut rows = Buffer::<f32>::zeroed(stream, step.gradients.len())?;
+        let step = table.capture(stream, |table, stream| {
+            let pulled = table.pull(stream, Keys::even(&keys), &mut rows)?;
+            table.push(stream, pulled, &rows)
+        })?;
+        table.replay(stream, &step)
+    });
 }
 
 fn saves_and_loads(stream: &Stream) {

@@ -1,7 +1,7 @@
 //! The host tier and its passes.
 
 use warpstore::checkpoint::Writer;
-use warpstore::embedding::{HostTier, Keys, Optimizer, PassKeys, Table, TableConfig};
+use warpstore::embedding::{HostTier, Initializer, Keys, Optimizer, PassKeys, Table, TableConfig};
 use warpstore::{Device, FaultKind, Stream};
 
 use crate::files::Scratch;
@@ -9,6 +9,8 @@ use crate::support::assert_fault;
 use crate::tables::{Step, assert_error, configs};
 
 on_each_device!(
+    the_latest_rate_holds_wherever_it_was_set,
+    a_handle_may_be_pushed_in_a_later_pass,
     passes_give_the_resident_bits,
     a_step_too_large_for_a_pass_gives_the_resident_bits,
     a_pass_has_fixed_keys,
@@ -137,4 +139,55 @@ fn memory_moves_between_dims(stream: &Stream) {
         assert_eq!((stats.len, stats.capacity), (4, 4));
         tier.end_pass(stream, &mut table).unwrap();
     }
+}
+
+fn the_latest_rate_holds_wherever_it_was_set(stream: &Stream) {
+    let mut config = TableConfig::plain([1, 1], Optimizer::Sgd, 1.0);
+    config.spaces.iter_mut().for_each(|space| space.initializer = Some(Initializer::Constant(0.0)));
+    let (mut tier, mut table) = tier(stream, &config, 1000);
+    let mut key = 0;
+    let mut rates = |tier: &mut HostTier, table: &mut Table| {
+        key += 1;
+        tier.push_in_passes(stream, table, (&[key; 2], &[1, 1]), (&[-1.0; 2]).into(), 1).unwrap();
+        let ((cpu, whole), mut rows) = (tier.whole().unwrap(), [0.0_f32; 2]);
+        whole.lookup(cpu, Keys::even(&[key; 2]), &mut rows).unwrap();
+        assert_eq!(whole.config().accessor, table.config().accessor);
+        rows
+    };
+    let on_whole = |tier: &mut HostTier, rate| {
+        let (cpu, whole) = tier.whole_mut().unwrap();
+        whole.set_learning_rate(cpu, rate).unwrap();
+    };
+    table.set_learning_rate(stream, 2.0).unwrap();
+    assert_eq!(rates(&mut tier, &mut table), [2.0, 2.0]);
+    table.set_learning_rate(stream, 3.0).unwrap();
+    table.set_space_learning_rate(stream, 1, 4.0).unwrap();
+    on_whole(&mut tier, 5.0);
+    assert_eq!(rates(&mut tier, &mut table), [5.0, 4.0]);
+    on_whole(&mut tier, 6.0);
+    table.set_learning_rate(stream, 7.0).unwrap();
+    assert_eq!(rates(&mut tier, &mut table), [7.0, 4.0]);
+}
+
+fn a_handle_may_be_pushed_in_a_later_pass(stream: &Stream) {
+    let (mut tier, mut table) = tier(stream, &TableConfig::plain([1], Optimizer::Sgd, 1.0), 1000);
+    let (cpu, whole) = tier.whole_mut().unwrap();
+    whole.assign(cpu, Keys::even(&[1, 2]), &[0.0; 2]).unwrap();
+    tier.begin_pass(stream, &mut table, &keys(&tier, &[1, 2], &[2])).unwrap();
+    let [first, second] =
+        [(); 2].map(|()| table.pull(stream, Keys::even(&[1, 2]), &mut [0.0_f32; 2]).unwrap());
+    for next in [3, 2] {
+        tier.end_pass(stream, &mut table).unwrap();
+        tier.begin_pass(stream, &mut table, &keys(&tier, &[next], &[1])).unwrap();
+        drop(table.pull(stream, Keys::even(&[next]), &mut [0.0_f32]).unwrap());
+    }
+    table.push(stream, first, &[-1.0, -2.0]).unwrap();
+    tier.end_pass(stream, &mut table).unwrap();
+    assert_fault(table.check(stream), FaultKind::OutsidePass, 1, 0);
+
+    let (cpu, whole) = tier.whole_mut().unwrap();
+    assert_eq!(whole.export(cpu).unwrap()[0].values[..2], [0.0, 2.0]);
+    whole.erase(cpu, Keys::even(&[2])).unwrap();
+    tier.begin_pass(stream, &mut table, &keys(&tier, &[1, 2], &[2])).unwrap();
+    assert_error(table.push(stream, second, &[-1.0, -2.0]), "before an erase");
 }

@@ -1,6 +1,7 @@
 //! Tables of every kind, and seeded training for them.
 
 use warpstore::Stream;
+use warpstore::cluster::ShardedTable;
 use warpstore::embedding::{
     Accessor, Ctr, CtrOptimizer, Keys, Optimizer, Precision, Push, Store, Table, TableConfig,
     TableOf, Trainable,
@@ -53,7 +54,7 @@ impl Step {
     }
 
     /// Pulls and pushes, and returns the bits that were pulled.
-    pub fn run(&self, stream: &Stream, table: &mut TableOf<impl Trainable>) -> Vec<u32> {
+    pub fn run(&self, stream: &Stream, table: &mut TableOf<impl Trainable + ?Sized>) -> Vec<u32> {
         let mut rows = vec![f32::NAN; self.gradients.len()];
         let pulled = table.pull(stream, Keys::new(&self.keys, &self.lengths), &mut rows).unwrap();
         table.apply(stream, Push::new().pulled(pulled, &self.gradients).batch_size(2)).unwrap();
@@ -80,7 +81,11 @@ impl Step {
 }
 
 /// Runs the small random steps with these seeds.
-pub fn train(stream: &Stream, table: &mut TableOf<impl Trainable>, seeds: std::ops::Range<u64>) {
+pub fn train(
+    stream: &Stream,
+    table: &mut TableOf<impl Trainable + ?Sized>,
+    seeds: std::ops::Range<u64>,
+) {
     seeds.for_each(|seed| _ = Step::random(table.config(), seed, 12, 40).run(stream, table));
 }
 
@@ -91,7 +96,11 @@ pub fn trained(stream: &Stream, config: &TableConfig, steps: u64) -> Table {
 }
 
 /// Pushes `(key, shows, clicks)` to a `ctr` table of one slot.
-pub fn show(stream: &Stream, table: &mut TableOf<impl Trainable>, events: &[(u64, f32, f32)]) {
+pub fn show(
+    stream: &Stream,
+    table: &mut TableOf<impl Trainable + ?Sized>,
+    events: &[(u64, f32, f32)],
+) {
     let (keys, width): (Vec<_>, _) =
         (events.iter().map(|e| e.0).collect(), table.config().width(0));
     let row = |&(_, shows, clicks): &(u64, f32, f32)| {
@@ -102,7 +111,7 @@ pub fn show(stream: &Stream, table: &mut TableOf<impl Trainable>, events: &[(u64
 }
 
 /// The keys of key space 0, ascending.
-pub fn keys_of(stream: &Stream, table: &TableOf<impl Store>) -> Vec<u64> {
+pub fn keys_of(stream: &Stream, table: &TableOf<impl Store + ?Sized>) -> Vec<u64> {
     table.export(stream).unwrap().swap_remove(0).keys
 }
 
@@ -111,4 +120,20 @@ pub fn keys_of(stream: &Stream, table: &TableOf<impl Store>) -> Vec<u64> {
 pub fn assert_error<T, E: std::fmt::Display>(result: Result<T, E>, cause: &str) {
     let Err(error) = result else { panic!("expected an error with `{cause}`") };
     assert!(error.to_string().contains(cause), "expected `{cause}` in: {error}");
+}
+
+/// Runs `test` on an empty table with each kind of store: a single one, a lone shard, and three
+/// shards of which one is behind a relay.
+pub fn on_each_store(
+    stream: &Stream,
+    config: &TableConfig,
+    test: impl Fn(&mut TableOf<dyn Trainable>),
+) {
+    test(&mut Table::new(stream, config.clone()).unwrap());
+    for places in [&[0][..], &[0, 1, 5]] {
+        test(
+            &mut ShardedTable::new(&crate::cluster::placed(stream, places), config.clone())
+                .unwrap(),
+        );
+    }
 }

@@ -1,5 +1,6 @@
 //! Allocations, and the ordering of their uses across streams.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -30,6 +31,10 @@ pub struct Memory {
     /// the borrow checker: calls share it, and a replay has it alone.
     turn: OnceLock<Arc<RwLock<()>>>,
 }
+
+// The lock in `turn` guards no data, so a panic cannot leave anything behind it half changed.
+impl UnwindSafe for Memory {}
+impl RefUnwindSafe for Memory {}
 
 pub type CallGuard = ArcRwLockReadGuard<RawRwLock, ()>;
 

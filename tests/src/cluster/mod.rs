@@ -1,5 +1,6 @@
 //! Sharded tables and graphs. The oracle is the unsharded one, which has tests of its own.
 
+mod ageing;
 mod commands;
 mod graph;
 mod launchers;
@@ -20,7 +21,7 @@ fn direct(stream: &Stream, shards: usize) -> Cluster {
 }
 
 /// Shards on the stream's device that stand for these devices of [`two_groups`].
-fn placed(stream: &Stream, places: &[usize]) -> Cluster {
+pub fn placed(stream: &Stream, places: &[usize]) -> Cluster {
     let devices = vec![stream.device().clone(); places.len()];
     Cluster::with_links(&devices, &two_groups(), places).unwrap()
 }

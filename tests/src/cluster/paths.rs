@@ -78,3 +78,27 @@ fn a_cluster_needs_a_shard_and_a_place_for_each() {
     let result = Cluster::with_links(&[Device::cpu()], &Links::new(2, |_, _| true), &[0, 1]);
     assert!(matches!(result, Err(Error::Length { expected: 1, found: 2, .. })));
 }
+
+on_each_device!(a_link_that_corrupts_data_is_not_used);
+
+fn a_link_that_corrupts_data_is_not_used(stream: &warpstore::Stream) {
+    use warpstore::Device;
+
+    let another = || match stream.device().to_string().as_str() {
+        "cpu" => Device::cpu(),
+        "lockstep" => Device::lockstep(),
+        _ => Device::cuda(0).unwrap(),
+    };
+    let devices = [stream.device().clone(), another(), another()];
+    devices[1].corrupt_peer_copies();
+    let cluster = warpstore::cluster::Cluster::new(&devices).unwrap();
+    let paths = [(0, 1), (1, 0), (2, 1), (0, 2)].map(|(from, to)| cluster.path(from, to).unwrap());
+    assert_eq!(paths, [Path::Staged, Path::Staged, Path::Staged, Path::Direct]);
+
+    let config = &crate::tables::configs()[0];
+    let mut table = warpstore::cluster::ShardedTable::new(&cluster, config.clone()).unwrap();
+    crate::tables::train(stream, &mut table, 0..3);
+    let single = crate::tables::trained(stream, config, 3);
+    assert_eq!(table.digest(stream).unwrap(), single.digest(stream).unwrap());
+    assert!(cluster.traffic().staged > 0);
+}

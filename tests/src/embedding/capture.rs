@@ -78,4 +78,60 @@ fn what_a_replay_could_not_repeat_is_refused(stream: &Stream) {
     assert_eq!(lookup(&table, stream, &[1]), [-1.0]);
 }
 
-on_each_device!(replays_give_the_digest_of_direct_calls, what_a_replay_could_not_repeat_is_refused);
+on_each_device!(
+    a_replay_and_a_call_on_its_buffer_take_turns,
+    a_table_outlives_a_panic_in_a_capture,
+    replays_give_the_digest_of_direct_calls,
+    what_a_replay_could_not_repeat_is_refused
+);
+
+fn a_replay_and_a_call_on_its_buffer_take_turns(stream: &Stream) {
+    let len = if stream.device().to_string() == "lockstep" { 40 } else { 20_000 };
+    let contents = [vec![0; len], Vec::from_iter(0..len as u64)];
+    let sources = contents.each_ref().map(|keys| Buffer::from_slice(stream, keys).unwrap());
+    let (mut keys, mut table) =
+        (Buffer::zeroed(stream, len).unwrap(), super::counter(stream, &[1]));
+    let steps = sources
+        .each_ref()
+        .map(|from| table.capture(stream, |_, stream| keys.copy_from(stream, from)).unwrap());
+    let (values, other) = (Buffer::zeroed(stream, len).unwrap(), stream.device().stream().unwrap());
+    std::thread::scope(|scope| {
+        // Keys that changed between being counted and being admitted would overrun the table.
+        let assigner = scope.spawn(|| {
+            for _ in 0..60 {
+                let mut fresh = super::counter(&other, &[1]);
+                fresh.assign(&other, Keys::even(&keys), &values).unwrap();
+                assert!([1, len].contains(&fresh.len(&other).unwrap()));
+            }
+        });
+        for step in steps.iter().cycle().take_while(|_| !assigner.is_finished()) {
+            table.replay(stream, step).unwrap();
+            stream.synchronize().unwrap();
+        }
+    });
+}
+
+fn a_table_outlives_a_panic_in_a_capture(stream: &Stream) {
+    let mut table = super::counter(stream, &[1]);
+    let (keys, mut rows) =
+        (Buffer::from_slice(stream, &[7]).unwrap(), Buffer::<f32>::zeroed(stream, 1).unwrap());
+    let gradients = Buffer::from_slice(stream, &[-1.0]).unwrap();
+    let (earlier, _) = super::pull(&mut table, stream, &[7]);
+    let mut capture = |table: &mut Table, panics: bool| {
+        table.capture(stream, |table, stream| {
+            let pulled = table.pull(stream, Keys::even(&keys), &mut rows)?;
+            if panics {
+                std::panic::resume_unwind(Box::new("in the model"));
+            }
+            table.push(stream, pulled, &gradients)
+        })
+    };
+    assert!(
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| capture(&mut table, true)))
+            .is_err()
+    );
+    table.push(stream, earlier, &gradients).unwrap();
+    let step = capture(&mut table, false).unwrap();
+    table.replay(stream, &step).unwrap();
+    assert_eq!(super::lookup(&table, stream, &[7]), [2.0]);
+}

@@ -1,10 +1,14 @@
 //! The embedding table.
 
 mod capture;
+mod counts;
 mod ctr;
 mod errors;
+mod finite;
 mod golden;
+mod handles;
 mod limits;
+mod memory;
 mod model;
 mod precision;
 mod properties;
@@ -13,7 +17,9 @@ mod push;
 mod streams;
 
 use warpstore::Stream;
-use warpstore::embedding::{Initializer, Keys, Optimizer, Pulled, Table, TableConfig};
+use warpstore::embedding::{
+    Initializer, Keys, Optimizer, Pulled, Store, Table, TableConfig, TableOf, Trainable,
+};
 
 /// Settings with one slot for each dim, whose vectors all start at `initial`.
 fn constant(dims: &[usize], optimizer: Optimizer, rate: f32, initial: f32) -> TableConfig {
@@ -30,24 +36,33 @@ fn counter(stream: &Stream, dims: &[usize]) -> Table {
 }
 
 /// Junk for the output of a pull of evenly divided keys.
-fn junk(table: &Table, keys: &[u64]) -> Vec<f32> {
+fn junk(table: &TableOf<impl Store + ?Sized>, keys: &[u64]) -> Vec<f32> {
     let slots = table.config().slots.len();
     let columns: usize = (0..slots).map(|slot| table.config().width(slot)).sum();
     vec![f32::NAN; keys.len() / slots * columns]
 }
 
-fn pull(table: &mut Table, stream: &Stream, keys: &[u64]) -> (Pulled, Vec<f32>) {
+fn pull(
+    table: &mut TableOf<impl Trainable + ?Sized>,
+    stream: &Stream,
+    keys: &[u64],
+) -> (Pulled, Vec<f32>) {
     let mut rows = junk(table, keys);
     (table.pull(stream, Keys::even(keys), &mut rows).unwrap(), rows)
 }
 
-fn lookup(table: &Table, stream: &Stream, keys: &[u64]) -> Vec<f32> {
+fn lookup(table: &TableOf<impl Store + ?Sized>, stream: &Stream, keys: &[u64]) -> Vec<f32> {
     let mut rows = junk(table, keys);
     table.lookup(stream, Keys::even(keys), &mut rows).unwrap();
     rows
 }
 
-fn step(table: &mut Table, stream: &Stream, keys: &[u64], gradients: &[f32]) {
+fn step(
+    table: &mut TableOf<impl Trainable + ?Sized>,
+    stream: &Stream,
+    keys: &[u64],
+    gradients: &[f32],
+) {
     let (pulled, _) = pull(table, stream, keys);
     table.push(stream, pulled, gradients).unwrap();
 }

@@ -1,7 +1,7 @@
 //! Calls on several streams and threads give the results of their order.
 
-use warpstore::embedding::Keys;
-use warpstore::{Buffer, Stream};
+use warpstore::embedding::{Bags, Keys, Push};
+use warpstore::{Buffer, Device, Error, Stream};
 
 use super::{counter, lookup, pull, step};
 use crate::support::delay;
@@ -73,8 +73,63 @@ fn threads_share_a_table_for_reading(stream: &Stream) {
 }
 
 on_each_device!(
+    faults_of_other_threads_are_each_reported_once,
     a_slow_push_comes_before_a_pull_and_growth_elsewhere,
     a_slow_lookup_comes_before_a_write_and_a_drop_elsewhere,
     keys_may_be_written_late_and_dropped_early,
     threads_share_a_table_for_reading,
 );
+
+fn faults_of_other_threads_are_each_reported_once(stream: &Stream) {
+    const LOOKUPS: u64 = 300;
+    let table = &counter(stream, &[1]);
+    let skipped = |stream: &Stream| match table.check(stream) {
+        Err(Error::Faults(faults)) => faults
+            .iter()
+            .inspect(|fault| assert_eq!(fault.position, 1))
+            .map(|fault| fault.count)
+            .sum(),
+        other => other.map(|()| 0).unwrap(),
+    };
+    let look_up = || {
+        let own = &table.device().stream().unwrap();
+        let (keys, offsets) =
+            (Buffer::from_slice(own, &[5]).unwrap(), Buffer::from_slice(own, &[0, 1, 7]).unwrap());
+        let mut rows = Buffer::<f32>::zeroed(own, 2).unwrap();
+        for _ in 0..LOOKUPS {
+            table.lookup_pooled(own, Keys::even(&keys), Bags::sum(&offsets), &mut rows).unwrap();
+        }
+    };
+    let mut reported = 0_u64;
+    std::thread::scope(|scope| {
+        let threads = [scope.spawn(look_up), scope.spawn(look_up)];
+        while !threads.iter().all(|thread| thread.is_finished()) {
+            reported += skipped(stream);
+        }
+    });
+    assert_eq!(reported + skipped(stream), 2 * LOOKUPS);
+}
+
+/// The tests above can fail without a GPU: the lock-step device runs no work that nothing waits for.
+#[test]
+fn leaving_out_a_wait_gives_a_stale_row() {
+    let device = Device::lockstep();
+    let (stream, other) = (&device.stream().unwrap(), &device.stream().unwrap());
+    let mut table = counter(stream, &[1]);
+    let (keys, gradients) =
+        (Buffer::from_slice(stream, &[1]).unwrap(), Buffer::from_slice(stream, &[-1.0]).unwrap());
+    let mut rows = Buffer::<f32>::zeroed(other, 1).unwrap();
+    table.reserve(stream, &[100]).unwrap();
+    let seen = [false, false, true].map(|skips| {
+        table.apply(stream, Push::new().keys(Keys::even(&keys), &gradients)).unwrap();
+        // SAFETY: from the second round on, nothing is allocated or freed, and all that the lookup
+        // reads has been written by an earlier round.
+        unsafe { device.skip_stream_waits(skips) };
+        table.lookup(other, Keys::even(&keys), &mut rows).unwrap();
+        let row = rows.to_vec(other).unwrap()[0];
+        // SAFETY: this puts the waits back.
+        unsafe { device.skip_stream_waits(false) };
+        row
+    });
+    assert_eq!(seen, [1.0, 2.0, 2.0]);
+}
