@@ -10,6 +10,7 @@ use warpstore::{Buffer, Device, Error, FaultKind, Stream};
 use warpstore_kernels::hash::splitmix64;
 
 use crate::support::{Rng, assert_fault, delay};
+use crate::warnings::warnings_during;
 
 const JUNK: u64 = 0xdead_beef;
 const EDGE_KEYS: [u64; 7] = [0, 1, 1 << 63, u64::MAX - 3, u64::MAX - 2, u64::MAX - 1, u64::MAX];
@@ -67,7 +68,8 @@ where
         let values: Vec<V> = (0..len).map(|_| random(rng)).collect();
         match rng.below(20) {
             0..=9 => {
-                let result = map.insert(stream, &keys, &values);
+                map.insert(stream, &keys, &values).unwrap();
+                let result = map.check(stream);
                 let mut refused = Vec::new();
                 for (position, (key, value)) in keys.iter().zip(&values).enumerate() {
                     if model.len() < map.capacity() || model.contains_key(key) {
@@ -176,11 +178,13 @@ fn keys_past_the_limit_are_refused_in_order(stream: &Stream) {
     let (mut map, fit) = (HashMap::new(stream).unwrap(), limited(stream, 1 << 14).capacity());
     map.set_memory_limit(1 << 14).unwrap();
     let keys = keys(0..2 * fit as u64);
-    assert_fault(map.insert(stream, &keys, &keys), FaultKind::NoRoom, fit as u64, fit as u64);
+    map.insert(stream, &keys, &keys).unwrap();
+    assert_fault(map.check(stream), FaultKind::NoRoom, fit as u64, fit as u64);
     let expected: Vec<_> =
         keys.iter().enumerate().map(|(at, &key)| (at < fit).then_some(key)).collect();
     assert_eq!(lookup(&map, stream, &keys), expected);
-    assert_fault(map.insert(stream, &[keys[fit], keys[0]], &[1, 2]), FaultKind::NoRoom, 1, 0);
+    map.insert(stream, &[keys[fit], keys[0]], &[1, 2]).unwrap();
+    assert_fault(map.check(stream), FaultKind::NoRoom, 1, 0);
     assert_eq!(lookup(&map, stream, &[keys[fit], keys[0]]), [None, Some(2)]);
 
     assert!(matches!(map.set_memory_limit(1 << 13), Err(Error::MemoryLimit { .. })));
@@ -190,6 +194,64 @@ fn keys_past_the_limit_are_refused_in_order(stream: &Stream) {
     map.set_memory_limit(needed).unwrap();
     map.insert(stream, &keys, &keys).unwrap();
     assert_eq!(map.len(stream).unwrap(), keys.len());
+}
+
+/// A full map, and the fault of one refused key that nobody has collected.
+fn with_a_fault(stream: &Stream) -> HashMap<u64, u64> {
+    let mut map = limited(stream, 1 << 10);
+    let keys = keys(0..map.capacity() as u64 + 1);
+    map.insert(stream, &keys, &keys).unwrap();
+    map
+}
+
+fn calls_that_change_the_map_leave_faults_for_check(stream: &Stream) {
+    let mut map = with_a_fault(stream);
+    let (refused_at, key) = (map.capacity() as u64, keys(0..1));
+    map.insert(stream, &key, &[1]).unwrap();
+    map.assign(stream, &key, &[2]).unwrap();
+    map.add(stream, &key, &[3]).unwrap();
+    map.erase(stream, &key).unwrap();
+    map.set_memory_limit(usize::MAX).unwrap();
+    map.insert(stream, &keys(0..100), &keys(0..100)).unwrap();
+    map.reserve(stream, 1000).unwrap();
+    map.clear(stream).unwrap();
+    assert_fault(map.check(stream), FaultKind::NoRoom, 1, refused_at);
+    map.check(stream).unwrap();
+
+    let mut pooled =
+        PooledMap::new(stream, Buffer::<f32>::zeroed(stream, 100).unwrap(), 1).unwrap();
+    pooled.set_memory_limit(1 << 10).unwrap();
+    pooled.insert(stream, &keys(0..100), 0).unwrap();
+    let fit = pooled.index().capacity() as u64;
+    assert_fault(pooled.check(stream), FaultKind::NoRoom, 100 - fit, fit);
+}
+
+fn dropping_uncollected_faults_logs_a_warning(stream: &Stream) {
+    let warnings = warnings_during(|| drop(with_a_fault(stream)));
+    assert!(matches!(&warnings[..], [only] if only.contains("memory limit")), "{warnings:?}");
+
+    let warnings = warnings_during(|| {
+        let other = stream.device().stream().unwrap();
+        let mut map = PooledMap::new(stream, Buffer::zeroed(stream, 1).unwrap(), 1).unwrap();
+        delay(&other);
+        map.assign(&other, &[7_u64], &[1.0_f32]).unwrap();
+    });
+    assert!(matches!(&warnings[..], [only] if only.contains("not in the map")), "{warnings:?}");
+
+    let warnings = warnings_during(|| assert!(with_a_fault(stream).check(stream).is_err()));
+    assert_eq!(warnings, [""; 0]);
+}
+
+fn reserving_before_each_batch_moves_few_entries(stream: &Stream) {
+    let (mut map, mut moved) = (HashMap::new(stream).unwrap(), 0);
+    for len in (0..5000).step_by(10) {
+        let (capacity, batch) = (map.capacity(), keys(len as u64..len as u64 + 10));
+        map.reserve(stream, len + 10).unwrap();
+        moved += if map.capacity() > capacity { len } else { 0 };
+        map.insert(stream, &batch, &batch).unwrap();
+    }
+    assert_eq!(map.len(stream).unwrap(), 5000);
+    assert!(moved <= 7 * 5000, "{moved} entries were moved");
 }
 
 fn strided_keys_spread_evenly(stream: &Stream) {
@@ -239,12 +301,11 @@ fn an_export_inserted_in_its_order_does_not_cluster(stream: &Stream) {
     assert!(entries(&growing, stream) == entries(&large, stream));
 }
 
-fn add_skips_misses_and_reports_duplicates(stream: &Stream) {
+fn add_skips_misses(stream: &Stream) {
     let mut map = HashMap::<u32, [f32; 3]>::new(stream).unwrap();
     map.insert(stream, &[1, 2], &[[1.0, 2.0, 3.0], [0.0; 3]]).unwrap();
     map.add(stream, &[5, 1, 2, 1, 1], &[[9.0; 3], [0.5; 3], [2.0; 3], [9.0; 3], [9.0; 3]]).unwrap();
-    assert_fault(map.check(stream), FaultKind::DuplicateKey, 2, 3);
-    assert_eq!(entries(&map, stream), Model::from([(1, [1.5, 2.5, 3.5]), (2, [2.0; 3])]));
+    assert_eq!(entries(&map, stream), Model::from([(1, [19.5, 20.5, 21.5]), (2, [2.0; 3])]));
 
     fn sum<V: warpstore::map::Addend>(stream: &Stream, a: V, b: V) -> V {
         let mut map = HashMap::new(stream).unwrap();
@@ -343,6 +404,7 @@ fn another_device_is_refused(stream: &Stream) {
     let result = map.insert(&Device::cpu().stream().unwrap(), &[1], &[1]);
     assert!(matches!(result, Err(Error::WrongDevice { .. })));
     assert!(map.is_empty(stream).unwrap());
+    map.insert(stream, &[1], &[1]).unwrap();
 }
 
 fn pooled_keys_get_their_rows(stream: &Stream) {
@@ -365,7 +427,7 @@ fn pooled_keys_get_their_rows(stream: &Stream) {
     }
 }
 
-fn pooled_updates_have_one_writer_for_each_row(stream: &Stream) {
+fn pooled_updates_treat_keys_that_share_a_row_as_one(stream: &Stream) {
     let mut map =
         PooledMap::<u32, i32>::new(stream, Buffer::zeroed(stream, 6).unwrap(), 2).unwrap();
     map.insert(stream, &[10, 11], 0).unwrap();
@@ -373,8 +435,8 @@ fn pooled_updates_have_one_writer_for_each_row(stream: &Stream) {
     map.assign(stream, &[11, 99, 10, 21], &[1, 1, 2, 2, 3, 4, 5, 6]).unwrap();
     assert_fault(map.check(stream), FaultKind::MissingKey, 1, 1);
     map.add(stream, &[21, 10, 11], &[10, 20, 30, 40, 50, 60]).unwrap();
-    assert_fault(map.check(stream), FaultKind::DuplicateKey, 1, 2);
-    assert_eq!(map.pool().to_vec(stream).unwrap(), [33, 44, 15, 26, 0, 0]);
+    map.check(stream).unwrap();
+    assert_eq!(map.pool().to_vec(stream).unwrap(), [33, 44, 65, 86, 0, 0]);
 }
 
 fn pooled_rows_stay_within_the_pool(stream: &Stream) {
@@ -413,16 +475,19 @@ on_each_device!(
     churn_at_the_limit_does_not_lengthen_probes,
     no_key_is_reserved,
     keys_past_the_limit_are_refused_in_order,
+    calls_that_change_the_map_leave_faults_for_check,
+    dropping_uncollected_faults_logs_a_warning,
+    reserving_before_each_batch_moves_few_entries,
     strided_keys_spread_evenly,
     a_large_batch_keeps_the_last_of_each_key,
-    add_skips_misses_and_reports_duplicates,
+    add_skips_misses,
     values_need_no_more_than_their_own_alignment,
     empty_batches_do_nothing,
     bad_arguments_change_nothing,
     streams_see_the_order_of_the_calls,
     a_steady_state_allocates_nothing,
     pooled_keys_get_their_rows,
-    pooled_updates_have_one_writer_for_each_row,
+    pooled_updates_treat_keys_that_share_a_row_as_one,
     pooled_rows_stay_within_the_pool,
 );
 on_cpu_and_gpu!(

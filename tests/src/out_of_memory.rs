@@ -7,7 +7,7 @@ use warpstore::embedding::{
     Bags, Distinct, Eviction, Keys, Merge, Push, Shrink, Table, TableConfig,
 };
 use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Method, Sampling};
-use warpstore::map::HashMap;
+use warpstore::map::{HashMap, PooledMap};
 use warpstore::{Buffer, Error, Result, Stream};
 
 use crate::files::Scratch;
@@ -179,29 +179,57 @@ fn saves_and_loads(stream: &Stream) {
     }
 }
 
+#[test]
+fn maps_on_a_device_with_queues() {
+    maps(&warpstore::Device::lockstep().stream().unwrap());
+}
+
 fn maps(stream: &Stream) {
     type Map = HashMap<u64, u64>;
     let keys: Vec<u64> = (0..5000).map(|position| position % 3000).collect();
-    let subject = || {
+    let subject = |limit| {
         let mut map = Map::new(stream).unwrap();
+        map.set_memory_limit(limit).unwrap();
         map.insert(stream, &keys[..50], &keys[100..150]).unwrap();
         map
     };
     let state = |mut map: Map| {
+        let capacity = map.capacity();
         map.insert(stream, &[u64::MAX], &[1]).unwrap();
+        let faults = format!("{:?}", map.check(stream));
         let (keys, values) = map.export(stream).unwrap();
         let [keys, values] = [keys, values].map(|buffer| buffer.to_vec(stream).unwrap());
-        keys.into_iter().zip(values).collect::<std::collections::BTreeMap<_, _>>()
+        (
+            capacity,
+            faults,
+            keys.into_iter().zip(values).collect::<std::collections::BTreeMap<_, _>>(),
+        )
     };
     let check = |what, call: &dyn Fn(&mut Map) -> Result<()>| {
-        at_each_allocation(what, stream, subject, state, call)
+        at_each_allocation(what, stream, || subject(usize::MAX), state, call)
     };
-    check("insert", &|map| map.insert(stream, &keys, &keys));
+    let insert = |map: &mut Map| map.insert(stream, &keys, &keys);
+    check("insert", &insert);
+    at_each_allocation("insert at the limit", stream, || subject(1 << 14), state, insert);
     check("assign", &|map| map.assign(stream, &keys, &keys));
     check("add", &|map| map.add(stream, &keys[..3000], &keys[..3000]));
+    check("add of repeats", &|map| map.add(stream, &keys, &keys));
     check("erase", &|map| map.erase(stream, &keys[20..3000]));
     check("reserve", &|map| map.reserve(stream, 100_000));
     check("export", &|map| map.export(stream).map(drop));
+
+    let pooled = || {
+        let mut map = PooledMap::new(stream, Buffer::zeroed(stream, 50).unwrap(), 1).unwrap();
+        map.insert(stream, &keys[..50], 0).unwrap();
+        map
+    };
+    let rows = |map: PooledMap<u64, u64>| {
+        (format!("{:?}", map.check(stream)), map.pool().to_vec(stream).unwrap())
+    };
+    at_each_allocation("pooled add", stream, pooled, rows, |map| map.add(stream, &keys, &keys));
+    at_each_allocation("pooled assign", stream, pooled, rows, |map| {
+        map.assign(stream, &keys, &keys)
+    });
 }
 
 fn graphs(stream: &Stream) {

@@ -3,11 +3,7 @@
 //! [`HashMap`] keeps each value beside its key. [`PooledMap`] maps keys to rows of a buffer.
 
 mod inline;
-mod insert;
 mod pooled;
-mod raw;
-mod regional;
-mod storage;
 mod types;
 
 pub use inline::HashMap;

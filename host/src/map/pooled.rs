@@ -1,15 +1,10 @@
 //! The map from keys to rows of a pool.
 
 use bytemuck::Pod;
-use warpstore_kernels::Ptr;
-use warpstore_kernels::map::Keys;
-use warpstore_kernels::map::get::GetWords;
-use warpstore_kernels::map::update::{Gate, Miss, Winner};
-use warpstore_kernels::map::values::{Transfer, Values};
 
-use super::raw::RawMap;
-use super::{Addend, HashMap, Key};
-use crate::error::{ensure_at_most, ensure_len};
+use super::inline::{Change, HashMap};
+use super::types::{Addend, Key};
+use crate::error::ensure_at_most;
 use crate::{Buffer, Error, Input, Output, Result, Stream};
 
 /// A hash map from keys to rows of a buffer, the pool, whose width is chosen at run time.
@@ -56,12 +51,7 @@ impl<K: Key, T: Pod> PooledMap<K, T> {
     ) -> Result<()> {
         let keys = keys.into();
         ensure_at_most("the end of the rows", start.saturating_add(keys.len()), self.rows())?;
-        let values =
-            Values { data: Ptr::NULL, start: start as u64, transfer: Transfer::copy(8, 0) };
-        // SAFETY: the index's values are 64-bit numbers.
-        RawMap::with_keys(stream, keys, |keys| unsafe {
-            self.index.raw.insert(stream, keys, values)
-        })
+        self.index.insert_rows(stream, keys, start)
     }
 
     /// Copies the row of each key, and sets its `found` flag to 1 or 0. A miss leaves its part of
@@ -73,28 +63,25 @@ impl<K: Key, T: Pod> PooledMap<K, T> {
         rows: impl Into<Output<'a, T>>,
         found: impl Into<Output<'a, u8>>,
     ) -> Result<()> {
-        let pool = (self.pool.read(stream)?, self.width);
-        // SAFETY: `insert` admits only rows of the pool, which never shrinks.
-        unsafe { self.index.raw.get(stream, keys.into(), pool, rows.into(), found.into()) }
+        self.index.get_rows(stream, keys.into(), &self.pool, self.width, rows.into(), found.into())
     }
 
     /// Overwrites the row of each key. Of the positions that share a row, the last wins.
     ///
-    /// The next call that waits reports a miss as [`MissingKey`](crate::FaultKind::MissingKey).
+    /// [`check`](Self::check) reports a miss as [`MissingKey`](crate::FaultKind::MissingKey).
     pub fn assign<'a>(
         &mut self,
         stream: &Stream,
         keys: impl Into<Input<'a, K>>,
         rows: impl Into<Input<'a, T>>,
     ) -> Result<()> {
-        self.update(stream, keys.into(), rows.into(), Winner::Last, Transfer::copy)
+        self.update(stream, keys.into(), rows.into(), Change::Assign)
     }
 
-    /// Adds to the row of each key. Of the positions that share a row, only the first is added.
+    /// Adds to the row of each key. All the positions that share a row are added, as those of a
+    /// repeated key are by [`HashMap::add`].
     ///
-    /// The next call that waits reports the others as
-    /// [`DuplicateKey`](crate::FaultKind::DuplicateKey), and a miss as
-    /// [`MissingKey`](crate::FaultKind::MissingKey).
+    /// [`check`](Self::check) reports a miss as [`MissingKey`](crate::FaultKind::MissingKey).
     pub fn add<'a>(
         &mut self,
         stream: &Stream,
@@ -104,8 +91,7 @@ impl<K: Key, T: Pod> PooledMap<K, T> {
     where
         T: Addend,
     {
-        let sums = |bytes, _| Transfer::new(bytes, T::ADD);
-        self.update(stream, keys.into(), rows.into(), Winner::First, sums)
+        self.update(stream, keys.into(), rows.into(), Change::Add(T::NUMBER))
     }
 
     /// Removes the keys that are present.
@@ -158,35 +144,14 @@ impl<K: Key, T: Pod> PooledMap<K, T> {
         Ok(std::mem::replace(&mut self.pool, pool))
     }
 
-    /// `describe` gets the bytes of a row, and the bitwise or of where the rows start.
     fn update(
         &mut self,
         stream: &Stream,
         keys: Input<K>,
         rows: Input<T>,
-        winner: Winner,
-        describe: impl FnOnce(usize, usize) -> Transfer,
+        change: Change,
     ) -> Result<()> {
-        let _span = tracing::debug_span!("map_update", keys = keys.len()).entered();
-        ensure_len("the rows", rows.len(), keys.len().saturating_mul(self.width))?;
-        RawMap::with_keys(stream, keys, |keys| {
-            let (raw, len) = (&mut self.index.raw, keys.len as usize);
-            let (table, pool, rows) =
-                (raw.write(stream)?, self.pool.write(stream)?, rows.stage(stream)?);
-            let transfer =
-                describe(self.width * size_of::<T>(), pool.address() | rows.ptr.address());
-            let values = Values { data: rows.ptr.cast(), start: 0, transfer };
-            let numbers = raw.words.get(stream, len)?;
-            // SAFETY: there is a number and a row for each key. A number is a row of the pool, or
-            // stays `NO_ROW`. The election is by number, so each row has one writer.
-            unsafe {
-                stream.fill(numbers, len, 0xff)?;
-                stream.launch(GetWords { table, keys, values: numbers, found: Ptr::NULL }, len)?;
-                let numbers = Keys { data: numbers.cast(), len: keys.len, bytes: 8 };
-                let election = raw.elect(stream, numbers, winner, Gate::OPEN)?;
-                raw.update(stream, election, values, pool.cast(), Miss::Skipped)
-            }
-        })
+        self.index.update_rows(stream, keys, &mut self.pool, self.width, rows, change)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The types that maps take and report.
 
 use bytemuck::Pod;
-use warpstore_kernels::map::values::Operation;
+use warpstore_kernels::map::add::Number;
 
 /// A key: `u32`, `i32`, `u64` or `i64`. Every value is allowed.
 pub trait Key: Pod + sealed::Key {}
@@ -14,7 +14,7 @@ pub(super) mod sealed {
     pub trait Key {}
 
     pub trait Addend {
-        const ADD: super::Operation;
+        const NUMBER: super::Number;
     }
 }
 
@@ -27,18 +27,18 @@ macro_rules! keys {
 keys!(u32, i32, u64, i64);
 
 macro_rules! addends {
-    ($($t:ty => $operation:ident),+) => {$(
+    ($($t:ty => $number:ident),+) => {$(
         impl Addend for $t {}
         impl sealed::Addend for $t {
-            const ADD: Operation = Operation::$operation;
+            const NUMBER: Number = Number::$number;
         }
     )+};
 }
-addends!(u32 => Add32, i32 => Add32, u64 => Add64, i64 => Add64, f32 => AddF32, f64 => AddF64);
+addends!(u32 => Int32, i32 => Int32, u64 => Int64, i64 => Int64, f32 => F32, f64 => F64);
 
 impl<T: Addend, const N: usize> Addend for [T; N] {}
 impl<T: Addend, const N: usize> sealed::Addend for [T; N] {
-    const ADD: Operation = T::ADD;
+    const NUMBER: Number = T::NUMBER;
 }
 
 /// How full a map is, and how well its keys are spread.

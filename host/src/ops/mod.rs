@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 pub mod index;
+pub mod map;
 pub mod scan;
 pub mod sort;
 pub mod unique;

@@ -1,7 +1,7 @@
 //! Lookups.
 
 use super::values::Transfer;
-use super::{Keys, Table};
+use super::{Keys, MapView};
 use crate::{Kernel, Ptr, Warp, entry};
 
 /// Looks up keys whose values are 8 aligned bytes, and so arrive with the probe.
@@ -9,7 +9,7 @@ use crate::{Kernel, Ptr, Warp, entry};
 #[repr(C)]
 pub struct GetWords {
     /// The map.
-    pub table: Table,
+    pub map: MapView,
     /// The batch.
     pub keys: Keys,
     /// A value for each key, left as it is on a miss.
@@ -26,8 +26,8 @@ impl Kernel for GetWords {
         for position in warp.items(self.keys.len) {
             // SAFETY: the position is in the batch.
             unsafe {
-                self.table.look_ahead::<W>(self.keys, position);
-                let (value, word) = self.table.find(self.keys.read(position));
+                self.map.look_ahead::<W>(self.keys, position);
+                let (value, word) = self.map.find(self.keys.read(position));
                 if !value.is_null() {
                     self.values.write(position, word);
                 }
@@ -44,7 +44,7 @@ impl Kernel for GetWords {
 #[repr(C)]
 pub struct Get {
     /// The map.
-    pub table: Table,
+    pub map: MapView,
     /// The batch.
     pub keys: Keys,
     /// Null, or rows that cover every value in the map.
@@ -65,15 +65,15 @@ impl Kernel for Get {
             // SAFETY: only positions in the batch are read, or get a source to copy from.
             unsafe {
                 if position < self.keys.len {
-                    self.table.look_ahead::<W>(self.keys, position);
-                    let (value, word) = self.table.find(self.keys.read(position));
+                    self.map.look_ahead::<W>(self.keys, position);
+                    let (value, word) = self.map.find(self.keys.read(position));
                     self.found.write(position, u8::from(!value.is_null()));
                     from = match value.is_null() || self.pool.is_null() {
                         true => value.cast(),
                         false => self.transfer.nth(self.pool, word),
                     };
                 }
-                self.transfer.run(warp, from, self.transfer.nth(self.values, position));
+                self.transfer.copy(warp, from, self.transfer.nth(self.values, position));
             }
         }
     }

@@ -3,6 +3,8 @@
 //! A slot holds the key, widened to 64 bits, and then the value. The keys [`EMPTY`] and [`ERASED`]
 //! have a side slot each, after the others, so that no key is reserved.
 
+pub mod add;
+pub mod choose;
 pub mod erase;
 pub mod get;
 pub mod insert;
@@ -30,21 +32,34 @@ pub type Slots = crate::slots::Slots<BUCKET>;
 /// A map's memory.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Table {
+pub struct MapView {
     /// Followed by [`SIDE_SLOTS`] more.
     pub slots: Slots,
     /// The number of entries.
     pub len: Ptr<u64>,
+    /// The keys of all inserts so far, by which the host bounds the length.
+    pub offered: u64,
+    /// Host memory for how far `offered` overstates the length. That difference never falls.
+    pub surplus: Ptr<u64>,
 }
 
-impl Identity for Table {
+impl Identity for MapView {
     #[inline(always)]
     fn fold(words: [u64; 2]) -> u64 {
         words[0]
     }
 }
 
-impl Table {
+impl MapView {
+    /// Tells the host the length, without a wait. No lane may be changing it.
+    #[inline(always)]
+    unsafe fn report_len(self, warp: impl Warp) {
+        if warp.is_first() {
+            // SAFETY: each of the two pointers addresses a word.
+            unsafe { self.surplus.store(self.offered - self.len.get()) }
+        }
+    }
+
     /// The side slot of a key that is [`ERASED`] or [`EMPTY`].
     #[inline(always)]
     fn side_slot(self, key: u64) -> Ptr<u64> {
@@ -55,7 +70,7 @@ impl Table {
     /// writing the table.
     #[inline(always)]
     unsafe fn find(self, key: u64) -> (Ptr<u64>, u64) {
-        // SAFETY: the caller's contract.
+        // SAFETY: only slots are read, which the caller keeps free of writers.
         unsafe {
             if key >= ERASED {
                 let [first, word]: [u64; 2] = self.side_slot(key).load16();
@@ -154,27 +169,6 @@ impl Keys {
                 8 => self.data.cast::<u64>().read(position),
                 _ => self.data.cast::<u32>().read(position).into(),
             }
-        }
-    }
-}
-
-/// Tells the host how far its count of offered keys overstates the length, without a wait.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Receipt {
-    /// Host memory for the difference, which never falls.
-    pub surplus: Ptr<u64>,
-    /// The keys of all inserts so far.
-    pub offered: u64,
-}
-
-impl Receipt {
-    /// No lane may be changing the length.
-    #[inline(always)]
-    unsafe fn send(self, warp: impl Warp, table: Table) {
-        if warp.is_first() {
-            // SAFETY: the caller's contract.
-            unsafe { self.surplus.store(self.offered - table.len.get()) }
         }
     }
 }

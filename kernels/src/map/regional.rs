@@ -4,9 +4,9 @@
 //! [grouped](Group) by region first, the [claims](ClaimGroups) hit the L2 cache, and the table
 //! streams through it once. This is for 8-byte values, and replaces [`Claim`](super::insert::Claim).
 
-use super::insert::Tally;
-use super::update::Gate;
-use super::{Approach, Keys, Table};
+use super::choose::Condition;
+use super::insert::PresentCount;
+use super::{Approach, Keys, MapView};
 use crate::{Block, BlockKernel, Kernel, Ptr, Warp, entry, unroll};
 
 /// A key and its value.
@@ -17,14 +17,14 @@ pub type Pair = [u64; 2];
 #[repr(C)]
 pub struct Groups {
     /// The map, with room for the batch.
-    pub table: Table,
+    pub map: MapView,
     /// `room` pairs for each region.
     pub pairs: Ptr<Pair>,
     /// For each region, how many of the batch's pairs belong to it. Zero before grouping.
     pub sizes: Ptr<u32>,
-    /// [`Groups::MET_WORDS`] words, zero before grouping, whose sum is the claims that met their
-    /// key. These kernels have too many warps for all to count in one word.
-    pub met: Ptr<u32>,
+    /// [`Groups::COUNT_WORDS`] words, zero before grouping, whose sum is the claims whose key
+    /// was present. These kernels have too many warps for all to count in one word.
+    pub counts: Ptr<u32>,
     /// At most [`Group::THREADS`].
     pub regions: u32,
     /// A positive multiple of 32.
@@ -32,32 +32,32 @@ pub struct Groups {
 }
 
 impl Groups {
-    /// The length of `met`.
-    pub const MET_WORDS: u32 = Self::COUNTERS * Self::SPACING;
+    /// The length of `counts`.
+    pub const COUNT_WORDS: u32 = Self::COUNTERS * Self::SPACING;
     const COUNTERS: u32 = 128;
     /// Each counter has a cache line to itself.
     const SPACING: u32 = 32;
 
-    /// Adds a warp's tally to `met`. A collective.
+    /// Adds a warp's count to `counts`. A collective.
     #[inline(always)]
-    unsafe fn count(self, warp: impl Warp, tally: Tally) {
-        let met = tally.sum(warp);
-        if warp.lane() == 0 && met > 0 {
-            // SAFETY: the index is below `MET_WORDS`.
-            unsafe { self.met.at(warp.index() % Self::COUNTERS * Self::SPACING).fetch_add(met) };
+    unsafe fn count(self, warp: impl Warp, present: PresentCount) {
+        let sum = present.sum(warp);
+        if warp.lane() == 0 && sum > 0 {
+            // SAFETY: the index is below `COUNT_WORDS`.
+            unsafe { self.counts.at(warp.index() % Self::COUNTERS * Self::SPACING).fetch_add(sum) };
         }
     }
 
     #[inline(always)]
     fn region(self, key: u64) -> u32 {
-        self.table.slots.region(key, self.regions)
+        self.map.slots.region(key, self.regions)
     }
 
     #[inline(always)]
-    unsafe fn insert(self, [key, value]: Pair, approach: Approach, tally: &mut Tally) {
-        // SAFETY: the caller's contract, and a claimed slot belongs to its lane.
+    unsafe fn insert(self, [key, value]: Pair, approach: Approach, present: &mut PresentCount) {
+        // SAFETY: the map has room for the batch, and a claimed slot belongs to its lane.
         unsafe {
-            let to = tally.claim(self.table, key, approach);
+            let to = present.claim(self.map, key, approach);
             if !to.is_null() {
                 to.set(value);
             }
@@ -99,7 +99,7 @@ impl BlockKernel for Group {
         // For each region: what turns an index in `sorted` into one in its group.
         let shifts = starts.at(Self::THREADS);
         let warp_sums = shifts.at(Self::THREADS);
-        let (mut pairs, mut places, mut tally) = ([[0; 2]; 8], [0; 8], Tally::default());
+        let (mut pairs, mut places, mut present) = ([[0; 2]; 8], [0; 8], PresentCount::default());
         // SAFETY: only the `len` items of the tile are read. Their places in `sorted` and in the
         // groups are handed out by atomic counters, and barriers part the phases.
         unsafe {
@@ -143,10 +143,10 @@ impl BlockKernel for Group {
                     at if at < groups.room => {
                         groups.pairs.at(region * groups.room + at).store16(pair)
                     }
-                    _ => groups.insert(pair, Approach::ReadFirst, &mut tally),
+                    _ => groups.insert(pair, Approach::ReadFirst, &mut present),
                 }
             }
-            groups.count(block, tally);
+            groups.count(block, present);
         }
     }
 }
@@ -181,55 +181,55 @@ impl Kernel for ClaimGroups {
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let (groups, mut tally) = (self.groups, Tally::default());
+        let (groups, mut present) = (self.groups, PresentCount::default());
         // SAFETY: every index is in the groups, and only pairs that were written are inserted.
         unsafe {
             for index in warp.items(groups.regions * groups.room) {
                 let (region, at) = (index / groups.room.max(1), index % groups.room.max(1));
                 let ahead = u64::from(region + 1) * self.region_slots + u64::from(at * self.step);
-                if self.step > 0 && ahead < groups.table.slots.len {
-                    groups.table.slots.slot(ahead).prefetch();
+                if self.step > 0 && ahead < groups.map.slots.len {
+                    groups.map.slots.slot(ahead).prefetch();
                 }
                 if at < groups.sizes.read(region) {
                     groups.insert(
                         groups.pairs.at(index).load16(),
                         Approach::SwapAtOnce,
-                        &mut tally,
+                        &mut present,
                     );
                 }
             }
-            groups.count(warp, tally);
+            groups.count(warp, present);
         }
     }
 }
 
-/// Sets the length and the gate once all pairs are inserted.
+/// Sets the length and the condition once all pairs are inserted.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Settle {
+pub struct FinishGroups {
     /// The groups.
     pub groups: Groups,
-    /// Has a word.
-    pub gate: Gate,
+    /// Has a word, and is made to hold if a key was present.
+    pub overwrites: Condition,
     /// The keys of the batch.
     pub claims: u32,
 }
 
-impl Settle {
+impl FinishGroups {
     /// The threads that have work.
     pub const THREADS: usize = Groups::COUNTERS as usize;
 }
 
-impl Kernel for Settle {
+impl Kernel for FinishGroups {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Groups { table, met, .. } = self.groups;
-        // SAFETY: every index is below `MET_WORDS`.
+        let Groups { map, counts, .. } = self.groups;
+        // SAFETY: every index is below `COUNT_WORDS`.
         unsafe {
-            let met = warp.items(Groups::COUNTERS).map(|at| met.read(at * Groups::SPACING)).sum();
-            Tally(met).publish(warp, table, self.gate, self.claims);
+            let own = warp.items(Groups::COUNTERS).map(|at| counts.read(at * Groups::SPACING));
+            PresentCount(own.sum()).publish(warp, map, self.overwrites, self.claims);
         }
     }
 }
 
-entry!(map: map_group => Group, map_claim_groups => ClaimGroups, map_settle => Settle);
+entry!(map: map_group => Group, map_claim_groups => ClaimGroups, map_finish_groups => FinishGroups);

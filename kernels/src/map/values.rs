@@ -1,61 +1,54 @@
-//! Moves and adds values of any size, a team of lanes to each.
+//! Moves values of any size, a team of lanes to each.
 
 use crate::{Ptr, Warp};
 
-/// What happens to each unit of a value.
+/// How much of a value a lane handles at a time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Operation {
-    /// Copies one byte.
-    Copy1,
-    /// Copies 2 bytes.
-    Copy2,
-    /// Copies 4 bytes.
-    Copy4,
-    /// Copies 8 bytes.
-    Copy8,
-    /// Copies 16 bytes.
-    Copy16,
-    /// Adds a 32-bit integer, wrapping.
-    Add32,
-    /// Adds a 64-bit integer, wrapping.
-    Add64,
-    /// Adds an `f32`.
-    AddF32,
-    /// Adds an `f64`.
-    AddF64,
+#[allow(missing_docs, reason = "each is named for its size")]
+pub enum Unit {
+    Bytes1,
+    Bytes2,
+    Bytes4,
+    Bytes8,
+    Bytes16,
 }
 
-/// An operation on whole values.
+/// How lanes share the work on whole values.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Transfer {
-    /// The size of a value, a multiple of the operation's unit.
+    /// The size of a value, a multiple of the unit.
     pub bytes: u64,
-    /// What is done. Both values are aligned to its unit.
-    pub operation: Operation,
+    /// Both values are aligned to it.
+    pub unit: Unit,
     /// A team has `2^team_shift` lanes.
     pub team_shift: u32,
 }
 
 impl Transfer {
-    /// Applies `operation` to values of `bytes` bytes.
-    pub fn new(bytes: usize, operation: Operation) -> Self {
-        let units = (bytes as u64 / operation.unit()).clamp(1, 32);
-        Self { bytes: bytes as u64, operation, team_shift: units.next_power_of_two().ilog2() }
+    /// For values of `bytes` bytes, in this unit.
+    pub fn new(bytes: usize, unit: Unit) -> Self {
+        let units = (bytes as u64 / unit.bytes()).clamp(1, 32);
+        Self { bytes: bytes as u64, unit, team_shift: units.next_power_of_two().ilog2() }
     }
 
-    /// Copies values of `bytes` bytes in the widest unit that also divides `addresses`, the
-    /// bitwise or of where they start.
-    pub fn copy(bytes: usize, addresses: usize) -> Self {
-        let operation = match (bytes | addresses).trailing_zeros() {
-            0 => Operation::Copy1,
-            1 => Operation::Copy2,
-            2 => Operation::Copy4,
-            3 => Operation::Copy8,
-            _ => Operation::Copy16,
+    /// For values of `bytes` bytes, in the widest unit that also divides `addresses`, the bitwise
+    /// or of where they start.
+    pub fn widest(bytes: usize, addresses: usize) -> Self {
+        let unit = match (bytes | addresses).trailing_zeros() {
+            0 => Unit::Bytes1,
+            1 => Unit::Bytes2,
+            2 => Unit::Bytes4,
+            3 => Unit::Bytes8,
+            _ => Unit::Bytes16,
         };
-        Self::new(bytes, operation)
+        Self::new(bytes, unit)
+    }
+
+    /// Whether a value is one aligned 64-bit word.
+    pub fn is_one_word(self) -> bool {
+        (self.bytes, self.unit) == (8, Unit::Bytes8)
     }
 
     /// Value `index` of an array.
@@ -64,10 +57,32 @@ impl Transfer {
         values.at(index.into() * self.bytes)
     }
 
-    /// Transfers each lane's value, unless either of its addresses is null. A collective.
+    /// Copies each lane's value, unless either of its addresses is null. A collective.
     #[inline(always)]
-    pub(super) unsafe fn run<W: Warp>(self, warp: W, from: Ptr<u8>, to: Ptr<u8>) {
-        let (team, unit) = (warp.team(self.team_shift), self.operation.unit());
+    pub(super) unsafe fn copy(self, warp: impl Warp, from: Ptr<u8>, to: Ptr<u8>) {
+        // SAFETY: both addresses hold an aligned unit, and `to` belongs to this lane.
+        self.for_each_unit(warp, from, to, |from, to| unsafe {
+            match self.unit {
+                Unit::Bytes1 => to.set(from.get()),
+                Unit::Bytes2 => to.cast::<u16>().set(from.cast().get()),
+                Unit::Bytes4 => to.cast::<u32>().set(from.cast().get()),
+                Unit::Bytes8 => to.cast::<u64>().set(from.cast().get()),
+                Unit::Bytes16 => to.store16::<[u32; 4]>(from.load16()),
+            }
+        });
+    }
+
+    /// Has some lane visit each unit of each lane's two values, unless either of their addresses
+    /// is null. A collective.
+    #[inline(always)]
+    pub(super) fn for_each_unit(
+        self,
+        warp: impl Warp,
+        from: Ptr<u8>,
+        to: Ptr<u8>,
+        visit: impl Fn(Ptr<u8>, Ptr<u8>),
+    ) {
+        let (team, unit) = (warp.team(self.team_shift), self.unit.bytes());
         for round in 0..team.size() {
             let owner = round * team.count() + team.index();
             let from = Ptr::<u8>::new(warp.shuffle64(from.address() as u64, owner) as usize);
@@ -75,47 +90,18 @@ impl Transfer {
             let end = if from.is_null() || to.is_null() { 0 } else { self.bytes };
             let mut at = u64::from(team.lane()) * unit;
             while at < end {
-                // SAFETY: the unit lies within both values.
-                unsafe { self.operation.apply(from.at(at), to.at(at)) };
+                visit(from.at(at), to.at(at));
                 at += u64::from(team.size()) * unit;
             }
         }
     }
 }
 
-impl Operation {
+impl Unit {
+    /// The size.
     #[inline(always)]
-    fn unit(self) -> u64 {
-        match self {
-            Self::Copy1 => 1,
-            Self::Copy2 => 2,
-            Self::Copy4 | Self::Add32 | Self::AddF32 => 4,
-            Self::Copy8 | Self::Add64 | Self::AddF64 => 8,
-            Self::Copy16 => 16,
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn apply(self, from: Ptr<u8>, to: Ptr<u8>) {
-        macro_rules! combine {
-            ($t:ty, $add:expr) => {
-                to.cast::<$t>().set($add(to.cast::<$t>().get(), from.cast::<$t>().get()))
-            };
-        }
-        // SAFETY: both addresses hold an aligned unit, and `to` belongs to this lane.
-        unsafe {
-            match self {
-                Self::Copy1 => to.set(from.get()),
-                Self::Copy2 => to.cast::<u16>().set(from.cast().get()),
-                Self::Copy4 => to.cast::<u32>().set(from.cast().get()),
-                Self::Copy8 => to.cast::<u64>().set(from.cast().get()),
-                Self::Copy16 => to.store16::<[u32; 4]>(from.load16()),
-                Self::Add32 => combine!(u32, u32::wrapping_add),
-                Self::Add64 => combine!(u64, u64::wrapping_add),
-                Self::AddF32 => combine!(f32, core::ops::Add::add),
-                Self::AddF64 => combine!(f64, core::ops::Add::add),
-            }
-        }
+    pub fn bytes(self) -> u64 {
+        1 << self as u32
     }
 }
 
@@ -132,13 +118,13 @@ pub struct Values {
 }
 
 impl Values {
-    /// Transfers the value at `position` to `to`, unless that is null. A collective.
+    /// Copies the value at `position` to `to`, unless that is null. A collective.
     #[inline(always)]
     pub(super) unsafe fn deliver(self, warp: impl Warp, position: u32, to: Ptr<u8>) {
         // SAFETY: the caller's position is in the batch if `to` is given.
         unsafe {
             if !self.data.is_null() {
-                self.transfer.run(warp, self.transfer.nth(self.data, position), to);
+                self.transfer.copy(warp, self.transfer.nth(self.data, position), to);
             } else if !to.is_null() {
                 to.cast().set(self.start + u64::from(position));
             }

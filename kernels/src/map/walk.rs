@@ -1,7 +1,7 @@
 //! Kernels that visit every entry.
 
 use super::values::Transfer;
-use super::{SIDE_SLOTS, Slots, Table};
+use super::{MapView, SIDE_SLOTS, Slots};
 use crate::slots::{EMPTY, ERASED};
 use crate::{Kernel, Ptr, Warp, entry};
 
@@ -21,7 +21,7 @@ impl Kernel for Rehash {
         let Self { from, to } = *self;
         // SAFETY: both tables end in side slots, which the rehash does not touch.
         unsafe {
-            from.rehash::<Table>(warp, to);
+            from.rehash::<MapView>(warp, to);
             warp.for_each_long(SIDE_SLOTS * from.stride, |word| {
                 to.slot(to.len).write(word, from.slot(from.len).read(word));
             });
@@ -37,9 +37,11 @@ pub struct Export {
     pub slots: Slots,
     /// Zero at first.
     pub cursor: Ptr<u64>,
-    /// Room for every key.
+    /// The most entries to copy.
+    pub room: u64,
+    /// Room for that many keys.
     pub keys: Ptr<u8>,
-    /// Room for every value.
+    /// Room for that many values.
     pub values: Ptr<u8>,
     /// The copy of a value.
     pub transfer: Transfer,
@@ -67,7 +69,7 @@ impl Kernel for Export {
                 let first = first_word(index);
                 let used = warp.ballot(first != EMPTY);
                 let (place, mut value) = (next + u64::from(warp.rank(used)), Ptr::NULL);
-                if first != EMPTY {
+                if first != EMPTY && place < self.room {
                     let key = if index < slots.len { first } else { ERASED + (index - slots.len) };
                     match self.key_bytes {
                         8 => self.keys.cast().write(place, key),
@@ -75,7 +77,7 @@ impl Kernel for Export {
                     }
                     value = slots.slot(index).at(1_u32).cast();
                 }
-                self.transfer.run(warp, value, self.transfer.nth(self.values, place));
+                self.transfer.copy(warp, value, self.transfer.nth(self.values, place));
                 next += u64::from(used.count_ones());
             });
         }
