@@ -72,6 +72,18 @@ impl<'a, T: Pod> Input<'a, T> {
         call.download(call.input(*self)?)
     }
 
+    /// Gives `queue` the address of the elements, for the [kernels](Stream::launch) that it queues
+    /// on `stream` to read. A host slice is copied to the device first. Until `queue` returns, other
+    /// threads' replays of steps that use the buffer wait.
+    pub fn with_ptr<R>(
+        self,
+        stream: &Stream,
+        queue: impl FnOnce(Ptr<T>) -> Result<R>,
+    ) -> Result<R> {
+        let call = Call::new(stream);
+        queue(call.input(self)?.ptr())
+    }
+
     /// The elements, if the host can check them without waiting.
     pub(crate) fn on_host(&self) -> Option<&'a [T]> {
         if let Source::Host(slice) = self.0 { Some(slice) } else { None }
@@ -121,6 +133,24 @@ impl<'a, T: Pod> Input<'a, T> {
 impl<'a, T: Pod> Output<'a, T> {
     pub(super) fn device(buffer: &'a mut Buffer<T>, range: Range<usize>) -> Self {
         Self(Target::Device(buffer, range))
+    }
+
+    /// Overwrites the elements with as many from the host or the device.
+    pub fn copy_from<'v>(self, stream: &Stream, values: impl Into<Input<'v, T>>) -> Result<()> {
+        let call = Call::new(stream);
+        call.copy_input(values.into(), call.output(self)?)?;
+        call.finish().map(drop)
+    }
+
+    /// As [`Input::with_ptr`], for kernels that read and write. A host slice is copied back after them.
+    pub fn with_ptr<R>(
+        self,
+        stream: &Stream,
+        queue: impl FnOnce(Ptr<T>) -> Result<R>,
+    ) -> Result<R> {
+        let call = Call::new(stream);
+        let value = queue(call.output_keeping(self)?.ptr())?;
+        call.finish().map(|_| value)
     }
 
     /// The number of elements.

@@ -151,6 +151,8 @@ impl Stream {
     /// [`Buffer::as_ptr`](super::Buffer::as_ptr) or, if the kernel writes through it,
     /// [`Buffer::as_mut_ptr`](super::Buffer::as_mut_ptr), for this stream. From then until this
     /// call returns, the buffer must stay borrowed and no other thread may replay a step that uses it.
+    /// [`Input::with_ptr`](super::Input::with_ptr) and [`Output::with_ptr`](super::Output::with_ptr)
+    /// give pointers too, and see to both of these within their closures.
     pub unsafe fn launch<K: Kernel>(&self, kernel: K, threads: usize) -> Result<()> {
         if threads == 0 {
             return Ok(());
