@@ -2,8 +2,7 @@
 
 use anyhow::{Result, ensure};
 use warpstore::Buffer;
-use warpstore_kernels::Ptr;
-use warpstore_kernels::floor::{Gather, RandomRead};
+use warpstore_bench_kernels::{Gather, RandomRead};
 
 use crate::harness::{Row, Suite};
 use crate::workload::{batches, bits, generate, sample, tiled, uniform};
@@ -44,15 +43,15 @@ fn random_read(suite: &mut Suite) -> Result<()> {
     let (stream, slots, len) =
         (suite.stream(), suite.size(1 << 26, 1 << 21), suite.size(1 << 22, 1 << 17));
     let index = |batch, at| uniform(bits(batch, at), slots);
-    let mut from = tiled(&stream, slots, &generate(PERIOD, |at| [at, 0]))?;
-    let mut indices = batches(&stream, len, |batch, at| index(batch, at) as u32)?;
+    let from = tiled(&stream, slots, &generate(PERIOD, |at| [at, 0]))?;
+    let indices = batches(&stream, len, |batch, at| index(batch, at) as u32)?;
     let (mut to, mut last) = (Buffer::<u64>::zeroed(&stream, len)?, 0);
     suite.time(Row::new("floor/random-read").floor(162.0), |batch| {
         last = batch as u64;
         let kernel = RandomRead {
-            from: Ptr::new(from.as_raw(&stream)?),
-            indices: Ptr::new(indices[batch].as_raw(&stream)?),
-            to: Ptr::new(to.as_raw(&stream)?),
+            from: from.as_ptr(&stream)?.cast(),
+            indices: indices[batch].as_ptr(&stream)?,
+            to: to.as_mut_ptr(&stream)?.cast(),
             len: len as u32,
         };
         // SAFETY: there are `len` indices and outputs, and each index is below `slots`.
@@ -71,15 +70,15 @@ fn gather(suite: &mut Suite, dim: usize, floor: f64) -> Result<()> {
     let (stream, rows, len) =
         (suite.stream(), suite.size(1 << 25, 1 << 18), suite.size(1 << 20, 1 << 14));
     let index = |batch, at| uniform(bits(batch, at), rows);
-    let mut from = tiled(&stream, rows * dim, &generate(PERIOD, |at| at as u32))?;
-    let mut indices = batches(&stream, len, |batch, at| index(batch, at) as u32)?;
+    let from = tiled(&stream, rows * dim, &generate(PERIOD, |at| at as u32))?;
+    let indices = batches(&stream, len, |batch, at| index(batch, at) as u32)?;
     let (mut to, mut last) = (Buffer::<u32>::zeroed(&stream, len * dim)?, 0);
     suite.time(row, |batch| {
         last = batch as u64;
         let kernel = Gather {
-            from: Ptr::new(from.as_raw(&stream)?),
-            indices: Ptr::new(indices[batch].as_raw(&stream)?),
-            to: Ptr::new(to.as_raw(&stream)?),
+            from: from.as_ptr(&stream)?.cast(),
+            indices: indices[batch].as_ptr(&stream)?,
+            to: to.as_mut_ptr(&stream)?.cast(),
             quarter: (len * dim / 16) as u32,
             shift: (dim / 4).ilog2(),
         };

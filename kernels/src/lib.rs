@@ -28,14 +28,11 @@ pub mod cluster;
 pub mod embedding;
 pub mod fault;
 pub mod first;
-pub mod floor;
-pub mod fm;
 pub mod graph;
 pub mod hash;
 pub mod holes;
 mod kernel;
 mod lanes;
-pub mod logistic;
 pub mod map;
 pub mod memory;
 mod ptr;
@@ -70,6 +67,4 @@ modules!(
     route_merge,
     map,
     graph,
-    fm,
-    floor,
 );

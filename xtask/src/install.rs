@@ -10,7 +10,8 @@ use crate::cargo::{Build, PRODUCT, run, target_dir};
 use crate::driver::Driver;
 use crate::link;
 
-const KERNELS: &str = "warpstore-kernels";
+/// The published crates that the product depends on.
+const KERNELS: [&str; 2] = ["warpstore-kernels", "warpstore-model-kernels"];
 
 /// Leaves the installed commands under `target/install/`.
 pub fn check() -> Result<()> {
@@ -119,16 +120,18 @@ impl<'a> Stranger<'a> {
 
     /// The install builds the packages, which is all that `cargo package` would do to verify them.
     fn install_packages(&self) -> Result<PathBuf> {
+        let packages = || KERNELS.into_iter().chain([PRODUCT]);
+        let folder = |name| format!("{name}-{}", env!("CARGO_PKG_VERSION"));
         let mut package = self.cargo(&["package", "--allow-dirty", "--no-verify"]);
-        run(package.current_dir(crate::root()).args(["-p", KERNELS, "-p", PRODUCT]))?;
-        let [kernels, product] =
-            [KERNELS, PRODUCT].map(|name| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
-        for name in [&kernels, &product] {
-            let archive = self.kept.join(format!("build/package/{name}.crate"));
+        run(package.current_dir(crate::root()).args(packages().flat_map(|name| ["-p", name])))?;
+        for name in packages() {
+            let archive = self.kept.join(format!("build/package/{}.crate", folder(name)));
             run(Command::new("tar").current_dir(self.home).arg("-xmzf").arg(archive))?;
         }
-        let patch = format!("patch.crates-io.{KERNELS}.path={:?}", self.home.join(kernels));
-        self.install("packaged", |cargo| cargo.args(["--path", &product, "--config", &patch]))
+        let patches = KERNELS.map(|name| {
+            format!("--config=patch.crates-io.{name}.path={:?}", self.home.join(folder(name)))
+        });
+        self.install("packaged", |cargo| cargo.args(["--path", &folder(PRODUCT)]).args(patches))
     }
 
     /// Builds against a folder that holds nothing but a link to the driver, or else to its stub.

@@ -1,8 +1,10 @@
 //! One pass of a model over a data set.
 
-use super::{FactorizationMachine, Metrics, Prediction, Scores, passes};
-use crate::Error;
-use crate::data::{Batch, Batches, DataError};
+use super::error::EpochError;
+use super::fm::{FactorizationMachine, Prediction};
+use super::metrics::{Metrics, Scores};
+use super::passes;
+use crate::data::{Batch, Batches};
 
 /// The scores of one pass.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,17 +13,6 @@ pub struct Epoch {
     pub training: Scores,
     /// The held-out rows, scored after the pass's training.
     pub held_out: Scores,
-}
-
-/// Why a pass stopped. The model keeps what it learned from the batches before.
-#[derive(Debug, thiserror::Error)]
-pub enum EpochError {
-    /// The data could not be read.
-    #[error(transparent)]
-    Data(#[from] DataError),
-    /// The table or the device failed.
-    #[error(transparent)]
-    Device(#[from] Error),
 }
 
 /// Trains on the training batches and scores the held-out ones, calling `progress` after queueing

@@ -1,10 +1,9 @@
 //! A factorization machine whose weights live in a table with the `ctr` accessor.
 
-use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
-use warpstore_kernels::Ptr;
-use warpstore_kernels::fm::{FmPass, VECTOR};
 
+use super::buffers::{make_room, upload};
+use super::launch::{Compute, Samples};
 use crate::checkpoint::{Save, Writer};
 use crate::cluster::ShardedTable;
 use crate::data::{Batch, Schema};
@@ -24,11 +23,9 @@ pub struct FactorizationMachine {
     /// Present if `table` holds only a pass.
     tier: Option<HostTier>,
     keys: Buffer<u64>,
-    offsets: Buffer<u32>,
-    labels: Buffer<f32>,
+    samples: Samples,
     /// The pulled rows, which a training pass turns into their gradients.
     rows: Buffer<f32>,
-    logits: Buffer<f32>,
 }
 
 /// The settings of a [`FactorizationMachine`].
@@ -105,17 +102,15 @@ impl FactorizationMachine {
         if !matches!(accessor, Accessor::Ctr(_)) || spaces.iter().any(|it| it.dim != spaces[0].dim)
         {
             let reason = "a factorization machine needs `ctr` rows that all have one dim";
-            return Err(Error::invalid("table", reason));
+            return Err(Error::Invalid { what: "table", reason: reason.into() });
         }
         Ok(Self {
             stream: stream.clone(),
             table,
             tier: None,
             keys: Buffer::zeroed(stream, 0)?,
-            offsets: Buffer::zeroed(stream, 0)?,
-            labels: Buffer::zeroed(stream, 0)?,
+            samples: Samples::new(stream)?,
             rows: Buffer::zeroed(stream, 0)?,
-            logits: Buffer::zeroed(stream, 0)?,
         })
     }
 
@@ -160,13 +155,11 @@ impl FactorizationMachine {
         let values = self.load(batch)?;
         let keys = Keys::new(self.keys.slice(0..batch.keys().len())?, batch.slot_lengths());
         let pulled = self.table.pull(&self.stream, keys, self.rows.slice_mut(0..values)?)?;
-        let labels = self.labels.read(&self.stream)?;
-        // SAFETY: the batch is loaded, its labels included.
-        unsafe { self.pass(batch, labels)? };
+        self.compute(Compute::Gradients)?;
         // The gradients are those of the summed loss, so there is no mean to undo.
         let push = Push::new().pulled(pulled, self.rows.slice(0..values)?).batch_size(1);
         self.table.apply(&self.stream, push)?;
-        self.prediction(batch)
+        self.prediction()
     }
 
     /// Scores `batch` without changing the model. An unseen key adds nothing to its row's logit.
@@ -175,9 +168,8 @@ impl FactorizationMachine {
         let values = self.load(batch)?;
         let keys = Keys::new(self.keys.slice(0..batch.keys().len())?, batch.slot_lengths());
         self.table.lookup(&self.stream, keys, self.rows.slice_mut(0..values)?)?;
-        // SAFETY: the batch is loaded.
-        unsafe { self.pass(batch, Ptr::NULL)? };
-        self.prediction(batch)
+        self.compute(Compute::Logits)?;
+        self.prediction()
     }
 
     /// An empty set of keys, if the model works in passes.
@@ -210,70 +202,33 @@ impl FactorizationMachine {
             false => whole.lookup(cpu, Keys::new(keys, lengths), &mut rows)?,
         }
         upload(&self.stream, &mut self.rows, &rows)?;
-        let labels = if learns { self.labels.read(&self.stream)? } else { Ptr::NULL };
-        // SAFETY: the batch is loaded, its labels included.
-        unsafe { self.pass(batch, labels)? };
+        self.compute(if learns { Compute::Gradients } else { Compute::Logits })?;
         if learns {
             let (tier, gradients) = (tier(&mut self.tier), self.rows.slice(0..rows.len())?);
             tier.push_in_passes(&self.stream, self.table.only(), (keys, lengths), gradients, 1)?;
         }
-        self.prediction(batch)
+        self.prediction()
     }
 
     /// Copies `batch` to the device and makes room for its results. Returns the size of its rows.
     fn load(&mut self, batch: &Batch) -> Result<usize> {
         let values = batch.keys().len() * self.table.config().width(0);
         upload(&self.stream, &mut self.keys, batch.keys())?;
-        upload(&self.stream, &mut self.labels, batch.labels())?;
-        if !batch.has_single_keys() {
-            upload(&self.stream, &mut self.offsets, batch.offsets())?;
-        }
+        self.samples.load(&self.stream, batch)?;
         make_room(&self.stream, &mut self.rows, values)?;
-        make_room(&self.stream, &mut self.logits, batch.rows())?;
         Ok(values)
     }
 
-    /// # Safety
-    /// `batch` must have been [loaded](Self::load), and `labels` be null or address its labels.
-    unsafe fn pass(&mut self, batch: &Batch, labels: Ptr<f32>) -> Result<()> {
-        let stream = &self.stream;
-        let pass = FmPass {
-            rows: self.rows.write(stream)?,
-            offsets: if batch.has_single_keys() { Ptr::NULL } else { self.offsets.read(stream)? },
-            labels,
-            logits: self.logits.write(stream)?,
-            samples: batch.rows() as u32,
-            slots: batch.slot_lengths().len() as u32,
-            dim: self.table.config().width(0) as u32 - VECTOR,
-        };
-        // SAFETY: `load` sized the buffers for this batch, and a `Batch`'s offsets divide its keys.
-        unsafe { stream.launch(pass, 32 * batch.rows()) }
+    /// Runs the model on the batch that is loaded, whose rows have been fetched.
+    fn compute(&mut self, what: Compute) -> Result<()> {
+        self.samples.compute(&self.stream, &mut self.rows, self.table.config().width(0), what)
     }
 
-    fn prediction(&self, batch: &Batch) -> Result<Prediction<'_>> {
-        let rows = 0..batch.rows();
-        Ok(Prediction {
-            logits: self.logits.slice(rows.clone())?,
-            labels: self.labels.slice(rows)?,
-        })
+    fn prediction(&self) -> Result<Prediction<'_>> {
+        Ok(Prediction { logits: self.samples.logits()?, labels: self.samples.labels()? })
     }
 }
 
 fn tier(tier: &mut Option<HostTier>) -> &mut HostTier {
     tier.as_mut().expect("only a model that has pass keys is run in passes")
-}
-
-/// Makes `buffer` at least `len` long. Growing loses the contents.
-fn make_room<T: Pod>(stream: &Stream, buffer: &mut Buffer<T>, len: usize) -> Result<()> {
-    if buffer.len() < len {
-        *buffer = Buffer::uninit(stream, len.max(buffer.len() + buffer.len() / 4))?;
-    }
-    Ok(())
-}
-
-/// Copies `values` to the start of `buffer`.
-fn upload<T: Pod>(stream: &Stream, buffer: &mut Buffer<T>, values: &[T]) -> Result<()> {
-    make_room(stream, buffer, values.len())?;
-    // SAFETY: the buffer has just been given room for the values.
-    unsafe { stream.upload(values, buffer.write(stream)?) }
 }

@@ -1,10 +1,10 @@
 //! AUC and log loss of any number of rows, in fixed memory.
 
-use warpstore_kernels::logistic::Tally;
+use warpstore_model_kernels::logistic::Tally;
 
+use super::launch::tally;
 use crate::cluster::Cluster;
-use crate::error::{ensure_at_most, ensure_len};
-use crate::{Buffer, Input, MAX_BATCH, Result, Stream};
+use crate::{Buffer, Input, Result, Stream};
 
 /// A running account of predictions against labels, kept on the device.
 ///
@@ -38,16 +38,7 @@ impl Metrics {
         logits: impl Into<Input<'a, f32>>,
         labels: impl Into<Input<'a, f32>>,
     ) -> Result<()> {
-        let (logits, labels) = (logits.into(), labels.into());
-        let samples = logits.len();
-        ensure_len("labels", labels.len(), samples)?;
-        ensure_at_most("the number of logits", samples, MAX_BATCH)?;
-        let (logits, labels) = (logits.stage(stream)?, labels.stage(stream)?);
-        let counts = self.counts.write(stream)?;
-        let tally =
-            Tally { logits: logits.ptr, labels: labels.ptr, counts, samples: samples as u32 };
-        // SAFETY: both inputs have `samples` elements, and `counts` has `Tally::WORDS`.
-        unsafe { stream.launch(tally, samples) }
+        tally(stream, logits.into(), labels.into(), &mut self.counts)
     }
 
     /// Makes this the account of the rows of all ranks. It is collective.

@@ -19,11 +19,15 @@
 //! # }
 //! ```
 
+mod buffers;
 mod epoch;
+mod error;
 mod fm;
+mod launch;
 mod metrics;
 mod passes;
 
-pub use epoch::{Epoch, EpochError, predict_all, run_epoch};
+pub use epoch::{Epoch, predict_all, run_epoch};
+pub use error::EpochError;
 pub use fm::{FactorizationMachine, FmConfig, Prediction};
 pub use metrics::{Metrics, Scores};

@@ -3,7 +3,8 @@
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
-use super::{EpochError, FactorizationMachine, Prediction};
+use super::error::EpochError;
+use super::fm::{FactorizationMachine, Prediction};
 use crate::data::{Batch, Batches};
 use crate::embedding::PassKeys;
 

@@ -3,8 +3,9 @@
 //! With `w` the weight and `v` the vector of each key of a sample, its logit is
 //! `sum(w) + (|sum(v)|^2 - sum(|v|^2)) / 2`: the second term adds up the dot product of every pair.
 
+use warpstore_kernels::{Kernel, Ptr, Steps, Warp, entry};
+
 use crate::logistic::sigmoid;
-use crate::{Kernel, Ptr, Steps, Warp, entry};
 
 /// The columns of a row: shows, clicks, the weight, and then the vector.
 const SHOW: u32 = 0;

@@ -4,7 +4,7 @@
 
 use core::f32::consts::{LN_2, LOG2_E};
 
-use crate::{Kernel, Ptr, Warp, entry};
+use warpstore_kernels::{Kernel, Ptr, Warp, entry};
 
 /// Logits are treated as lying within this distance of 0, which bounds the loss of one sample.
 const MAX_LOGIT: f32 = 32.0;

@@ -1,6 +1,9 @@
 //! The least work that a lookup could do. The benchmarks time it beside the real one.
 
-use crate::{Kernel, Ptr, Warp, entry};
+#![no_std]
+#![cfg_attr(target_arch = "nvptx64", feature(abi_ptx, asm_experimental_arch))]
+
+use warpstore_kernels::{Kernel, Ptr, Warp, entry, modules, unroll};
 
 /// Reads 16 bytes at a given place for each item, and writes 8 of them.
 #[derive(Clone, Copy)]
@@ -56,13 +59,13 @@ impl Kernel for Gather {
             let (mut sources, mut pieces) = ([self.from; 4], [[0_u32; 4]; 4]);
             // SAFETY: every piece is below `4 * quarter`, and each index is that of a row.
             unsafe {
-                crate::unroll!(part < 4 => {
+                unroll!(part < 4 => {
                     let piece = at + part as u32 * self.quarter;
                     let row = u64::from(self.indices.read(piece >> self.shift));
                     sources[part] = self.from.at(row << self.shift).at(piece & ((1 << self.shift) - 1));
                 });
-                crate::unroll!(part < 4 => { pieces[part] = sources[part].load16(); });
-                crate::unroll!(part < 4 => {
+                unroll!(part < 4 => { pieces[part] = sources[part].load16(); });
+                unroll!(part < 4 => {
                     self.to.at(at + part as u32 * self.quarter).store16(pieces[part]);
                 });
             }
@@ -70,4 +73,5 @@ impl Kernel for Gather {
     }
 }
 
+modules!(floor);
 entry!(floor: floor_random_read => RandomRead, floor_gather => Gather);

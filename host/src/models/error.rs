@@ -1,0 +1,15 @@
+//! Why feeding a model can fail.
+
+use crate::Error;
+use crate::data::DataError;
+
+/// Why a pass stopped. The model keeps what it learned from the batches before.
+#[derive(Debug, thiserror::Error)]
+pub enum EpochError {
+    /// The data could not be read.
+    #[error(transparent)]
+    Data(#[from] DataError),
+    /// The table or the device failed.
+    #[error(transparent)]
+    Device(#[from] Error),
+}
