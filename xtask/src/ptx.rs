@@ -54,7 +54,7 @@ pub fn check(folders: &[String]) -> Result<()> {
             let (ptx, name) = (fs::read_to_string(path)?, path.display());
             ensure!(ptx.starts_with(&stamp), "{name} is stale: {remedy}");
             ensure!(
-                !ptx.lines().any(|line| line.trim_end().ends_with("trap;")),
+                !has_trap(&ptx),
                 "{name} contains a trap: a kernel can panic, for example by indexing or dividing"
             );
             let cubin = scratch.path().join("kernels.cubin");
@@ -68,6 +68,10 @@ pub fn check(folders: &[String]) -> Result<()> {
         println!("{} is fresh, has no trap and {verdict}", output.display());
     }
     Ok(())
+}
+
+fn has_trap(ptx: &str) -> bool {
+    ptx.split_whitespace().any(|word| word == "trap;")
 }
 
 fn crates(folders: &[String]) -> Result<Vec<PathBuf>> {
@@ -104,7 +108,10 @@ fn compile(folder: &Path, package: &str) -> Result<String> {
         .args(["--lib", "-Zbuild-std=core", "--crate-type", "staticlib", "--"])
         .arg(format!("--emit=asm={}", listing.display()))
         .status()?;
-    ensure!(status.success(), "the kernels did not compile (is the rust-src component installed?)");
+    ensure!(
+        status.success(),
+        "{package} did not compile for the GPU, which needs a `no_std` library and rust-src"
+    );
     Ok(fs::read_to_string(listing)?)
 }
 
@@ -202,6 +209,12 @@ fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_trap_is_found_wherever_it_stands_in_its_line() {
+        assert!(has_trap("{\n\ttrap; exit;\n}") && has_trap("\t@%p1 trap;\n"));
+        assert!(!has_trap("\tbra.uni bootstrap;\n\texit;\n"));
+    }
 
     #[test]
     fn ptx_goes_stale_with_its_crate_and_its_path_dependencies() -> Result<()> {
