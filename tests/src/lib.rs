@@ -17,6 +17,7 @@ mod graph;
 mod map;
 mod map_add;
 mod out_of_memory;
+mod own_kernel;
 mod paddle;
 mod passes;
 mod readers;
