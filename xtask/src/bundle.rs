@@ -9,10 +9,18 @@ use anyhow::{Context, Result, ensure};
 use crate::cargo::{BENCHES, Build, Executables, PRODUCT, TESTS, run, target_dir};
 use crate::driver::Driver;
 
-const MAX_BYTES: u64 = 30_000_000;
+/// The limit on the compressed archive.
+const MAX_BYTES: u64 = 18_000_000;
+
+/// Whether the bundle has the example programs, in `examples/`.
+#[derive(PartialEq)]
+pub enum Examples {
+    Included,
+    LeftOut,
+}
 
 /// Writes `target/bundle/` and `target/warpstore-bundle.tar.gz`.
-pub fn bundle() -> Result<()> {
+pub fn bundle(examples: Examples) -> Result<()> {
     let build = match Driver::find() {
         Ok(driver) => Build::Driver(driver.link_folder()?),
         Err(_) => Build::Stub,
@@ -21,6 +29,9 @@ pub fn bundle() -> Result<()> {
     let mut cargo =
         build.cargo(&["build", "--release", "--bins", "--tests", "--benches"], &packages);
     cargo.args(packages.map(|package| format!("--package={package}")));
+    if examples == Examples::Included {
+        cargo.arg("--examples");
+    }
     // Builds the real-data tests in. The run script leaves them out if it is given no data.
     cargo.env("WARPSTORE_DATA", "data");
     let built = Executables::build(&mut cargo).context(match build {
@@ -35,21 +46,28 @@ pub fn bundle() -> Result<()> {
     crate::fresh_folder(&folder)?;
     let programs =
         [(built.command()?, PRODUCT), (built.tests()?, TESTS), (built.benchmarks()?, BENCHES)];
-    for (path, name) in programs {
-        run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(path))?;
+    programs.into_iter().try_for_each(|(path, name)| copy_stripped(path, &folder, name))?;
+    for (path, name) in built.examples() {
+        copy_stripped(path, &folder.join("examples"), name)?;
     }
     fs::copy(root.join("xtask/bundle/run.sh"), folder.join("run.sh"))?;
     fs::copy(root.join("LICENSE"), folder.join("LICENSE"))?;
     copy_files(&root, &folder, "tests/golden", "json")?;
     copy_files(&root, &folder, "benches", "py")?;
+    fs::copy(root.join("benches/peers.json"), folder.join("benches/peers.json"))?;
 
-    let bytes = size(&folder)?;
-    ensure!(bytes < MAX_BYTES, "the bundle has {bytes} bytes, and must stay under {MAX_BYTES}");
     let archive = target_dir().join("warpstore-bundle.tar.gz");
     run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(target_dir()).arg("bundle"))?;
+    let bytes = archive.metadata()?.len();
+    ensure!(bytes <= MAX_BYTES, "the archive has {bytes} bytes, but the limit is {MAX_BYTES}");
     let megabytes = bytes as f64 / 1e6;
-    eprintln!("Wrote {} ({megabytes:.1} MB) and {}.", folder.display(), archive.display());
+    eprintln!("Wrote {} and {} ({megabytes:.1} MB).", folder.display(), archive.display());
     Ok(())
+}
+
+fn copy_stripped(program: &Path, folder: &Path, name: &str) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(program))
 }
 
 /// Copies the files of `root/subfolder` that have this extension to `bundle/subfolder`.
@@ -63,11 +81,4 @@ fn copy_files(root: &Path, bundle: &Path, subfolder: &str, extension: &str) -> R
         }
     }
     Ok(())
-}
-
-fn size(path: &Path) -> Result<u64> {
-    match path.is_dir() {
-        true => fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum(),
-        false => Ok(path.metadata()?.len()),
-    }
 }

@@ -80,6 +80,14 @@ impl Executables {
         self.find("bench", "warpstore", true)
     }
 
+    /// The examples, each with its name.
+    pub fn examples(&self) -> impl Iterator<Item = (&Path, &str)> {
+        let examples = self.0.iter().filter(|message| message["target"]["kind"][0] == "example");
+        examples.filter_map(|message| {
+            Some((Path::new(message["executable"].as_str()?), message["target"]["name"].as_str()?))
+        })
+    }
+
     fn find(&self, kind: &str, name: &str, is_test: bool) -> Result<&Path> {
         let wanted = |message: &&Value| {
             let target = &message["target"];

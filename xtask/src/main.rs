@@ -13,12 +13,14 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 
+use crate::bundle::Examples;
+
 const USAGE: &str = "cargo xtask TASK
 
   demo                generate a click log and train on it
   test [FILTER]       run the tests
   bench [FILTER]      run the benchmarks and write bench.json
-  bundle              pack tests, benchmarks and the command for a CUDA machine without Rust
+  bundle [--examples] pack tests, benchmarks and the command for a CUDA machine without Rust
   build-ptx [FOLDER]  compile the crate of kernels in FOLDER, or all of warpstore's, to PTX
   check-ptx [FOLDER]  fail if that PTX is stale or invalid
   check-install       install and use the crate from outside the checkout
@@ -31,7 +33,8 @@ fn main() -> ExitCode {
         Some(("demo", rest)) => run::demo(rest),
         Some(("test", rest)) => run::test(rest),
         Some(("bench", rest)) => run::bench(rest),
-        Some(("bundle", [])) => bundle::bundle(),
+        Some(("bundle", [])) => bundle::bundle(Examples::LeftOut),
+        Some(("bundle", [flag])) if flag == "--examples" => bundle::bundle(Examples::Included),
         Some(("build-ptx", folders)) => ptx::build(folders),
         Some(("check-ptx", folders)) => ptx::check(folders),
         Some(("check-install", [])) => install::check(),
