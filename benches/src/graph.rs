@@ -13,17 +13,13 @@ use crate::workload::{batches, bits, generate, splitmix64, uniform, unit};
 
 const NODES: usize = 2_449_029;
 const EDGES: usize = 123_718_280;
-const PLAIN: &str = "sample";
-const TENFOLD: &str = "sample-tenfold";
 const FANOUTS: [u32; 3] = [15, 10, 5];
-/// Batch nodes, DGL's time and the target.
-const SIZES: [(usize, f64, f64); 2] = [(1024, 1598.0, 320.0), (8192, 4154.0, 1000.0)];
+/// The nodes of a batch.
+const SIZES: [usize; 2] = [1024, 8192];
 
 pub fn reindex(suite: &mut Suite) -> Result<()> {
     let stream = suite.stream();
-    for (bits_of_n, peer, time, target) in
-        [(18, "Paddle", 57.0, 40.0), (22, "torch.unique", 1034.0, 330.0)]
-    {
+    for bits_of_n in [18, 22] {
         let (name, waiting) =
             (format!("reindex/{bits_of_n}"), format!("reindex/{bits_of_n}-and-wait"));
         if !suite.wants_any([&name, &waiting]) {
@@ -31,8 +27,7 @@ pub fn reindex(suite: &mut Suite) -> Result<()> {
         }
         let len = suite.size(1 << bits_of_n, 1 << (bits_of_n - 2));
         let ids = batches(&stream, len, |batch, at| splitmix64(uniform(bits(batch, at), len / 2)))?;
-        let row = Row::new(name).peer(peer, time).target(target);
-        suite.time_part(row, |batch, timer| {
+        suite.time_part(Row::new(name), |batch, timer| {
             timer.time(|| Ok(relabel(&stream, &ids[batch])?)).map(drop)
         })?;
         let call = |batch: usize| Ok(relabel(&stream, &ids[batch])?.into_parts(&stream)?);
@@ -52,12 +47,13 @@ pub fn reindex(suite: &mut Suite) -> Result<()> {
 
 pub fn sample(suite: &mut Suite) -> Result<()> {
     let (nodes, edges) = (suite.size(NODES, NODES / 50), suite.size(EDGES, EDGES / 50));
-    let plain = Workload { name: PLAIN, nodes, edges, scattered: false, method: Method::Uniform };
+    let plain =
+        Workload { name: "sample", nodes, edges, scattered: false, method: Method::Uniform };
     let workloads = [
         plain,
         Workload { name: "sample-scattered", scattered: true, ..plain },
         Workload { name: "sample-weighted", method: Method::Weighted, ..plain },
-        Workload { name: TENFOLD, nodes: 10 * nodes, edges: 10 * edges, ..plain },
+        Workload { name: "sample-tenfold", nodes: 10 * nodes, edges: 10 * edges, ..plain },
     ];
     workloads.into_iter().try_for_each(|workload| workload.run(suite))
 }
@@ -86,12 +82,12 @@ impl Workload {
 
     fn run(self, suite: &mut Suite) -> Result<()> {
         let name = |size: usize| format!("{}/{size}", self.name);
-        if !suite.wants_any(SIZES.map(|(size, ..)| name(size))) {
+        if !suite.wants_any(SIZES.map(name)) {
             return Ok(());
         }
         let (stream, hops) = (suite.stream(), FANOUTS.map(Hop::new));
         let (table, seconds) = self.build(&stream)?;
-        for (size, dgl, target) in SIZES {
+        for size in SIZES {
             if !suite.wants(&name(size)) {
                 continue;
             }
@@ -108,11 +104,7 @@ impl Workload {
                     Sampling::new(seed).method(self.method),
                 )?)
             };
-            let row = match (self.name, suite.measured(&format!("{PLAIN}/{size}"))) {
-                (PLAIN, _) => Row::new(name(size)).peer("DGL", dgl).target(target),
-                (TENFOLD, Some(plain)) => Row::new(name(size)).target(2.0 * plain),
-                _ => Row::new(name(size)),
-            };
+            let row = Row::new(name(size));
             suite.time_part(row, |batch, timer| timer.time(|| call(batch)).map(drop))?;
             let edges = self.check(&stream, &call(0)?)?;
             suite.figure(&name(size), edges as f64 / 1e6, "million edges");

@@ -3,6 +3,8 @@
 pub mod harness;
 pub mod workload;
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod embedding;
 mod floor;
 mod graph;
@@ -12,7 +14,6 @@ mod storage;
 
 /// Every subject, in the order of the report.
 pub const SUBJECTS: &[(&str, harness::Subject)] = &[
-    // The machine's own limits come first, since later rows are compared with them.
     ("floor", floor::run),
     ("map", map::run),
     ("lookup", embedding::lookup::run),

@@ -28,8 +28,7 @@ pub fn run(suite: &mut Suite) -> Result<()> {
     let all_values = Buffer::from_slice(&stream, &generate(full, |i| i))?;
     let (keys, values) = (all_keys.slice(0..len)?, all_values.slice(0..len)?);
 
-    let row = Row::new("map/insert").peer("cuCollections", 3089.0).target(3000.0);
-    suite.time_part(row, |_, timer| {
+    suite.time_part(Row::new("map/insert"), |_, timer| {
         map.clear(&stream)?;
         timer.time(|| Ok(map.insert(&stream, keys, values)?))
     })?;
@@ -42,9 +41,8 @@ pub fn run(suite: &mut Suite) -> Result<()> {
     map.get(&stream, keys, &mut stored, &mut found)?;
     ensure!(stored.to_vec(&stream)?.into_iter().eq(0..len as u64), "insert stored a wrong value");
 
-    let row = Row::new("map/find").floor(162.0).peer("cuCollections", 207.0).target(180.0);
-    find(suite, &map, row, len, 0)?;
-    find(suite, &map, Row::new("map/find-missing").floor(162.0), len, full)?;
+    find(suite, &map, Row::new("map/find"), len, 0)?;
+    find(suite, &map, Row::new("map/find-missing"), len, full)?;
 
     // Every key is present, so this takes the launches that new, distinct keys are spared.
     let part = |batch| batch * len / 8..(batch + 1) * len / 8;
@@ -55,8 +53,8 @@ pub fn run(suite: &mut Suite) -> Result<()> {
 
     map.insert(&stream, all_keys.slice(len..full)?, all_values.slice(len..full)?)?;
     ensure!(map.capacity() == full, "the map grew before it was full");
-    find(suite, &map, Row::new("map/find-full").floor(162.0), full, 0)?;
-    find(suite, &map, Row::new("map/find-full-missing").floor(162.0), full, full)
+    find(suite, &map, Row::new("map/find-full"), full, 0)?;
+    find(suite, &map, Row::new("map/find-full-missing"), full, full)
 }
 
 /// Looks up keys that are drawn from `span` key numbers, starting at `first`. They are all present

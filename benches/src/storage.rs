@@ -133,16 +133,12 @@ fn median(mut values: Vec<f64>) -> f64 {
 /// One large copy each way between page-locked memory and the GPU, in GB/s.
 #[cfg(feature = "cuda")]
 fn pinned_copy_rates(stream: &Stream) -> Result<[f64; 2]> {
-    use cust::memory::{CopyDestination, DeviceBuffer, LockedBuffer};
     const BYTES: usize = 256 << 20;
-    // This also makes the context current.
-    stream.synchronize()?;
-    let mut host = LockedBuffer::new(&1_u8, BYTES)?;
-    let mut device = DeviceBuffer::from_slice(&host)?;
+    let mut copy = crate::cuda::PinnedCopy::new(stream, BYTES)?;
     let mut rates = [Vec::new(), Vec::new()];
     for _ in 0..9 {
-        let ((), up) = seconds(|| Ok(device.copy_from(&host[..])?))?;
-        let ((), down) = seconds(|| Ok(device.copy_to(&mut host[..])?))?;
+        let ((), up) = seconds(|| copy.upload())?;
+        let ((), down) = seconds(|| copy.download())?;
         rates
             .iter_mut()
             .zip([up, down])

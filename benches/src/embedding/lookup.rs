@@ -8,28 +8,19 @@ use super::resident::{self, initial_rows, initial_value};
 use crate::harness::{Row, Suite};
 use crate::workload::{batches, bits, sample, splitmix64, tiled, uniform};
 
-/// For each dim: the floor, peer and target of lookup, and the peer and target of admit.
-const DIMS: [(usize, [f64; 3], [f64; 2]); 3] = [
-    (16, [67.0, 241.0, 110.0], [481.0, 240.0]),
-    (64, [197.0, 315.0, 240.0], [604.0, 380.0]),
-    (128, [360.0, 510.0, 420.0], [812.0, 580.0]),
-];
-const PEER: &str = "HierarchicalKV";
 const HUGE: &str = "huge-lookup/16";
 
 pub fn run(suite: &mut Suite) -> Result<()> {
     let resident = suite.size(1 << 25, 1 << 18);
-    for (dim, [floor, peer, target], [admit_peer, admit_target]) in DIMS {
+    for dim in [16, 64, 128] {
         let [lookup_name, admit_name, pull_name] =
             ["lookup", "admit", "admit-pull"].map(|what| format!("{what}/{dim}"));
         if !suite.wants_any([&lookup_name, &admit_name, &pull_name]) {
             continue;
         }
         let mut table = full_table(&suite.stream(), dim, resident)?;
-        let row = Row::new(lookup_name).floor(floor).peer(PEER, peer).target(target);
-        lookup(suite, row, &table, resident)?;
-        let row = Row::new(admit_name).peer(PEER, admit_peer).target(admit_target);
-        admit(suite, row, &mut table, Creator::Assign)?;
+        lookup(suite, Row::new(lookup_name), &table, resident)?;
+        admit(suite, Row::new(admit_name), &mut table, Creator::Assign)?;
         admit(suite, Row::new(pull_name), &mut table, Creator::Pull)?;
     }
     Ok(())
@@ -51,9 +42,7 @@ pub fn run_huge(suite: &mut Suite) -> Result<()> {
         }
         table => table?,
     };
-    let row = Row::new(HUGE).floor(DIMS[0].1[0]);
-    let row = suite.measured("lookup/16").map_or(row.clone(), |usual| row.target(1.5 * usual));
-    lookup(suite, row, &table, resident)
+    lookup(suite, Row::new(HUGE), &table, resident)
 }
 
 fn full_table(stream: &Stream, dim: usize, keys: usize) -> Result<Table> {

@@ -17,8 +17,8 @@ const CHUNK: usize = 1 << 20;
 pub fn run(suite: &mut Suite) -> Result<()> {
     let two_groups = Links::new(8, |a, b| a / 4 == b / 4 || a % 4 == b % 4);
     let variants = [
-        (Row::new("sharded-step/64").target(1200.0), 8, None),
-        (Row::new("sharded-step-one/64").target(600.0), 1, None),
+        (Row::new("sharded-step/64"), 8, None),
+        (Row::new("sharded-step-one/64"), 1, None),
         (Row::new("sharded-step-relayed/64"), 8, Some(two_groups)),
     ];
     if !suite.wants_any(variants.iter().map(|(row, ..)| row.name())) {

@@ -7,40 +7,32 @@ use warpstore::{Stream, bf16, f16};
 use super::training::{RATE, Training, Workload};
 use crate::harness::{BATCHES, Row, Suite};
 
+const DIMS: [usize; 3] = [16, 64, 128];
 const MEMORY: &str = "memory/16";
 
 pub fn run(suite: &mut Suite) -> Result<()> {
-    for (dim, floor, peer, target) in
-        [(16, 100.0, 1934.0, 300.0), (64, 360.0, 2837.0, 600.0), (128, 710.0, 3888.0, 1000.0)]
-    {
-        let row = Row::new(format!("step/{dim}")).floor(floor).peer("PyTorch", peer).target(target);
-        step::<f32>(suite, row, Workload::criteo(dim))?;
+    for dim in DIMS {
+        step::<f32>(suite, Row::new(format!("step/{dim}")), Workload::criteo(dim))?;
     }
     halves(suite)
 }
 
 pub fn run_ctr(suite: &mut Suite) -> Result<()> {
-    for (dim, floor, peer, target) in
-        [(16, 115.0, 2986.0, 400.0), (64, 375.0, 4465.0, 750.0), (128, 725.0, 5853.0, 1200.0)]
-    {
+    for dim in DIMS {
         let mut workload = Workload::criteo(dim);
         workload.config = TableConfig::ctr(vec![dim; workload.counts.len()], Ctr::default());
-        let row =
-            Row::new(format!("ctr-step/{dim}")).floor(floor).peer("HeterPS", peer).target(target);
-        step::<f32>(suite, row, workload)?;
+        step::<f32>(suite, Row::new(format!("ctr-step/{dim}")), workload)?;
     }
     Ok(())
 }
 
 pub fn run_wide(suite: &mut Suite) -> Result<()> {
-    for (name, optimizer, floor, peer, target) in [
-        ("wide-step/sgd", Optimizer::Sgd, 540.0, 959.0, 850.0),
-        ("wide-step/adam", Optimizer::adam(), 780.0, 1352.0, 1200.0),
-    ] {
+    for (name, optimizer) in
+        [("wide-step/sgd", Optimizer::Sgd), ("wide-step/adam", Optimizer::adam())]
+    {
         let mut workload = Workload::new(vec![1_677_721; 10], 104_857, 128);
         workload.config = TableConfig::plain([128; 10], optimizer, RATE);
-        let row = Row::new(name).floor(floor).peer("FBGEMM (published)", peer).target(target);
-        step::<f32>(suite, row, workload)?;
+        step::<f32>(suite, Row::new(name), workload)?;
     }
     Ok(())
 }
@@ -48,9 +40,9 @@ pub fn run_wide(suite: &mut Suite) -> Result<()> {
 /// A batch so small that launches, and not bytes, set the time.
 pub fn run_small(suite: &mut Suite) -> Result<()> {
     let workload = Workload { positions: 1024, ..Workload::criteo(16) };
-    step::<f32>(suite, Row::new("small-step/16").target(60.0), workload.clone())?;
+    step::<f32>(suite, Row::new("small-step/16"), workload.clone())?;
 
-    let row = Row::new("small-step/replay").target(60.0);
+    let row = Row::new("small-step/replay");
     if !suite.wants(row.name()) {
         return Ok(());
     }

@@ -4,6 +4,7 @@
 //! call, and then checks the result once. Criterion paces the warm-up and the samples. The figure
 //! that is reported is the median of the single runs.
 
+mod peers;
 mod report;
 mod timer;
 
@@ -54,7 +55,7 @@ impl Suite {
             .warm_up_time(Duration::from_millis(20))
             .measurement_time(Duration::from_millis(80))
             .nresamples(1001);
-        let report = Report::new(stream.device());
+        let report = Report::new(stream.device())?;
         println!("running on {}", stream.device().name());
         Ok(Self { stream, mode, filter, criterion, report, failed: Vec::new() })
     }
@@ -133,11 +134,6 @@ impl Suite {
     /// Reports a time that another program measured.
     pub fn record(&mut self, row: Row, microseconds: f64) {
         self.report.time(row, microseconds);
-    }
-
-    /// The time of an earlier row, if it was measured.
-    pub fn measured(&self, name: &str) -> Option<f64> {
-        self.report.measured(name)
     }
 
     /// Reports a quantity that is not a time.
