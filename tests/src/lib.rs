@@ -18,9 +18,11 @@ mod files;
 mod fuzz;
 mod graph;
 mod map;
+mod map_add;
 mod out_of_memory;
 #[cfg(unix)]
 mod outputs;
+mod own_kernel;
 mod paddle;
 mod passes;
 mod readers;
@@ -29,3 +31,4 @@ mod soak;
 mod tables;
 mod train;
 mod train_model;
+mod warnings;

@@ -10,6 +10,7 @@ pub mod dictionary;
 pub mod index;
 pub mod label;
 pub mod limits;
+pub mod map;
 pub mod merge;
 pub mod ragged;
 pub mod route;
