@@ -1,5 +1,8 @@
 //! GPU-resident embedding tables and graph sampling for sparse learning, all in Rust.
 
+// `device`, `ops`, `cluster::exchange` and `models::launch` allow it, and nothing else does.
+#![deny(unsafe_code)]
+
 pub mod checkpoint;
 pub mod cluster;
 pub mod data;
@@ -10,7 +13,6 @@ pub mod graph;
 pub mod map;
 pub mod models;
 mod ops;
-mod primitives;
 
 pub use device::{Buffer, Device, Input, Output, Stream};
 pub use error::{Error, Fault, FaultKind, Result};

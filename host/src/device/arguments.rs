@@ -30,21 +30,6 @@ pub(super) enum Target<'a, T> {
     Device(&'a mut Buffer<T>, Range<usize>),
 }
 
-/// An input in device memory. It must live until the kernels that read it are queued.
-pub(crate) struct Staged<'a, T> {
-    pub ptr: Ptr<T>,
-    _source: Input<'a, T>,
-    _copy: Option<Buffer<T>>,
-}
-
-/// An output in device memory. [`finish`](StagedOutput::finish) delivers it.
-#[must_use]
-pub(crate) struct StagedOutput<'a, T> {
-    pub ptr: Ptr<T>,
-    target: Output<'a, T>,
-    copy: Option<Buffer<T>>,
-}
-
 impl<'a, T: Pod> Input<'a, T> {
     pub(super) fn device(buffer: &'a Buffer<T>, range: Range<usize>) -> Self {
         Self(Source::Device { buffer, start: range.start, len: range.len() })
@@ -88,46 +73,6 @@ impl<'a, T: Pod> Input<'a, T> {
     pub(crate) fn on_host(&self) -> Option<&'a [T]> {
         if let Source::Host(slice) = self.0 { Some(slice) } else { None }
     }
-
-    /// Fails if [`stage`](Input::stage) would refuse the elements.
-    pub(crate) fn ensure_usable(&self, stream: &Stream) -> Result<()> {
-        match self.0 {
-            Source::Host(_) => stream.refuse_capture("a copy from the host"),
-            Source::Device { buffer, .. } => stream.device().ensure_same(buffer.device()),
-        }
-    }
-
-    /// Makes the elements readable by kernels on `stream`.
-    pub(crate) fn stage(self, stream: &Stream) -> Result<Staged<'a, T>> {
-        let (ptr, copy) = match self.0 {
-            Source::Device { buffer, start, .. } => (buffer.read(stream)?.at(start), None),
-            Source::Host(slice) if stream.device().has_queues() => {
-                let copy = Buffer::from_slice(stream, slice)?;
-                (copy.read(stream)?, Some(copy))
-            }
-            Source::Host(slice) => {
-                stream.refuse_capture("a copy from the host")?;
-                (Ptr::from_raw(slice.as_ptr().cast_mut()), None)
-            }
-        };
-        Ok(Staged { ptr, _source: self, _copy: copy })
-    }
-
-    /// Copies the elements into device memory.
-    ///
-    /// # Safety
-    /// `to` must address `len` other elements and have been obtained for writing on `stream`.
-    pub(crate) unsafe fn copy_to(self, stream: &Stream, to: Ptr<T>) -> Result<()> {
-        // SAFETY: the caller's contract.
-        unsafe {
-            match self.0 {
-                Source::Host(slice) => stream.upload(slice, to),
-                Source::Device { buffer, start, len } => {
-                    stream.copy(buffer.read(stream)?.at(start), to, len)
-                }
-            }
-        }
-    }
 }
 
 impl<'a, T: Pod> Output<'a, T> {
@@ -164,48 +109,6 @@ impl<'a, T: Pod> Output<'a, T> {
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    /// Makes the elements writable by kernels on `stream` that write all of them.
-    pub(crate) fn stage(self, stream: &Stream) -> Result<StagedOutput<'a, T>> {
-        self.stage_with(stream, |slice| Buffer::uninit(stream, slice.len()))
-    }
-
-    /// As [`stage`](Output::stage), for kernels that leave some elements as they are.
-    pub(crate) fn stage_keeping(self, stream: &Stream) -> Result<StagedOutput<'a, T>> {
-        self.stage_with(stream, |slice| Buffer::from_slice(stream, slice))
-    }
-
-    fn stage_with(
-        mut self,
-        stream: &Stream,
-        stand_in: impl FnOnce(&[T]) -> Result<Buffer<T>>,
-    ) -> Result<StagedOutput<'a, T>> {
-        let (ptr, copy) = match &mut self.0 {
-            Target::Device(buffer, range) => (buffer.write(stream)?.at(range.start), None),
-            Target::Host(slice) => {
-                stream.refuse_capture("a copy to the host")?;
-                if stream.device().has_queues() {
-                    let mut copy = stand_in(slice)?;
-                    (copy.write(stream)?, Some(copy))
-                } else {
-                    (Ptr::from_raw(slice.as_mut_ptr()), None)
-                }
-            }
-        };
-        Ok(StagedOutput { ptr, target: self, copy })
-    }
-}
-
-impl<T: Pod> StagedOutput<'_, T> {
-    /// Delivers the elements. Returns whether they were for the host, so that the call has waited.
-    pub fn finish(self, stream: &Stream) -> Result<bool> {
-        let Target::Host(slice) = self.target.0 else { return Ok(false) };
-        if self.copy.is_some() {
-            // SAFETY: the copy has the slice's length.
-            unsafe { stream.download(self.ptr, slice)? };
-        }
-        Ok(true)
     }
 }
 

@@ -153,16 +153,6 @@ impl<T: Pod> Buffer<T> {
         Ok(unsafe { SpanMut::new(Ptr::new(self.memory.address), self.len) })
     }
 
-    // TRANSITION: goes once every caller takes a span.
-    pub(crate) fn read(&self, stream: &Stream) -> Result<Ptr<T>> {
-        self.as_ptr(stream)
-    }
-
-    // TRANSITION
-    pub(crate) fn write(&mut self, stream: &Stream) -> Result<Ptr<T>> {
-        self.as_mut_ptr(stream)
-    }
-
     /// Shortens the buffer to at most `len` elements. It keeps its memory.
     pub(crate) fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);

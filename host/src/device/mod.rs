@@ -3,6 +3,8 @@
 //! A [`Call`] turns arguments and buffers into [spans](Span), and orders its stream after the earlier
 //! uses of that memory. The wrappers in `ops` give spans to kernels.
 
+#![allow(unsafe_code)]
+
 mod account;
 mod arguments;
 mod buffer;
@@ -32,7 +34,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use arguments::{Input, Output};
-pub(crate) use arguments::{Staged, StagedOutput};
 pub use buffer::Buffer;
 pub(crate) use call::Call;
 pub(crate) use capture::Recording;

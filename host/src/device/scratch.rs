@@ -1,7 +1,6 @@
 //! Device memory that is kept between calls, so that a steady state allocates nothing.
 
 use bytemuck::Pod;
-use warpstore_kernels::Ptr;
 
 use super::{Buffer, Call, Span, SpanMut, Stream};
 use crate::Result;
@@ -32,11 +31,6 @@ impl<T: Pod> Scratch<T> {
     /// Makes room for `len` elements. Growing loses the contents.
     pub fn reserve(&mut self, call: &Call, len: usize) -> Result<()> {
         self.at_least(call.stream(), len).map(drop)
-    }
-
-    // TRANSITION: goes once every caller takes a span.
-    pub fn get(&mut self, stream: &Stream, len: usize) -> Result<Ptr<T>> {
-        self.at_least(stream, len)?.as_mut_ptr(stream)
     }
 
     fn at_least(&mut self, stream: &Stream, len: usize) -> Result<&mut Buffer<T>> {
@@ -94,10 +88,5 @@ impl<T: Pod> CachedUpload<T> {
             self.sent.clear();
         }
         self.device.reserve(call, len)
-    }
-
-    // TRANSITION
-    pub fn set(&mut self, stream: &Stream, values: &[T]) -> Result<Ptr<T>> {
-        Ok(self.send(&Call::new(stream), values)?.ptr())
     }
 }

@@ -35,7 +35,8 @@ impl Staging {
             fill(items.clone(), half);
             // The copy from the other half must end before the next round fills that.
             stream.synchronize()?;
-            // SAFETY: the caller's contract, and the piece fits the half.
+            // SAFETY: the piece fits the half, and lies within the `len` items that the caller has
+            // obtained for writing. The half is not filled again before the copy has ended.
             unsafe { stream.copy(half, to.at(items.start * size), items.len() * size)? };
         }
         stream.synchronize()
@@ -54,7 +55,8 @@ impl Staging {
     ) -> Result<()> {
         let mut arrived = None;
         for (items, half) in self.pieces(len, size) {
-            // SAFETY: the caller's contract, and the piece fits the half.
+            // SAFETY: the piece fits the half, which has been drained, and lies within the `len`
+            // items that the caller has obtained for reading.
             unsafe { stream.copy(from.at(items.start * size), half, items.len() * size)? };
             if let Some((items, half)) = arrived.replace((items, half)) {
                 drain(items, half);

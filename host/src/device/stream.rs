@@ -161,8 +161,8 @@ impl Stream {
             // SAFETY: our caller vouches for the arguments, whose memory is freed in stream order.
             Queue::None => self.run_on_host(move || unsafe { cpu::run(&kernel, threads) }),
             #[cfg(feature = "lockstep")]
-            // SAFETY: likewise.
             Queue::Lockstep(_) => {
+                // SAFETY: likewise.
                 self.run_on_host(move || unsafe { lockstep::run(&kernel, threads) })
             }
             #[cfg(feature = "cuda")]

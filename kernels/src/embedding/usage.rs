@@ -147,8 +147,8 @@ impl Touch {
     #[inline(always)]
     unsafe fn occurrences(&self, warp: impl Warp, position: u32, row: Row) -> u32 {
         if !self.repeats.is_null() {
-            // SAFETY: a position with a real row lies in the batch.
             return if row.exists() {
+                // SAFETY: a position with a real row lies in the batch.
                 unsafe { self.repeats.read(position) }.saturating_add(1)
             } else {
                 0

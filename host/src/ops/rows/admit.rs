@@ -66,11 +66,6 @@ impl Counted {
 pub struct NewKeyCounter(Scratch<u32>);
 
 impl NewKeyCounter {
-    /// Allocates for a batch of `len` positions.
-    pub fn reserve(&mut self, call: &Call, rows: &KeyedRows, len: usize) -> Result<()> {
-        self.0.reserve(call, set_cells(len) + rows.pools().count())
-    }
-
     /// Waits for the number of new keys. If `fits` refuses the lengths that they would give, they are
     /// taken in first-appearance order instead, each pool's up to the first that `fits` refuses.
     pub fn count(

@@ -290,8 +290,8 @@ impl Batch {
         call: &Call,
         numbering: Stamp,
     ) -> Result<Ptr<Row>> {
-        // SAFETY: our caller has the same obligation.
         Ok(if self.keeps_rows() {
+            // SAFETY: our caller has the same obligation.
             unsafe { self.rows_mut(call, numbering)? }.ptr()
         } else {
             Ptr::NULL

@@ -33,7 +33,7 @@ impl Loaded {
     /// # Safety
     /// `T` must be the function's type, or a pointer for a variable.
     pub unsafe fn get<T: Copy>(&self, symbol: &str) -> Result<T> {
-        // SAFETY: the caller's contract; the library is never unloaded.
+        // SAFETY: the caller has named the symbol's type, and the library is never unloaded.
         let found = unsafe { self.library.get::<T>(symbol.as_bytes()) };
         found.map(|found| *found).map_err(|error| Error::Transport {
             library: self.name,

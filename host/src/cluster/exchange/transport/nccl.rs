@@ -133,7 +133,7 @@ impl Nccl {
         // two ranks. Later ones only queue work.
         within(timeout, move || {
             let mut words = Buffer::<u8>::zeroed(&stream, 32 * ranks)?;
-            let (start, mut communicator) = (words.write(&stream)?, 0);
+            let (start, mut communicator) = (words.as_mut_ptr(&stream)?, 0);
             let others = |start| {
                 let mut parts = Transfer::parts(start, &vec![16; ranks]);
                 parts.remove(rank);
@@ -151,11 +151,14 @@ impl Nccl {
         })
     }
 
+    /// # Safety
+    /// As for [`Transport::exchange`].
     unsafe fn run(&self, stream: &Stream, sends: &[Transfer], receives: &[Transfer]) -> Result<()> {
         let (api, raw) = (&self.api, stream.as_raw().expect("an NCCL rank is on a GPU"));
         let moves = sends.iter().map(|part| (api.send, part));
         let mut moves = moves.chain(receives.iter().map(|part| (api.receive, part)));
-        // SAFETY: the caller's contract; the communicator is live.
+        // SAFETY: the communicator is live. The caller has obtained the ranges on `stream` and
+        // matched them with the peers', and they outlive the transfers, which this waits for.
         unsafe {
             api.check((api.group_start)())?;
             let queued = moves.try_for_each(|(call, &Transfer { peer, start, bytes })| {
@@ -200,7 +203,8 @@ impl Transport for Nccl {
         if sends.is_empty() && receives.is_empty() {
             return Ok(());
         }
-        // SAFETY: the caller's contract. Aborting stops the kernels that wait for a lost rank.
+        // SAFETY: `run` asks of the ranges what this function does. If it fails, aborting stops the
+        // kernels that wait for a lost rank, so nothing touches the ranges afterwards.
         stream
             .device()
             .with_context(|| unsafe { self.run(stream, sends, receives) })
