@@ -16,10 +16,11 @@ use crate::fault::FaultKind;
 use crate::{Kernel, Local, Ptr, Steps, Team, Warp, entry, field, unroll};
 
 /// Applies the pieces of one pool. With `ALIGNED`, rows have no head and every gradient row is a
-/// multiple of 16 bytes at such a boundary.
+/// multiple of 16 bytes at such a boundary. `ROW_WISE` promises what [`Accessor::is_row_wise`] says,
+/// which saves registers.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Apply<A, const ALIGNED: bool> {
+pub struct Apply<A, const ALIGNED: bool, const ROW_WISE: bool = false> {
     /// The table.
     pub table: TableView,
     /// The entries.
@@ -40,7 +41,7 @@ pub struct Apply<A, const ALIGNED: bool> {
     pub accessor: A,
 }
 
-impl<A: Accessor, const ALIGNED: bool> Apply<A, ALIGNED> {
+impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, ROW_WISE> {
     /// Columns that a lane adds up at a time. Five let a team cover a head and a power of two.
     const EACH: u32 = if ALIGNED { 4 } else { 5 };
     /// Unused words before a merged row, which put its vector on a 16-byte boundary.
@@ -58,7 +59,7 @@ impl<A: Accessor, const ALIGNED: bool> Apply<A, ALIGNED> {
     }
 }
 
-impl<A: Accessor, const ALIGNED: bool> Kernel for Apply<A, ALIGNED>
+impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Kernel for Apply<A, ALIGNED, ROW_WISE>
 where
     Self: crate::Entry,
 {
@@ -144,7 +145,8 @@ where
                     gradient: merged,
                     active,
                 };
-                if !self.accessor.update(team, &update, finite) && active && team.lane() == 0 {
+                let accessor = if ROW_WISE { self.accessor.row_wise() } else { self.accessor };
+                if !accessor.update(team, &update, finite) && active && team.lane() == 0 {
                     table.faults.record(FaultKind::NonFinite, entries.position(piece.origin));
                 }
             }
@@ -152,7 +154,7 @@ where
     }
 }
 
-impl<A: Accessor, const ALIGNED: bool> Apply<A, ALIGNED> {
+impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, ROW_WISE> {
     /// Starts fetching a row, so that it arrives while its gradients do.
     #[inline(always)]
     unsafe fn prefetch<W: Warp>(&self, team: Team<W>, values: Ptr<u8>, state: Ptr<f32>) {
@@ -291,6 +293,8 @@ impl<A: Accessor, const ALIGNED: bool> Apply<A, ALIGNED> {
     }
 }
 
-entry!(push: embedding_apply_plain_aligned [registers: 72] => Apply<Plain, true>);
+entry!(push: embedding_apply_plain_row_wise [registers: 72] => Apply<Plain, true, true>);
+entry!(push_per_weight: embedding_apply_plain_aligned [registers: 72] => Apply<Plain, true>);
 entry!(push_unaligned: embedding_apply_plain [registers: 80] => Apply<Plain, false>);
-entry!(ctr: embedding_apply_ctr [registers: 72] => Apply<Ctr, false>);
+entry!(ctr: embedding_apply_ctr_row_wise [registers: 72] => Apply<Ctr, false, true>);
+entry!(ctr_per_weight: embedding_apply_ctr [registers: 72] => Apply<Ctr, false>);

@@ -55,46 +55,54 @@ impl Pieces {
         let is_aligned = !pool.share.is_unaligned && pool.shape.dim.is_multiple_of(4);
         let collect = Collect::<0, 0> { gain: 1.0 };
         // SAFETY: our caller vouches for the pieces and the shape, and the aligned kernels get only
-        // rows without a head whose gradients are whole, aligned quads.
+        // rows without a head whose gradients are whole, aligned quads. The guards say `ROW_WISE`.
         unsafe {
             match (accessor, action, is_aligned) {
+                (KernelAccessor::Plain(plain), Action::Update, true) if plain.is_row_wise() => {
+                    self.launch::<_, true, true>(stream, pool, plain)
+                }
                 (KernelAccessor::Plain(plain), Action::Update, true) => {
-                    self.launch::<_, true>(stream, pool, plain)
+                    self.launch::<_, true, false>(stream, pool, plain)
                 }
                 (KernelAccessor::Plain(plain), Action::Update, false) => {
-                    self.launch::<_, false>(stream, pool, plain)
+                    self.launch::<_, false, false>(stream, pool, plain)
                 }
                 (KernelAccessor::Plain(_), Action::Forward, true) => {
-                    self.launch::<_, true>(stream, pool, collect)
+                    self.launch::<_, true, false>(stream, pool, collect)
                 }
                 (KernelAccessor::Plain(_), Action::Forward, false) => {
-                    self.launch::<_, false>(stream, pool, collect)
+                    self.launch::<_, false, false>(stream, pool, collect)
+                }
+                (KernelAccessor::Ctr(ctr), Action::Update, _) if ctr.is_row_wise() => {
+                    self.launch::<_, false, true>(stream, pool, Ctr { batch_size, ..ctr })
                 }
                 (KernelAccessor::Ctr(ctr), Action::Update, _) => {
-                    self.launch::<_, false>(stream, pool, Ctr { batch_size, ..ctr })
+                    self.launch::<_, false, false>(stream, pool, Ctr { batch_size, ..ctr })
                 }
-                (KernelAccessor::Ctr(_), Action::Forward, _) => {
-                    self.launch::<_, false>(stream, pool, Collect::<3, 2> { gain: batch_size })
-                }
+                (KernelAccessor::Ctr(_), Action::Forward, _) => self.launch::<_, false, false>(
+                    stream,
+                    pool,
+                    Collect::<3, 2> { gain: batch_size },
+                ),
             }
         }
     }
 
     /// # Safety
-    /// As for [`finish`](Pieces::finish), and `ALIGNED` must hold.
-    unsafe fn launch<A: Accessor, const ALIGNED: bool>(
+    /// As for [`finish`](Pieces::finish), and `ALIGNED` and `ROW_WISE` must hold.
+    unsafe fn launch<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool>(
         self,
         stream: &Stream,
         PoolPieces { pool, shape, share }: PoolPieces,
         accessor: A,
     ) -> Result<()>
     where
-        Apply<A, ALIGNED>: Entry,
+        Apply<A, ALIGNED, ROW_WISE>: Entry,
     {
         let Self { table, entries, order, partials, .. } = self;
         let (whole, split) = (self.whole.at(share.whole_base), self.split.at(share.split_base));
         let pool = pool as u32;
-        let apply = Apply::<A, ALIGNED> {
+        let apply = Apply::<A, ALIGNED, ROW_WISE> {
             table,
             entries,
             order,

@@ -112,6 +112,21 @@ impl Accessor for Ctr {
         self.batch_size
     }
 
+    fn is_row_wise(&self) -> bool {
+        [self.weight, self.vector]
+            .iter()
+            .all(|rule| matches!(rule.optimizer, CtrOptimizer::Adagrad | CtrOptimizer::AdagradV2))
+    }
+
+    #[inline(always)]
+    fn row_wise(self) -> Self {
+        let narrow = |rule: Rule| match rule.optimizer {
+            CtrOptimizer::Adagrad => rule,
+            _ => Rule { optimizer: CtrOptimizer::AdagradV2, ..rule },
+        };
+        Self { weight: narrow(self.weight), vector: narrow(self.vector), ..self }
+    }
+
     #[inline(always)]
     unsafe fn initialise<W: Warp>(
         &self,

@@ -67,6 +67,18 @@ impl Accessor for Plain {
         1.0
     }
 
+    fn is_row_wise(&self) -> bool {
+        matches!(self.optimizer, Optimizer::Sgd | Optimizer::RowwiseAdagrad)
+    }
+
+    #[inline(always)]
+    fn row_wise(self) -> Self {
+        match self.optimizer {
+            Optimizer::Sgd => self,
+            _ => Self { optimizer: Optimizer::RowwiseAdagrad, ..self },
+        }
+    }
+
     #[inline(always)]
     unsafe fn initialise<W: Warp>(
         &self,

@@ -29,6 +29,18 @@ pub trait Accessor: Copy + Send + Sync + 'static {
     /// What the optimizer multiplies merged gradients by. The product must be finite.
     fn gain(&self) -> f32;
 
+    /// Whether the optimizer keeps no state for each weight, and needs no pass but a mean square.
+    fn is_row_wise(&self) -> bool {
+        false
+    }
+
+    /// The same accessor, given that it [is row-wise](Accessor::is_row_wise), in a form from which
+    /// the compiler can tell.
+    #[inline(always)]
+    fn row_wise(self) -> Self {
+        self
+    }
+
     /// Writes a new row's values. Uses no collective.
     unsafe fn initialise<W: Warp>(
         &self,
