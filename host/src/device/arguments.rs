@@ -1,14 +1,16 @@
 //! Arguments that may lie on the host or on the device.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 
-use super::{Buffer, Call, Stream};
+use super::memory::{Access, Memory};
+use super::{Call, Span, SpanMut, Stream};
 use crate::Result;
+use crate::error::ensure_len;
 
-/// Elements that a call reads: a host slice, a [`Buffer`] or a [part of one](Buffer::slice).
+/// Elements that a call reads: a host slice, a [`Buffer`](super::Buffer) or a [part of one](super::Buffer::slice).
 ///
 /// A host slice is copied before the call returns.
 #[derive(Clone, Copy)]
@@ -17,29 +19,33 @@ pub struct Input<'a, T>(pub(super) Source<'a, T>);
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a, T> {
     Host(&'a [T]),
-    Device { buffer: &'a Buffer<T>, start: usize, len: usize },
+    Device(Part<'a>),
 }
 
-/// Elements that a call writes: a host slice, a [`Buffer`] or a [part of one](Buffer::slice_mut).
+/// Elements that a call writes: a host slice, a [`Buffer`](super::Buffer) or a [part of one](super::Buffer::slice_mut).
 ///
 /// A call with a host slice as its output waits for the device.
 pub struct Output<'a, T>(pub(super) Target<'a, T>);
 
 pub(super) enum Target<'a, T> {
     Host(&'a mut [T]),
-    Device(&'a mut Buffer<T>, Range<usize>),
+    Device(Part<'a>),
+}
+
+/// Elements within the memory of a borrowed buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    pub memory: &'a Arc<Memory>,
+    pub start: usize,
+    pub len: usize,
 }
 
 impl<'a, T: Pod> Input<'a, T> {
-    pub(super) fn device(buffer: &'a Buffer<T>, range: Range<usize>) -> Self {
-        Self(Source::Device { buffer, start: range.start, len: range.len() })
-    }
-
     /// The number of elements.
     pub fn len(&self) -> usize {
         match self.0 {
             Source::Host(slice) => slice.len(),
-            Source::Device { len, .. } => len,
+            Source::Device(part) => part.len,
         }
     }
 
@@ -76,10 +82,6 @@ impl<'a, T: Pod> Input<'a, T> {
 }
 
 impl<'a, T: Pod> Output<'a, T> {
-    pub(super) fn device(buffer: &'a mut Buffer<T>, range: Range<usize>) -> Self {
-        Self(Target::Device(buffer, range))
-    }
-
     /// Overwrites the elements with as many from the host or the device.
     pub fn copy_from<'v>(self, stream: &Stream, values: impl Into<Input<'v, T>>) -> Result<()> {
         let call = Call::new(stream);
@@ -102,13 +104,93 @@ impl<'a, T: Pod> Output<'a, T> {
     pub fn len(&self) -> usize {
         match &self.0 {
             Target::Host(slice) => slice.len(),
-            Target::Device(_, range) => range.len(),
+            Target::Device(part) => part.len,
         }
     }
 
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+}
+
+/// How a call takes its arguments.
+impl<'a> Call<'a> {
+    /// A temporary that holds the inputs, one after another.
+    pub fn joined<T: Pod>(&self, parts: &[Input<'_, T>]) -> Result<SpanMut<'_, T>> {
+        let mut all = self.temporary(parts.iter().map(Input::len).sum())?;
+        self.copy_parts(parts, all.reborrow()).map(|()| all)
+    }
+
+    /// Copies the inputs, one after another, to the start of `to`.
+    pub(super) fn copy_parts<T: Pod>(&self, parts: &[Input<T>], mut to: SpanMut<T>) -> Result<()> {
+        parts.iter().try_for_each(|&part| self.copy_input(part, to.take(part.len())))
+    }
+
+    /// An argument in device memory. A host slice is copied, unless kernels run at once.
+    pub fn input<'s, T: Pod>(&'s self, input: impl Into<Input<'s, T>>) -> Result<Span<'s, T>> {
+        match input.into().0 {
+            Source::Device(Part { memory, start, len }) => {
+                // SAFETY: the part lies within a buffer that is borrowed, and the call keeps
+                // replays away and orders its stream after the last write.
+                Ok(unsafe { Span::new(self.acquire(memory, Access::Read)?.at(start), len) })
+            }
+            Source::Host(slice) if self.device().has_queues() => {
+                let mut copy = self.temporary(slice.len())?;
+                self.copy_input(slice.into(), copy.reborrow()).map(|()| copy.into_span())
+            }
+            Source::Host(slice) => {
+                self.stream().refuse_capture("a copy from the host")?;
+                // SAFETY: kernels here read host memory, and are done before the borrow can end.
+                Ok(unsafe { Span::new(Ptr::from_raw(slice.as_ptr().cast_mut()), slice.len()) })
+            }
+        }
+    }
+
+    /// Room for a result, all of which must be written. [`finish`](Call::finish) delivers it.
+    pub fn output<T: Pod>(&self, output: Output<'a, T>) -> Result<SpanMut<'_, T>> {
+        self.stage(output, false)
+    }
+
+    /// As [`output`](Call::output), for kernels that leave some elements as they are.
+    pub fn output_keeping<T: Pod>(&self, output: Output<'a, T>) -> Result<SpanMut<'_, T>> {
+        self.stage(output, true)
+    }
+
+    fn stage<T: Pod>(&self, output: Output<'a, T>, keeps: bool) -> Result<SpanMut<'_, T>> {
+        let slice = match output.0 {
+            Target::Device(Part { memory, start, len }) => {
+                let start = self.acquire(memory, Access::Write)?.at(start);
+                // SAFETY: the part lies within a buffer that is mutably borrowed beyond the call,
+                // which keeps replays away and orders its stream after every use.
+                return Ok(unsafe { SpanMut::new(start, len) });
+            }
+            Target::Host(slice) => slice,
+        };
+        self.stream().refuse_capture("a copy to the host")?;
+        if !self.device().has_queues() {
+            // SAFETY: kernels here write host memory, and the slice is borrowed beyond the call.
+            unsafe {
+                self.deliver(None);
+                return Ok(SpanMut::new(Ptr::from_raw(slice.as_mut_ptr()), slice.len()));
+            }
+        }
+        let mut stand_in = self.temporary(slice.len())?;
+        if keeps {
+            self.copy_input((&*slice).into(), stand_in.reborrow())?;
+        }
+        let bytes = if size_of_val(slice) > 0 { bytemuck::cast_slice_mut(slice) } else { &mut [] };
+        // SAFETY: the stand-in is a temporary of the slice's length.
+        unsafe { self.deliver(Some((stand_in.ptr().cast(), bytes))) };
+        Ok(stand_in)
+    }
+
+    /// As [`copy`](Call::copy), straight from the host or the device.
+    pub fn copy_input<T: Pod>(&self, from: Input<'_, T>, mut to: SpanMut<'_, T>) -> Result<()> {
+        let Some(slice) = from.on_host() else { return self.copy(self.input(from)?, to) };
+        ensure_len("the source of a copy", slice.len(), to.len())?;
+        // SAFETY: the range is a span of the slice's length.
+        unsafe { self.stream().upload(slice, to.ptr()) }
     }
 }
 
@@ -130,12 +212,6 @@ impl<'a, T> From<&'a Vec<T>> for Input<'a, T> {
     }
 }
 
-impl<'a, T: Pod> From<&'a Buffer<T>> for Input<'a, T> {
-    fn from(buffer: &'a Buffer<T>) -> Self {
-        Self::device(buffer, 0..buffer.len())
-    }
-}
-
 impl<'a, T> From<&'a mut [T]> for Output<'a, T> {
     fn from(slice: &'a mut [T]) -> Self {
         Self(Target::Host(slice))
@@ -151,12 +227,5 @@ impl<'a, T, const N: usize> From<&'a mut [T; N]> for Output<'a, T> {
 impl<'a, T> From<&'a mut Vec<T>> for Output<'a, T> {
     fn from(vector: &'a mut Vec<T>) -> Self {
         Self(Target::Host(vector))
-    }
-}
-
-impl<'a, T: Pod> From<&'a mut Buffer<T>> for Output<'a, T> {
-    fn from(buffer: &'a mut Buffer<T>) -> Self {
-        let len = buffer.len();
-        Self::device(buffer, 0..len)
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 
+use super::arguments::{Part, Source, Target};
 use super::memory::{Access, Memory};
 use super::{Call, Device, Input, Output, Span, SpanMut, Stream};
 use crate::error::ensure_at_most;
@@ -84,14 +85,12 @@ impl<T: Pod> Buffer<T> {
 
     /// A part of the buffer, as an input.
     pub fn slice(&self, range: Range<usize>) -> Result<Input<'_, T>> {
-        self.check(&range)?;
-        Ok(Input::device(self, range))
+        Ok(Input(Source::Device(self.part(range)?)))
     }
 
     /// A part of the buffer, as an output.
     pub fn slice_mut(&mut self, range: Range<usize>) -> Result<Output<'_, T>> {
-        self.check(&range)?;
-        Ok(Output::device(self, range))
+        Ok(Output(Target::Device(self.part(range)?)))
     }
 
     /// Overwrites the buffer with as many elements from the host or the device.
@@ -139,18 +138,15 @@ impl<T: Pod> Buffer<T> {
 
     /// The elements, for work of `call` that reads them or updates them only atomically.
     pub(crate) fn span<'s>(&'s self, call: &'s Call) -> Result<Span<'s, T>> {
-        call.acquire(&self.memory, Access::Read)?;
-        // SAFETY: the buffer has this length, the stream follows the last write, and the borrow
-        // and the call's guard keep other writers away.
-        Ok(unsafe { Span::new(Ptr::new(self.memory.address), self.len) })
+        call.input(self)
     }
 
     /// The elements, for work of `call` that writes them.
     pub(crate) fn span_mut<'s>(&'s mut self, call: &'s Call) -> Result<SpanMut<'s, T>> {
-        call.acquire(&self.memory, Access::Write)?;
+        let start = call.acquire(&self.memory, Access::Write)?;
         // SAFETY: the buffer has this length, the stream follows every use, and the borrow and the
         // call's guard keep other users away.
-        Ok(unsafe { SpanMut::new(Ptr::new(self.memory.address), self.len) })
+        Ok(unsafe { SpanMut::new(start, self.len) })
     }
 
     /// Shortens the buffer to at most `len` elements. It keeps its memory.
@@ -168,9 +164,22 @@ impl<T: Pod> Buffer<T> {
         self.memory.writer()
     }
 
-    fn check(&self, range: &Range<usize>) -> Result<()> {
+    fn part(&self, range: Range<usize>) -> Result<Part<'_>> {
         ensure_at_most("the end of a slice", range.end, self.len)?;
-        ensure_at_most("the start of a slice", range.start, range.end)
+        ensure_at_most("the start of a slice", range.start, range.end)?;
+        Ok(Part { memory: &self.memory, start: range.start, len: range.len() })
+    }
+}
+
+impl<'a, T: Pod> From<&'a Buffer<T>> for Input<'a, T> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        Self(Source::Device(Part { memory: &buffer.memory, start: 0, len: buffer.len }))
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Buffer<T>> for Output<'a, T> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        Self(Target::Device(Part { memory: &buffer.memory, start: 0, len: buffer.len }))
     }
 }
 

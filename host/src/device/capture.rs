@@ -3,30 +3,17 @@
 use std::sync::Arc;
 
 use super::memory::{Access, Memory};
-use super::{Stream, lock};
+use super::stream::Tape;
+use super::{Device, Stream, lock};
 use crate::Result;
-
-/// What a capturing stream has collected.
-pub(super) struct Tape {
-    /// Runs what must happen now, such as allocations.
-    immediate: Stream,
-    used: Vec<Arc<Memory>>,
-    pub host_work: Vec<Arc<dyn Fn() + Send + Sync>>,
-}
-
-impl Tape {
-    pub fn keep(&mut self, memory: &Arc<Memory>) {
-        if !self.used.iter().any(|used| Arc::ptr_eq(used, memory)) {
-            self.used.push(memory.clone());
-        }
-    }
-}
 
 /// Recorded work. It keeps the memory that it uses alive.
 pub(crate) struct Recording {
     #[cfg(feature = "cuda")]
     graph: Option<super::cuda::Graph>,
-    tape: Tape,
+    device: Device,
+    used: Vec<Arc<Memory>>,
+    host_work: Vec<Arc<dyn Fn() + Send + Sync>>,
 }
 
 /// Ends a stream's recording, also when the recorded code panics.
@@ -54,16 +41,14 @@ impl Stream {
         #[cfg(feature = "cuda")]
         let graph = capture.map(super::cuda::Capture::end).transpose()?;
         let tape = lock(&stream.0.tape).take().expect("only this function takes the tape");
+        let used = tape.used.into_iter().map(|used| used.downcast().expect("it is memory"));
         Ok(Recording {
             #[cfg(feature = "cuda")]
             graph,
-            tape,
+            device: self.device().clone(),
+            used: used.collect(),
+            host_work: tape.host_work,
         })
-    }
-
-    /// This stream or, during a capture, one whose work really runs.
-    pub(super) fn immediate(&self) -> Stream {
-        lock(&self.0.tape).as_ref().map_or(self, |tape| &tape.immediate).clone()
     }
 }
 
@@ -75,18 +60,18 @@ impl Recording {
     /// they reach by other ways than a buffer must be live and ordered on `stream`.
     pub unsafe fn replay(&self, stream: &Stream) -> Result<()> {
         stream.refuse_capture("a replay")?;
-        self.tape.immediate.device().ensure_same(stream.device())?;
-        let _turn = Memory::exclude_others(&self.tape.used)?;
-        for memory in &self.tape.used {
+        self.device.ensure_same(stream.device())?;
+        let _turn = Memory::exclude_others(&self.used)?;
+        for memory in &self.used {
             memory.acquire(stream, Access::Write)?;
         }
         #[cfg(feature = "cuda")]
         if let (Some(graph), Some(queue)) = (&self.graph, stream.cuda()) {
-            // SAFETY: the tape keeps the buffers alive, the loop above has ordered them, and our
+            // SAFETY: the recording keeps the buffers alive, the loop above has ordered them, and our
             // caller vouches for the rest.
             return unsafe { graph.launch(queue) };
         }
-        for work in self.tape.host_work.iter().cloned() {
+        for work in self.host_work.iter().cloned() {
             stream.run_on_host(move || work());
         }
         Ok(())

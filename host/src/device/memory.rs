@@ -105,7 +105,9 @@ impl Memory {
         stream.device().ensure_same(&self.device)?;
         if let Some(tape) = lock(&stream.0.tape).as_mut() {
             self.turn.get_or_init(Arc::default);
-            tape.keep(self);
+            if !tape.used.iter().any(|used| std::ptr::addr_eq(&**used, &**self)) {
+                tape.used.push(self.clone());
+            }
             return Ok(());
         }
         lock(&self.users).admit(stream, access)

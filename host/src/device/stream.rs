@@ -1,5 +1,6 @@
 //! Streams: queues of device work.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -7,13 +8,13 @@ use bytemuck::Pod;
 use warpstore_kernels::memory::WriteSmall;
 use warpstore_kernels::{BlockKernel, Kernel, Ptr};
 
-use super::capture::Tape;
+use super::backend::Backend;
 use super::cpu::HostBlock;
 #[cfg(feature = "cuda")]
 use super::cuda;
 #[cfg(feature = "lockstep")]
 use super::lockstep;
-use super::{Backend, Device, cpu, lock};
+use super::{Device, cpu, lock};
 use crate::{Error, Result};
 
 /// A queue of work on a device. Clones refer to the same queue.
@@ -40,18 +41,30 @@ enum Queue {
     Cuda(cuda::Queue),
 }
 
-impl Stream {
-    pub(super) fn new(device: &Device) -> Result<Self> {
-        let queue = match &device.backend {
+/// What a capturing stream has collected.
+pub(super) struct Tape {
+    /// Runs what must happen now, such as allocations.
+    pub immediate: Stream,
+    /// The memory that the work uses, which itself knows of streams.
+    pub used: Vec<Arc<dyn Any + Send + Sync>>,
+    pub host_work: Vec<Arc<dyn Fn() + Send + Sync>>,
+}
+
+impl Device {
+    /// A new stream on this device.
+    pub fn stream(&self) -> Result<Stream> {
+        let queue = match &self.backend {
             Backend::Cpu => Queue::None,
             #[cfg(feature = "lockstep")]
             Backend::Lockstep => Queue::Lockstep(lockstep::Queue::default()),
             #[cfg(feature = "cuda")]
             Backend::Cuda(gpu) => Queue::Cuda(cuda::Queue::new(gpu)?),
         };
-        Ok(Self::with(device, queue))
+        Ok(Stream::with(self, queue))
     }
+}
 
+impl Stream {
     fn with(device: &Device, queue: Queue) -> Self {
         Self(Arc::new(Shared { device: device.clone(), tape: Mutex::new(None), queue }))
     }
@@ -128,6 +141,11 @@ impl Stream {
     /// Whether `other` is this stream or a clone of it.
     pub(crate) fn is(&self, other: &Stream) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// This stream or, during a capture, one whose work really runs.
+    pub(super) fn immediate(&self) -> Stream {
+        lock(&self.0.tape).as_ref().map_or(self, |tape| &tape.immediate).clone()
     }
 
     /// Whether the stream's work is being recorded instead of run.
