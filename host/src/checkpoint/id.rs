@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// A writer starts at a random id and counts up, so a range of ids can stand for its saves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct SaveId(u64);
+pub struct SaveId(pub u64);
 
 impl SaveId {
     pub fn random() -> Self {

@@ -1,6 +1,9 @@
 //! The kinds of save.
 
-use crate::embedding::Serving;
+use warpstore_kernels::embedding::sweep::Thresholds;
+
+use crate::Result;
+use crate::embedding::{RowSink, Serving, TableConfig};
 
 /// What a save writes, and what it then does to the table. A save that fails does nothing to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -24,12 +27,43 @@ pub enum Save {
 }
 
 impl Save {
+    pub(super) fn is_for_serving(self) -> bool {
+        matches!(self, Self::Base(_) | Self::Delta(_))
+    }
+
+    /// Refuses all that [`take_effect`](Save::take_effect) would, while nothing is saved yet.
+    pub(super) fn validate(self, config: &TableConfig) -> Result<()> {
+        if self.thresholds()?.is_some() || self == Self::EndOfDay {
+            config.ensure_ctr()?;
+        }
+        Ok(())
+    }
+
     /// Which rows it takes, if it is a save for serving.
-    pub(super) fn serving(self) -> Option<Serving> {
+    pub(super) fn thresholds(self) -> Result<Option<Thresholds>> {
         match self {
-            Self::Base(serving) => Some(Serving { min_delta_score: 0.0, ..serving }),
-            Self::Delta(serving) => Some(serving),
-            Self::Full | Self::Increment | Self::EndOfDay => None,
+            Self::Base(serving) => {
+                Serving { min_delta_score: 0.0, ..serving }.thresholds().map(Some)
+            }
+            Self::Delta(serving) => serving.thresholds().map(Some),
+            Self::Full | Self::Increment | Self::EndOfDay => Ok(None),
+        }
+    }
+
+    /// Changes the parts of a table whose save has been committed.
+    ///
+    /// This allocates nothing, so it fails only with the device, which the table's next call
+    /// reports. An error here would have the caller repeat a save that has been made.
+    pub(super) fn take_effect(self, parts: Vec<RowSink<'_>>) {
+        for mut part in parts {
+            let result = self.thresholds().and_then(|thresholds| match thresholds {
+                Some(thresholds) => part.clear_delta_scores(thresholds),
+                None if self == Self::EndOfDay => part.end_day(),
+                None => Ok(()),
+            });
+            if let Err(error) = result {
+                tracing::error!(%error, save = ?self, "the table was saved, but then not updated");
+            }
         }
     }
 }

@@ -1,27 +1,23 @@
 //! Loading tables.
 
-use bytemuck::Zeroable;
-use warpstore_kernels::embedding::table::Clock;
-
-use super::block::Block;
-use super::part::{Extent, malformed, read_parts};
-use super::{Checkpoint, Contents, Problem, TableInfo};
-use crate::device::Call;
-use crate::embedding::{Scope, Table, TableConfig};
+use super::layers::{DistinctKeys, Layers};
+use super::limit::SavedLimit;
+use super::part::Extent;
+use super::pieces::Pieces;
+use super::transfer::{Totals, transfer};
+use super::{Checkpoint, TableInfo};
+use crate::embedding::{Changes, Parts, PartsMut, Scope, Table, TableConfig, TableOf, Trainable};
 use crate::{Result, Stream};
+
+const SCOPE: Scope = Scope::AllRows("a load");
 
 /// # Loading tables
 ///
 /// A load streams the rows in bounded memory, and checks each file before it uses it.
+///
+/// A [memory limit](TableConfig::memory_limit) applies to each shard. So the loaded shards share
+/// the saved shards' total equally, and all get more if one needs more for its keys.
 impl Checkpoint {
-    /// The saved table's description. Fails if the checkpoint holds something else.
-    pub fn table(&self) -> Result<&TableInfo> {
-        match self.contents() {
-            Contents::Table(table) => Ok(table),
-            _ => Err(self.error(Problem::Unsuitable("it holds a graph, not a table".into()))),
-        }
-    }
-
     /// The saved table, on the stream's device.
     pub fn load_table(&self, stream: &Stream) -> Result<Table> {
         self.load_table_as(stream, self.table()?.config.clone())
@@ -29,23 +25,18 @@ impl Checkpoint {
 
     /// Likewise with other settings, such as rates, slots, a memory limit or a precision. The rows
     /// of each key space must have as many values and as much state as the saved ones.
+    ///
+    /// If the memory limit or the precision is not the saved one, the limit is taken as it is. The
+    /// load then fails with [`Error::MemoryLimit`](crate::Error::MemoryLimit) unless all keys fit.
     pub fn load_table_as(&self, stream: &Stream, config: TableConfig) -> Result<Table> {
-        let _span = tracing::info_span!("load", folder = %self.folder.display()).entered();
-        let mut table = self.empty_table(stream, config)?;
-        table.reserve(stream, &self.first_rows()?)?;
-        self.for_each_block(|list, block| apply(stream, &mut table, list, &block))?;
-        let (found, saved) = (table.len(stream)? as u64, self.table()?.keys);
-        if found != saved && !self.is_for_serving() {
-            let reason = format!("its files hold {found} keys, but {saved} were saved");
-            return Err(self.error(malformed(reason)));
-        }
-        Ok(table)
+        self.load_into(stream, Table::new(stream, config)?)
     }
 
     /// The saved table as one shard on each of `streams`, however many it was saved from.
     ///
     /// `owner` is given a key space and a key, and returns the index of the key's shard. A key is
-    /// left out if there is no such shard, so each of several processes can load its own.
+    /// left out if there is no such shard, so each of several processes can load its own. Then each
+    /// shard keeps the saved memory limit, unless one needs more.
     pub fn load_shards(
         &self,
         streams: &[Stream],
@@ -61,78 +52,115 @@ impl Checkpoint {
         config: &TableConfig,
         owner: impl Fn(usize, u64) -> usize,
     ) -> Result<Vec<Table>> {
-        let _span = tracing::info_span!("load", folder = %self.folder.display()).entered();
-        let shards = streams.iter().map(|stream| self.empty_table(stream, config.clone()));
+        let shards = streams.iter().map(|stream| Table::new(stream, config.clone()));
         let mut shards = shards.collect::<Result<Vec<_>>>()?;
-        let (spaces, layouts) = (config.spaces.len(), config.list_layouts());
-        self.for_each_block(|list, block| {
-            for (index, (stream, shard)) in streams.iter().zip(&mut shards).enumerate() {
-                let own = block.filter(layouts[list], |key| owner(list % spaces, key) == index);
-                apply(stream, shard, list, &own)?;
-            }
-            Ok(())
-        })?;
-        streams.iter().zip(&shards).try_for_each(|(stream, shard)| shard.check(stream))?;
+        if let Some(stream) = streams.first() {
+            let mut pieces = Pieces::new(streams.iter().zip(&mut shards).collect(), SCOPE, &owner)?;
+            self.load(&mut pieces, stream, Forecast::by_reading_keys)?;
+        }
         Ok(shards)
     }
 
-    /// Applies the checkpoint's rows and erasures to `table`, which keeps its other keys, its
-    /// settings and its number of pushes. This is how a server takes up a delta.
-    ///
-    /// The files are read twice, so that a damaged one is found before anything changes.
-    pub fn merge_into(&self, stream: &Stream, table: &mut Table) -> Result<()> {
-        self.ensure_fits(table.config())?;
-        table.store.admits(stream, Scope::AllRows("a load"))?;
-        self.for_each_block(|_, _| Ok(()))?;
-        self.for_each_block(|list, block| apply(stream, table, list, &block))?;
-        table.check(stream)
-    }
-
-    /// Gives `each` every block with its list, in the order in which they must be applied.
-    fn for_each_block(&self, mut each: impl FnMut(usize, Block) -> Result<()>) -> Result<()> {
-        let layouts = self.table()?.config.list_layouts();
-        read_parts(&self.folder, self.manifest.files(), Extent::All, |path, tensors| {
-            let blocks = Block::of(tensors, &layouts, Extent::All).map_err(|why| why.at(path))?;
-            blocks.into_iter().try_for_each(|(list, block)| each(list, block))
-        })
-    }
-
-    fn empty_table(&self, stream: &Stream, config: TableConfig) -> Result<Table> {
-        let mut table = Table::new(stream, config)?;
-        self.ensure_fits(table.config())?;
-        let &TableInfo { steps, powers, .. } = self.table()?;
-        table.store.set_clock(&Call::new(stream), Clock { steps, powers, ..Clock::zeroed() })?;
+    /// Fills a new table.
+    pub(crate) fn load_into<S: Trainable>(
+        &self,
+        stream: &Stream,
+        mut table: TableOf<S>,
+    ) -> Result<TableOf<S>> {
+        table.call_mut(stream, SCOPE, |store, _| {
+            self.load(store, stream, Forecast::by_equal_shares)
+        })?;
         Ok(table)
     }
 
-    fn ensure_fits(&self, config: &TableConfig) -> Result<()> {
-        let saved = &self.table()?.config;
-        if saved.spaces.len() == config.spaces.len()
-            && saved.list_layouts() == config.list_layouts()
-        {
-            return Ok(());
+    /// A table that fails to load is dropped, so unlike a merge this reads the rows only once.
+    fn load<S: PartsMut>(
+        &self,
+        store: &mut S,
+        stream: &Stream,
+        forecast: fn(&Layers, &S, usize) -> Result<Forecast>,
+    ) -> Result<()> {
+        let _span = tracing::info_span!("load", folder = %self.folder.display()).entered();
+        self.ensure_suits(store)?;
+        let saved @ &TableInfo { steps, powers, .. } = self.table()?;
+        let inherited = SavedLimit::inherited_by(store.config(), saved);
+        let mut parts = store.row_sinks(stream);
+        parts.iter_mut().try_for_each(|part| part.set_clock(steps, powers))?;
+        if inherited.is_some() {
+            // It depends on how the keys fall, which is known only afterwards.
+            parts.iter_mut().try_for_each(|part| part.set_memory_limit(None))?;
         }
-        let reason = "its rows differ from the table's in their key spaces, dims or optimizer";
-        Err(self.error(Problem::Unsuitable(reason.into())))
-    }
+        let (parts, layers) = (parts.len(), Layers::open(self, 0)?);
+        let Forecast { changes, left_out } = forecast(&layers, store, parts)?;
+        transfer(&layers, store, stream, changes)?;
 
-    /// For each key space, the rows of the first layer, if its files are large enough for them.
-    fn first_rows(&self) -> Result<Vec<usize>> {
-        let config = &self.table()?.config;
-        let layouts = config.list_layouts();
-        let plausible = self.manifest.layers.first().filter(|layer| {
-            let sizes = layer.rows.iter().zip(&layouts);
-            let bytes: u128 = sizes.map(|(&n, row)| u128::from(n) * row.bytes() as u128).sum();
-            layer.rows.len() == layouts.len() && bytes <= u128::from(layer.info().bytes)
-        });
-        let layer = plausible
-            .ok_or_else(|| self.error(malformed("it claims more rows than its files can hold")))?;
-        Ok(layer.rows[..config.spaces.len()].iter().map(|&rows| rows as usize).collect())
+        let held = Totals::of(store, stream)?;
+        self.ensure_key_count(held.keys + left_out.keys)?;
+        let is_whole = left_out.keys + left_out.waiting_keys == 0;
+        if let Some(saved) = inherited {
+            let limit = if is_whole {
+                saved.shared_among(store.part_count(), &held)
+            } else {
+                saved.for_some(&held)
+            };
+            store
+                .row_sinks(stream)
+                .iter_mut()
+                .try_for_each(|part| part.set_memory_limit(Some(limit)))?;
+        }
+        self.note_origin(store, stream, is_whole);
+        store.gather("end a load", &[]).map(drop)
     }
 }
 
-fn apply(stream: &Stream, table: &mut Table, list: usize, block: &Block) -> Result<()> {
-    table.call_mut(stream, Scope::AllRows("a load"), |store, call| {
-        store.restore(&call, list, &block.erased, &block.rows)
-    })
+/// Where a checkpoint's keys will go.
+struct Forecast {
+    /// The room to reserve in each part of this process. A part that gets more keys grows.
+    changes: Vec<Changes>,
+    left_out: LeftOut,
+}
+
+/// The keys that no part in any process takes.
+#[derive(Default)]
+struct LeftOut {
+    keys: usize,
+    waiting_keys: usize,
+}
+
+impl Forecast {
+    /// For a store that spreads all keys by their hash, and has `parts` in this process.
+    fn by_equal_shares(layers: &Layers, store: &impl Parts, parts: usize) -> Result<Self> {
+        // A share varies by about its square root. Room for that must not break a limit.
+        let has_margin = store.part_count() > 1 && store.config().memory_limit.is_none();
+        let mut changes = Changes::none(layers.layouts().len());
+        for (list, change) in changes.lists.iter_mut().enumerate() {
+            let share = layers.fewest_keys(list) / store.part_count();
+            change.added = share + if has_margin { 5 * share.isqrt() } else { 0 };
+        }
+        Ok(Self { changes: vec![changes; parts], left_out: LeftOut::default() })
+    }
+
+    /// For a store whose rule is unknown.
+    fn by_reading_keys(layers: &Layers, store: &impl Parts, parts: usize) -> Result<Self> {
+        let (spaces, mut distinct) = (store.config().spaces.len(), DistinctKeys::new(layers));
+        let (mut changes, mut left_out) =
+            (vec![Changes::none(layers.layouts().len()); parts], LeftOut::default());
+        layers.for_each_keys(Extent::Keys, |block| {
+            let mut unowned = Vec::new();
+            for &key in &block.keys {
+                match store.part_of(block.list % spaces, key) {
+                    Some(part) if block.is_in_oldest_layer => {
+                        changes[part].lists[block.list].added += 1
+                    }
+                    Some(_) => {}
+                    None => unowned.push(key),
+                }
+            }
+            let count =
+                if block.list < spaces { &mut left_out.keys } else { &mut left_out.waiting_keys };
+            *count += distinct.count(&block, unowned.into_iter());
+            Ok(())
+        })?;
+        Ok(Self { changes, left_out })
+    }
 }

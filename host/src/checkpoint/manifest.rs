@@ -59,6 +59,9 @@ pub enum Contents {
 pub struct TableInfo {
     /// Its settings.
     pub config: TableConfig,
+    /// Its number of shards, to each of which the memory limit applied. Version 0.1.0 leaves this
+    /// out.
+    pub shards: Option<usize>,
     /// Its number of keys. A save for serving holds fewer.
     pub keys: u64,
     /// Its number of pushes.

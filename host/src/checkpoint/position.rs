@@ -1,7 +1,5 @@
 //! How far a table has followed a folder, and which layers it has yet to apply.
 
-#![cfg_attr(not(test), expect(dead_code, reason = "`merge_into` applies every layer"))]
-
 use super::id::SaveId;
 use super::manifest::{Layer, Manifest};
 
@@ -10,7 +8,7 @@ use super::manifest::{Layer, Manifest};
 /// It is the newest save that wrote a file, if any did. Every save is made on top of one
 /// checkpoint, so its id also says which saves came before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position(Option<SaveId>);
+pub struct Position(pub Option<SaveId>);
 
 /// What brings a table from an earlier position to a manifest's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::locks::ReadLock;
 use super::manifest::{MANIFEST, Manifest};
 use super::part::{Extent, read_parts};
-use super::{Contents, LayerInfo, Problem};
+use super::{Contents, LayerInfo, Problem, TableInfo};
 use crate::{Error, Result};
 
 /// A checkpoint that is open for reading.
@@ -15,6 +15,8 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub struct Checkpoint {
     pub(super) folder: PathBuf,
+    /// Where the folder was when it was opened, whatever happens to links on its path later.
+    pub(super) canonical_folder: PathBuf,
     pub(super) manifest: Manifest,
     _locks: Vec<ReadLock>,
 }
@@ -31,7 +33,9 @@ impl Checkpoint {
             let latest = Manifest::read_text(folder)?;
             if latest == text {
                 manifest.files().try_for_each(|part| part.ensure_present(folder))?;
-                return Ok(Self { folder: folder.to_owned(), manifest, _locks: locks });
+                let folder = folder.to_owned();
+                let canonical_folder = folder.canonicalize().unwrap_or_else(|_| folder.clone());
+                return Ok(Self { folder, canonical_folder, manifest, _locks: locks });
             }
             text = latest;
         }
@@ -40,6 +44,14 @@ impl Checkpoint {
     /// What it holds.
     pub fn contents(&self) -> &Contents {
         &self.manifest.contents
+    }
+
+    /// The saved table's description. Fails if the checkpoint holds something else.
+    pub fn table(&self) -> Result<&TableInfo> {
+        match self.contents() {
+            Contents::Table(table) => Ok(table),
+            _ => Err(self.error(Problem::Unsuitable("it holds a graph, not a table".into()))),
+        }
     }
 
     /// What was given to [`Writer::set_metadata`](super::Writer::set_metadata), or null.

@@ -1,30 +1,44 @@
 //! Saving tables.
 //!
-//! A save has three steps, so that several processes can share one: the writer makes a
-//! [`SavePlan`], each process [writes](SavePlan::write) the rows of its shards, and the writer
-//! commits their shares.
+//! A save has three steps, so that several processes can share one: the writer makes a plan, each
+//! process writes the rows of its parts, and the writer commits their shares.
 
-use super::fold::{first_to_fold, fold, needs_full_save, sizes};
-use super::manifest::Layer;
-use super::share::{SavePlan, Share, combine, describe};
-use super::{Contents, LayerInfo, LayerKind, Save, Writer};
-use crate::embedding::{Table, TableConfig};
-use crate::{Result, Stream};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::pieces::Pieces;
+use super::share::describe;
+use super::{LayerInfo, Save, Writer};
+use crate::embedding::{Parts, PartsMut, Scope, Store, Table, TableOf, Trainable};
+use crate::{Error, Result, Stream};
+
+const SCOPE: Scope = Scope::AllRows("a save");
 
 /// # Saving tables
 ///
 /// A save waits for the table's queued work, and streams its rows in bounded memory. If it returns
 /// an error, it has changed neither the table nor the folder. It leaves the faults of earlier
-/// calls for [`Table::check`].
+/// calls for [`check`](TableOf::check).
+///
+/// These take any table that is in one process. Ranks call [`TableOf::save`].
 impl Writer {
     /// A [full](Save::Full) save.
-    pub fn save(&mut self, stream: &Stream, table: &Table) -> Result<LayerInfo> {
-        self.write_alone(&[(stream, table)], Save::Full)
+    pub fn save(
+        &mut self,
+        stream: &Stream,
+        table: &TableOf<impl Store + ?Sized>,
+    ) -> Result<LayerInfo> {
+        table.call(stream, SCOPE, |store, _| write(store, stream, Some(self), Save::Full)).map(own)
     }
 
     /// Any kind of save.
-    pub fn save_as(&mut self, stream: &Stream, table: &mut Table, save: Save) -> Result<LayerInfo> {
-        self.save_shards(&mut [(stream, table)], save)
+    pub fn save_as(
+        &mut self,
+        stream: &Stream,
+        table: &mut TableOf<impl Trainable + ?Sized>,
+        save: Save,
+    ) -> Result<LayerInfo> {
+        table.call_mut(stream, SCOPE, |store, _| run(store, stream, Some(self), save)).map(own)
     }
 
     /// Saves several tables as one. They must have the same settings and number of pushes, and no
@@ -34,87 +48,87 @@ impl Writer {
         shards: &mut [(&Stream, &mut Table)],
         save: Save,
     ) -> Result<LayerInfo> {
-        let borrowed: Vec<_> = shards.iter().map(|(stream, table)| (*stream, &**table)).collect();
-        let info = self.write_alone(&borrowed, save)?;
-        shards.iter_mut().for_each(|(stream, table)| save.take_effect(stream, table));
-        Ok(info)
+        let tables = shards.iter_mut().map(|(stream, table)| (*stream, &mut **table));
+        let mut pieces = Pieces::new(tables.collect(), SCOPE, &|_, _| 0)?;
+        let stream = pieces.stream();
+        run(&mut pieces, stream, Some(self), save).map(own)
     }
+}
 
-    fn write_alone(&mut self, shards: &[(&Stream, &Table)], save: Save) -> Result<LayerInfo> {
-        let _span = tracing::info_span!("save", folder = %self.folder.display()).entered();
-        let plan = self.plan(&describe(shards)?.config, save)?;
-        let share = plan.write(0, shards, save, &|_, _| true);
-        self.commit_shares(plan, share.map(|share| vec![share]))
+/// # Saving
+impl<S: Trainable + ?Sized> TableOf<S> {
+    /// As [`Writer::save_as`], also among ranks, which must see the same folder. Rank 0, or the
+    /// only process, has the writer, and the others pass `None`. Each rank writes its own rows, and
+    /// the save takes effect only if all succeed.
+    ///
+    /// A rank that loses touch at the very end returns `Ok` if the folder has the save, and its
+    /// next call fails.
+    pub fn save(&mut self, stream: &Stream, writer: Option<&mut Writer>, save: Save) -> Result<()> {
+        self.call_mut(stream, SCOPE, |store, _| run(store, stream, writer, save)).map(drop)
     }
+}
 
-    /// Starts a save, which [`commit_shares`](Writer::commit_shares) ends.
-    pub(crate) fn plan(&mut self, config: &TableConfig, save: Save) -> Result<SavePlan> {
-        let (kind, kept) = self.choose_layers(config, save)?;
-        let id = self.begin()?;
-        let kept = self.fold_if_many(kept, config).inspect_err(|error| self.give_up(error))?;
-        Ok(SavePlan { folder: self.folder.clone(), id, kind, kept })
-    }
+fn own(layer: Option<LayerInfo>) -> LayerInfo {
+    layer.expect("the process that has the writer gets the layer")
+}
 
-    /// The kind of the new layer, and the layers that go under it.
-    fn choose_layers(&self, config: &TableConfig, save: Save) -> Result<(LayerKind, Vec<Layer>)> {
-        let is_for_serving = save.serving().is_some();
-        let mut stackable = None;
-        if let Some(current) = &self.current {
-            let Contents::Table(old) = &current.contents else {
-                return Err(self.refuse("it holds a graph, which a table would replace"));
-            };
-            if is_for_serving && !current.is_for_serving() {
-                return Err(self
-                    .refuse("it holds a full checkpoint, which a save for serving would replace"));
-            }
-            let is_alike = old.config.list_layouts() == config.list_layouts()
-                && old.config.spaces.len() == config.spaces.len()
-                && old.config.memory_limit == config.memory_limit
-                && current.is_for_serving() == is_for_serving;
-            stackable = is_alike.then_some(&current.layers);
-        }
-        Ok(match (save, stackable) {
-            (Save::Increment, Some(layers)) if !needs_full_save(&sizes(layers)) => {
-                (LayerKind::Increment, layers.clone())
-            }
-            (Save::Delta(_), Some(layers)) => (LayerKind::Delta, layers.clone()),
-            (Save::Delta(_), None) if self.current.is_some() => {
-                return Err(self.refuse("it holds the rows of a table with other settings"));
-            }
-            (Save::Delta(_), None) => (LayerKind::Delta, Vec::new()),
-            (Save::Base(_), _) => (LayerKind::Base, Vec::new()),
-            (Save::Full | Save::Increment | Save::EndOfDay, _) => (LayerKind::Full, Vec::new()),
-        })
-    }
+fn run(
+    store: &mut (impl PartsMut + ?Sized),
+    stream: &Stream,
+    writer: Option<&mut Writer>,
+    save: Save,
+) -> Result<Option<LayerInfo>> {
+    write(store, stream, writer, save).inspect(|_| save.take_effect(store.row_sinks(stream)))
+}
 
-    /// Layers that load as `layers` do. The folder has them only once the save is committed.
-    fn fold_if_many(&mut self, mut layers: Vec<Layer>, config: &TableConfig) -> Result<Vec<Layer>> {
-        if let Some(first) = first_to_fold(&sizes(&layers)) {
-            let (id, replaced) = (self.extra_id()?, layers.split_off(first));
-            layers.push(fold(&self.folder, id, &replaced, &config.list_layouts())?);
-        }
-        Ok(layers)
+/// Makes the save, and leaves the table as it is. Returns the new layer if there is a writer.
+fn write(
+    store: &(impl Parts + ?Sized),
+    stream: &Stream,
+    mut writer: Option<&mut Writer>,
+    save: Save,
+) -> Result<Option<LayerInfo>> {
+    let folder = writer.as_ref().map(|writer| tracing::field::display(writer.folder.display()));
+    let _span = tracing::info_span!("save", folder).entered();
+    if writer.is_some() != (store.process() == 0) {
+        return Err(Error::invalid("writer", "rank 0 must have one, and no other rank"));
     }
+    save.validate(store.config())?;
+    store.ensure_same("its kind of save", &format!("{save:?}"))?;
+    let table = describe(store, stream)?;
+    let plan = writer.as_mut().map(|writer| writer.plan(store.config(), save)).transpose()?;
+    let written = gather(store, "plan a save", plan.clone()).and_then(|mut plans| {
+        let plan = plans.swap_remove(0).expect("rank 0 has the writer");
+        let shares = gather(store, "save", plan.write(store, stream, table, save)?)?;
+        // A rank may have sent its share and then given up waiting for the others.
+        store.gather("confirm a save", &[]).map(|_| (plan, shares))
+    });
+    // The writer clears up after a failure, which must wait until no rank is writing.
+    let written = written.inspect_err(|error| store.fail(error));
+    if let Some((writer, plan)) = writer.zip(plan) {
+        let layer = writer.commit_shares(plan, written.map(|(_, shares)| shares))?;
+        // The save is made whether or not the others hear of it.
+        _ = store.gather("commit", &[]);
+        return Ok(Some(layer));
+    }
+    let (plan, _) = written?;
+    match store.gather("commit", &[]) {
+        Err(error) if !plan.is_committed() => Err(error),
+        _ => Ok(None),
+    }
+}
 
-    /// Commits the share of every process, or gives the save up if one of them failed.
-    pub(crate) fn commit_shares(
-        &mut self,
-        plan: SavePlan,
-        shares: Result<Vec<Share>>,
-    ) -> Result<LayerInfo> {
-        let written = shares.and_then(|shares| {
-            let table = combine(shares.iter().map(|share| Ok(share.table.clone())))?;
-            let mut layer = Layer::new(plan.kind);
-            for Share { layer: share, .. } in shares {
-                layer.rows.resize(share.rows.len(), 0);
-                layer.rows.iter_mut().zip(share.rows).for_each(|(sum, rows)| *sum += rows);
-                layer.erasures.extend(share.erasures);
-                layer.parts.extend(share.parts);
-            }
-            // A process on another machine may have written to a folder that is not this one.
-            layer.files().try_for_each(|part| part.ensure_present(&self.folder))?;
-            Ok((Contents::Table(table), plan.kept.into_iter().chain([layer]).collect()))
-        });
-        self.end(plan.id, written)
+/// The value of every process.
+fn gather<T: Serialize + DeserializeOwned>(
+    store: &(impl Parts + ?Sized),
+    operation: &'static str,
+    own: T,
+) -> Result<Vec<T>> {
+    // JSON cannot hold every path, and one process has no need for it.
+    if store.is_one_process() {
+        return Ok(vec![own]);
     }
+    let garbled = |error: serde_json::Error| Error::invalid("message", error.to_string());
+    let all = store.gather_bytes(operation, &serde_json::to_vec(&own).map_err(garbled)?)?;
+    all.iter().map(|bytes| serde_json::from_slice(bytes).map_err(garbled)).collect()
 }

@@ -88,9 +88,7 @@ impl<S: Store + ?Sized> TableOf<S> {
     pub fn export(&self, stream: &Stream) -> Result<Vec<Rows>> {
         let _span = tracing::debug_span!("export").entered();
         self.check(stream)?;
-        let parts = self.store.parts(stream);
-        let exports =
-            parts.iter().map(|(stream, part)| part.row_streams(stream).remove(0).export());
+        let exports = self.store.row_streams(stream).into_iter().map(|part| part.export());
         let mut exports = exports.collect::<Result<Vec<_>>>()?;
         if exports.len() == 1 {
             return Ok(exports.remove(0));
@@ -115,9 +113,9 @@ impl<S: Store + ?Sized> TableOf<S> {
         mut each: impl FnMut(usize, Rows) -> Result<()>,
     ) -> Result<()> {
         drop(self.store.begin(stream, Scope::AllRows("reading every row"))?);
-        self.store.parts(stream).iter().try_for_each(|(stream, part)| {
-            part.row_streams(stream)[0]
-                .for_each(CHUNK_BYTES, false, |space, rows, _| each(space, rows))
+        self.store.row_streams(stream).into_iter().try_for_each(|mut part| {
+            part.leave_out_waiting_keys();
+            part.for_each(CHUNK_BYTES, false, |space, rows, _| each(space, rows))
         })
     }
 }

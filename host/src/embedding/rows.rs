@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::Result;
 use crate::error::ensure_len;
-use crate::ops::rows::RowFormat;
+use crate::ops::rows::{Pools, RowFormat};
 
 /// Whole rows of one key space, on the host. Each list is a row-major matrix with a row for each key.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,6 +37,10 @@ impl RowLayout {
         Self { values: shape.width() as usize, state: shape.state_words as usize - tags, tags }
     }
 
+    pub fn of_space(pools: &Pools, space: usize) -> Self {
+        Self::of(pools.format(), pools.shape(pools.pool_of(space)).dim as usize)
+    }
+
     /// The size of a row in [`Rows`], with its key.
     pub fn bytes(self) -> usize {
         8 + 4 * (self.values + self.state + self.tags)
@@ -50,6 +54,19 @@ impl Rows {
         self.values.extend(&from.values[at * layout.values..][..layout.values]);
         self.state.extend(&from.state[at * layout.state..][..layout.state]);
         self.tags.extend(&from.tags[at * layout.tags..][..layout.tags]);
+    }
+
+    /// Puts the last row in place of row `at`.
+    pub(crate) fn swap_remove(&mut self, at: usize, layout: RowLayout) {
+        fn remove<T: Copy>(matrix: &mut Vec<T>, at: usize, columns: usize) {
+            let last = matrix.len() - columns;
+            matrix.copy_within(last.., at * columns);
+            matrix.truncate(last);
+        }
+        self.keys.swap_remove(at);
+        remove(&mut self.values, at, layout.values);
+        remove(&mut self.state, at, layout.state);
+        remove(&mut self.tags, at, layout.tags);
     }
 
     /// Each row's state followed by its tags, as the device holds them.

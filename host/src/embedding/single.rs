@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::batch::BatchPool;
 use super::config::TableConfig;
 use super::local::{Local, Scope};
-use super::store::sealed::{Reads, RowView, Writes};
+use super::store::sealed::{Parts, PartsMut, Reads, RowView, Writes};
 use super::store::{Store, Trainable};
 use super::table::TableOf;
 use super::work::{EditRequest, Step};
@@ -110,11 +110,23 @@ impl Table {
 impl Store for Local {}
 impl Trainable for Local {}
 
-impl Reads for Local {
+impl Parts for Local {
     fn config(&self) -> &TableConfig {
         self.config()
     }
 
+    fn parts(&self, stream: &Stream) -> Vec<(Stream, &Local)> {
+        vec![(stream.clone(), self)]
+    }
+}
+
+impl PartsMut for Local {
+    fn parts_mut(&mut self, stream: &Stream) -> Vec<(Stream, &mut Local)> {
+        vec![(stream.clone(), self)]
+    }
+}
+
+impl Reads for Local {
     fn begin<'a>(&self, stream: &'a Stream, scope: Scope) -> Result<Call<'a>> {
         self.admits(stream, scope).map(|()| Call::new(stream))
     }
@@ -136,10 +148,6 @@ impl Reads for Local {
 
     fn take_faults(&self, call: &Call) -> Result<Vec<Fault>> {
         self.rows().pools().faults().take(call.stream())
-    }
-
-    fn parts(&self, stream: &Stream) -> Vec<(Stream, &Local)> {
-        vec![(stream.clone(), self)]
     }
 }
 
@@ -179,9 +187,5 @@ impl Writes for Local {
         edit: EditRequest,
     ) -> Result<()> {
         self.edit_now(call, batch, keys, edit)
-    }
-
-    fn parts_mut(&mut self, stream: &Stream) -> Vec<(Stream, &mut Local)> {
-        vec![(stream.clone(), self)]
     }
 }

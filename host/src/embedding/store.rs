@@ -20,7 +20,7 @@ pub mod sealed {
     use crate::device::{Call, Span};
     use crate::embedding::batch::BatchPool;
     use crate::embedding::config::TableConfig;
-    use crate::embedding::local::{Local, Scope};
+    use crate::embedding::local::{Local, RowSink, RowStream, Scope};
     use crate::embedding::work::{EditRequest, Step};
     use crate::ops::rows::{Batch, Direct, Pools};
     use crate::{Error, Fault, Input, Result, Stream};
@@ -30,14 +30,81 @@ pub mod sealed {
 
     /// A store is made of *parts*: local tables that have no key in common. They may be in several
     /// processes, which then make every call together. The defaults are for one process.
-    pub trait Reads {
+    pub trait Parts {
         fn config(&self) -> &TableConfig;
 
-        /// Starts a call, if the store takes it on this stream.
-        fn begin<'a>(&self, stream: &'a Stream, scope: Scope) -> Result<Call<'a>>;
+        /// The parts in this process, each with a stream for it.
+        fn parts(&self, stream: &Stream) -> Vec<(Stream, &Local)>;
+
+        /// The number of parts in all processes.
+        fn part_count(&self) -> usize {
+            1
+        }
+
+        /// Which of this process's parts a key of a key space belongs in, if any.
+        fn part_of(&self, _space: usize, _key: u64) -> Option<usize> {
+            Some(0)
+        }
+
+        /// The number of this process, from 0.
+        fn process(&self) -> usize {
+            0
+        }
+
+        /// Whether all parts are in this process.
+        fn is_one_process(&self) -> bool {
+            true
+        }
 
         /// Ends a call that has failed, of which the other processes must hear.
         fn fail(&self, _error: &Error) {}
+
+        /// Fails unless every process has the same text, which the error calls `what`.
+        fn ensure_same(&self, _what: &'static str, _text: &str) -> Result<()> {
+            Ok(())
+        }
+
+        /// The bytes of every process.
+        fn gather_bytes(&self, _operation: &'static str, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+            Ok(vec![own.to_vec()])
+        }
+
+        /// The words of every process.
+        fn gather(&self, operation: &'static str, own: &[u64]) -> Result<Vec<Vec<u64>>> {
+            let words = |bytes: &Vec<u8>| {
+                bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect()
+            };
+            Ok(self.gather_bytes(operation, bytemuck::cast_slice(own))?.iter().map(words).collect())
+        }
+
+        /// The wrapping sum of `own` over the processes.
+        fn sum(&self, operation: &'static str, own: u64) -> Result<u64> {
+            Ok(self.gather(operation, &[own])?.into_iter().flatten().fold(0, u64::wrapping_add))
+        }
+
+        /// All that each part in this process holds, to be read.
+        fn row_streams(&self, stream: &Stream) -> Vec<RowStream<'_>> {
+            let parts = self.parts(stream).into_iter();
+            parts.map(|(stream, part)| RowStream::new(stream, part)).collect()
+        }
+    }
+
+    /// Every process asks for its parts in the same calls.
+    pub trait PartsMut: Parts {
+        /// As [`parts`](Parts::parts).
+        fn parts_mut(&mut self, stream: &Stream) -> Vec<(Stream, &mut Local)>;
+
+        /// As [`row_streams`](Parts::row_streams), to be written.
+        fn row_sinks(&mut self, stream: &Stream) -> Vec<RowSink<'_>> {
+            let parts = self.parts_mut(stream).into_iter();
+            parts.map(|(stream, part)| RowSink::new(stream, part)).collect()
+        }
+    }
+
+    /// Finding the rows of a batch, in whichever parts they are.
+    pub trait Reads: Parts {
+        /// Starts a call, if the store takes it on this stream.
+        fn begin<'a>(&self, stream: &'a Stream, scope: Scope) -> Result<Call<'a>>;
 
         /// The batches of the calls on this stream.
         fn batches(&self, stream: &Stream) -> Result<&Arc<BatchPool>>;
@@ -53,38 +120,10 @@ pub mod sealed {
 
         /// Waits for all queued work, and returns the faults that have not been reported.
         fn take_faults(&self, call: &Call) -> Result<Vec<Fault>>;
-
-        /// The parts in this process, each with a stream for it.
-        fn parts(&self, stream: &Stream) -> Vec<(Stream, &Local)>;
-
-        /// The number of parts in all processes.
-        fn part_count(&self) -> usize {
-            1
-        }
-
-        /// Whether all parts are in this process.
-        fn is_one_process(&self) -> bool {
-            true
-        }
-
-        /// The words of every process.
-        fn gather(&self, _operation: &'static str, words: &[u64]) -> Result<Vec<Vec<u64>>> {
-            Ok(vec![words.to_vec()])
-        }
-
-        /// Fails unless every process has the same text, which the error calls `what`.
-        fn ensure_same(&self, _what: &'static str, _text: &str) -> Result<()> {
-            Ok(())
-        }
-
-        /// The wrapping sum of `own` over the processes.
-        fn sum(&self, operation: &'static str, own: u64) -> Result<u64> {
-            Ok(self.gather(operation, &[own])?.into_iter().flatten().fold(0, u64::wrapping_add))
-        }
     }
 
     /// Each method makes its allocations before it changes a row, so one that fails changes nothing.
-    pub trait Writes {
+    pub trait Writes: PartsMut {
         /// Takes their rows from the positions of live handles whose keys have been erased. It comes
         /// before anything that creates rows, which could be those keys' again, and before a push.
         fn refresh(&mut self, call: &Call) -> Result<()>;
@@ -109,8 +148,5 @@ pub mod sealed {
             keys: Input<u64>,
             edit: EditRequest,
         ) -> Result<()>;
-
-        /// As [`parts`](Reads::parts).
-        fn parts_mut(&mut self, stream: &Stream) -> Vec<(Stream, &mut Local)>;
     }
 }

@@ -6,11 +6,11 @@ use super::client::{Outgoing, ShardClient};
 use super::operation::{ReceivedKeys, ShardOperation};
 use super::serve;
 use crate::cluster::message::Request;
-use crate::cluster::shards::Cluster;
+use crate::cluster::shards::{Cluster, owner};
 use crate::device::{Call, Span, lock};
 use crate::embedding::{
-    BatchPool, Edit, EditRequest, Local, Reads, RowView, Scope, Step, Store, Table, TableConfig,
-    Trainable, Writes,
+    BatchPool, Edit, EditRequest, Local, Parts, PartsMut, Reads, RowView, Scope, Step, Store,
+    Table, TableConfig, Trainable, Writes,
 };
 use crate::ops::rows::{Batch, Direct, Stamp};
 use crate::{Error, Fault, FaultKind, Input, Result, Stream};
@@ -132,11 +132,61 @@ fn exchange(
 impl Store for Sharded {}
 impl Trainable for Sharded {}
 
-impl Reads for Sharded {
+impl Parts for Sharded {
     fn config(&self) -> &TableConfig {
         self.shards[0].config()
     }
 
+    fn parts(&self, _stream: &Stream) -> Vec<(Stream, &Local)> {
+        self.cluster
+            .owners()
+            .iter()
+            .cloned()
+            .zip(self.shards.iter().map(|shard| &shard.store))
+            .collect()
+    }
+
+    fn part_count(&self) -> usize {
+        self.cluster.shard_count()
+    }
+
+    fn part_of(&self, space: usize, key: u64) -> Option<usize> {
+        if self.lone().is_some() {
+            return Some(0);
+        }
+        let (shard, own) = (owner(space, key, self.part_count()), self.cluster.own_shards());
+        own.contains(&shard).then(|| shard - own.start)
+    }
+
+    fn process(&self) -> usize {
+        self.cluster.rank()
+    }
+
+    fn is_one_process(&self) -> bool {
+        self.cluster.ranks() == 1
+    }
+
+    fn fail(&self, error: &Error) {
+        self.cluster.router().tell_others(error);
+    }
+
+    fn gather_bytes(&self, operation: &'static str, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.cluster.router().gather_bytes(operation, own)
+    }
+
+    fn ensure_same(&self, what: &'static str, text: &str) -> Result<()> {
+        self.cluster.router().ensure_same(what, text)
+    }
+}
+
+impl PartsMut for Sharded {
+    fn parts_mut(&mut self, _stream: &Stream) -> Vec<(Stream, &mut Local)> {
+        let (streams, shards) = self.shards_mut();
+        streams.iter().cloned().zip(shards.iter_mut().map(|shard| &mut shard.store)).collect()
+    }
+}
+
+impl Reads for Sharded {
     fn begin<'a>(&self, stream: &'a Stream, scope: Scope) -> Result<Call<'a>> {
         if let Some(lone) = self.lone() {
             return lone.begin(stream, scope);
@@ -145,10 +195,6 @@ impl Reads for Sharded {
             self.cluster.router().begin();
         }
         self.cluster.caller(stream).map(|_| Call::new(stream))
-    }
-
-    fn fail(&self, error: &Error) {
-        self.cluster.router().tell_others(error);
     }
 
     fn batches(&self, stream: &Stream) -> Result<&Arc<BatchPool>> {
@@ -206,31 +252,6 @@ impl Reads for Sharded {
             (count > 0).then_some(Fault { kind, count, position })
         };
         Ok(FaultKind::ALL.iter().filter_map(fault).collect())
-    }
-
-    fn parts(&self, _stream: &Stream) -> Vec<(Stream, &Local)> {
-        self.cluster
-            .owners()
-            .iter()
-            .cloned()
-            .zip(self.shards.iter().map(|shard| &shard.store))
-            .collect()
-    }
-
-    fn part_count(&self) -> usize {
-        self.cluster.shard_count()
-    }
-
-    fn is_one_process(&self) -> bool {
-        self.cluster.ranks() == 1
-    }
-
-    fn gather(&self, operation: &'static str, words: &[u64]) -> Result<Vec<Vec<u64>>> {
-        self.cluster.router().gather(operation, &words.to_vec())
-    }
-
-    fn ensure_same(&self, what: &'static str, text: &str) -> Result<()> {
-        self.cluster.router().ensure_same(what, text)
     }
 }
 
@@ -333,10 +354,5 @@ impl Writes for Sharded {
                 })
             },
         )
-    }
-
-    fn parts_mut(&mut self, _stream: &Stream) -> Vec<(Stream, &mut Local)> {
-        let (streams, shards) = self.shards_mut();
-        streams.iter().cloned().zip(shards.iter_mut().map(|shard| &mut shard.store)).collect()
     }
 }

@@ -23,11 +23,14 @@ pub struct Growth {
     counter: NewKeyCounter,
 }
 
-/// Whether batches like this one will follow.
+/// What room is made for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outlook {
+    /// A batch that more like it will follow.
     Training,
     OneOff,
+    /// Saved rows, which must not be lost: if the limit refuses one, that is an error.
+    AllOrNone,
 }
 
 impl Growth {
@@ -53,8 +56,12 @@ impl Growth {
         {
             return Ok(Room::ForAll);
         }
-        let fits = |lengths: &[usize]| cost(&self.costs, lengths.iter().copied()) <= self.limit;
+        let fits = |lengths: &[usize]| {
+            outlook == Outlook::AllOrNone
+                || cost(&self.costs, lengths.iter().copied()) <= self.limit
+        };
         let counted = self.counter.count(call, rows, (batch, candidates), fits)?;
+        self.ensure_within_limit(counted.after())?;
         let wish = |(pool, (&before, &needed)): (usize, (&usize, &usize))| {
             // A batch of mostly new keys is a bulk load, which says nothing about later batches.
             let is_steady = outlook == Outlook::Training && 2 * (needed - before) <= offered[pool];
@@ -83,13 +90,64 @@ impl Growth {
 
     /// Makes room for this many more keys in each pool.
     pub fn reserve(&self, call: &Call, rows: &mut KeyedRows, more: &[usize]) -> Result<()> {
-        let needed = self.lengths_with(call, rows, more)?;
+        self.reserve_lengths(call, rows, &self.lengths_with(call, rows, more)?)
+    }
+
+    /// Allocates all that it takes to erase some keys and then reach the lengths `after`, in
+    /// batches of up to `batch_len` keys.
+    ///
+    /// One pool may have to grow before another has lost its keys, and so pass the limit. No key
+    /// may be added until [`trim`](Growth::trim) has ended that, even if this has failed.
+    pub fn prepare(
+        &mut self,
+        call: &Call,
+        rows: &mut KeyedRows,
+        after: &[usize],
+        batch_len: usize,
+    ) -> Result<()> {
+        self.ensure_within_limit(after)?;
+        self.counter.reserve(call, rows, batch_len)?;
+        rows.reserve_shrink(call)?;
+        let lengths = rows.lengths(call)?.into_iter().zip(after);
+        self.reserve_lengths(call, rows, &Vec::from_iter(lengths.map(|(now, &then)| now.max(then))))
+    }
+
+    /// If the pools hold more than the limit, cuts them to the `needed` lengths. After
+    /// [`prepare`](Growth::prepare) it cannot run out of memory.
+    pub fn trim(&self, call: &Call, rows: &mut KeyedRows, needed: &[usize]) -> Result<()> {
+        if self.fits(rows, needed) {
+            return Ok(());
+        }
+        match self.give_back(call, rows, needed) {
+            // Only the smaller index needs memory, and the large one still works.
+            Err(Error::OutOfMemory { .. }) if self.fits(rows, needed) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// The keys that are stored must fit it.
+    pub fn set_limit(
+        &mut self,
+        call: &Call,
+        rows: &mut KeyedRows,
+        limit: Option<usize>,
+    ) -> Result<()> {
+        self.limit = limit.unwrap_or(usize::MAX);
+        self.trim(call, rows, &rows.lengths(call)?)
+    }
+
+    /// What pools of these lengths count against the limit.
+    pub fn cost(&self, lengths: &[usize]) -> usize {
+        cost(&self.costs, lengths.iter().copied())
+    }
+
+    fn reserve_lengths(&self, call: &Call, rows: &mut KeyedRows, needed: &[usize]) -> Result<()> {
         // Growing by a share of the size keeps a call before each batch from taking quadratic time.
         let wish = |(pool, &needed): (usize, &usize)| match rows.pools().capacity(pool) {
             capacity if needed > capacity => needed.max(capacity + capacity / 8),
             _ => needed,
         };
-        self.grow(call, rows, &needed, needed.iter().enumerate().map(wish).collect())?;
+        self.grow(call, rows, needed, needed.iter().enumerate().map(wish).collect())?;
         let slots = slots_for(needed.iter().sum());
         if slots / 5 >= rows.index_slots() / 4 { rows.rebuild_index(call, slots) } else { Ok(()) }
     }
@@ -98,14 +156,24 @@ impl Growth {
     fn lengths_with(&self, call: &Call, rows: &KeyedRows, more: &[usize]) -> Result<Vec<usize>> {
         let lengths = rows.lengths(call)?.into_iter().zip(more);
         let lengths: Vec<usize> = lengths.map(|(len, &more)| len.saturating_add(more)).collect();
-        match cost(&self.costs, lengths.iter().copied()) {
+        self.ensure_within_limit(&lengths).map(|()| lengths)
+    }
+
+    fn ensure_within_limit(&self, lengths: &[usize]) -> Result<()> {
+        match self.cost(lengths) {
             needed if needed > self.limit => Err(Error::MemoryLimit { needed, limit: self.limit }),
-            _ => Ok(lengths),
+            _ => Ok(()),
         }
     }
 
-    /// Grows to the `wished` lengths if the limit and the device allow, and else to the `needed`,
-    /// which the limit allows.
+    /// Whether the pools' memory is within the limit once they take these lengths.
+    fn fits(&self, rows: &KeyedRows, lengths: &[usize]) -> bool {
+        let held =
+            lengths.iter().enumerate().map(|(pool, &len)| len.max(rows.pools().capacity(pool)));
+        cost(&self.costs, held) <= self.limit
+    }
+
+    /// Grows to the `wished` lengths if the limit and the device allow, and else to the `needed`.
     fn grow(
         &self,
         call: &Call,
@@ -113,16 +181,11 @@ impl Growth {
         needed: &[usize],
         mut wished: Vec<usize>,
     ) -> Result<()> {
-        let fits = |rows: &KeyedRows, lengths: &[usize]| {
-            let held =
-                lengths.iter().enumerate().map(|(pool, &len)| len.max(rows.pools().capacity(pool)));
-            cost(&self.costs, held) <= self.limit
-        };
         if let ([wish], [cost]) = (&mut wished[..], &self.costs[..]) {
             *wish = (self.limit / cost).min(*wish);
         }
-        let wished = if fits(rows, &wished) { &wished } else { needed };
-        if !fits(rows, needed) {
+        let wished = if self.fits(rows, &wished) { &wished } else { needed };
+        if !self.fits(rows, needed) {
             self.give_back(call, rows, needed)?;
         }
         let mut grow_to = |lengths: &[usize]| {

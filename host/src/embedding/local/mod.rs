@@ -8,11 +8,13 @@ mod admission;
 mod editor;
 mod growth;
 mod list_eraser;
+mod origin;
 mod row_stream;
 mod settings;
 mod store;
 
 pub use admission::Pass;
 pub use list_eraser::ListEraser;
-pub use row_stream::RowStream;
+pub use origin::Origin;
+pub use row_stream::{Changes, RowSink, RowStream, Size, Staging};
 pub use store::{Local, Scope};

@@ -32,6 +32,10 @@ impl Settings {
         &self.config
     }
 
+    pub fn set_memory_limit(&mut self, limit: Option<usize>) {
+        self.config.memory_limit = limit;
+    }
+
     pub fn change_rate(&mut self, RateChange { space, rate }: RateChange) {
         match space {
             None => self.config.accessor.set_learning_rate(rate),

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use warpstore_kernels::embedding::store::NonFinite;
 use warpstore_kernels::embedding::table::Clock;
 use warpstore_kernels::embedding::usage::Use;
 
 use super::admission::{Admission, Pass, Prepared, Waiting};
 use super::editor::{Editor, PreparedEdit};
 use super::growth::Growth;
-use super::row_stream::RowStream;
+use super::origin::TakenUp;
 use super::settings::{Settings, new_rows};
 use crate::device::{Call, Span};
 use crate::embedding::batch::{BatchPool, Lease};
 use crate::embedding::config::{RateChange, TableConfig};
-use crate::embedding::rows::Rows;
 use crate::embedding::work::{Edit, EditRequest, StagedEdit, Step};
 use crate::ops::merge::Merger;
 use crate::ops::rows::{
@@ -37,6 +35,7 @@ pub struct Local {
     refreshed: Stamp,
     /// The stream of the latest capture, with the batches that its replays overwrite.
     capture: Option<(Stream, Arc<BatchPool>)>,
+    pub(super) taken_up: Option<TakenUp>,
 }
 
 /// What a call needs of a table. An operation's name is for the error.
@@ -69,6 +68,7 @@ impl Local {
             batches: BatchPool::new(rows.pools().widths()),
             refreshed: rows.pools().numbering(),
             capture: None,
+            taken_up: None,
             settings: Settings::new(config),
             rows,
         })
@@ -84,6 +84,17 @@ impl Local {
 
     pub(in crate::embedding) fn rows_mut(&mut self) -> &mut KeyedRows {
         &mut self.rows
+    }
+
+    /// The rows, and then the waiting keys if there is a minimum count.
+    pub(super) fn members(&self) -> impl Iterator<Item = (&KeyedRows, &Growth)> {
+        let waiting = self.admission.waiting().map(|own| (&own.rows, &own.growth));
+        [(&self.rows, &self.growth)].into_iter().chain(waiting)
+    }
+
+    pub(super) fn members_mut(&mut self) -> impl Iterator<Item = (&mut KeyedRows, &mut Growth)> {
+        let waiting = self.admission.waiting_mut().map(|own| (&mut own.rows, &mut own.growth));
+        [(&mut self.rows, &mut self.growth)].into_iter().chain(waiting)
     }
 
     /// Waits for the number of keys.
@@ -158,6 +169,16 @@ impl Local {
     ) -> Result<()> {
         self.settings.change_rate(change);
         self.rows.configure(call, self.settings.config().kernel_spaces())
+    }
+
+    /// The keys that are stored must fit it.
+    pub(super) fn set_memory_limit(&mut self, call: &Call, limit: Option<usize>) -> Result<()> {
+        self.settings.set_memory_limit(limit);
+        self.growth.set_limit(call, &mut self.rows, limit)
+    }
+
+    pub(in crate::embedding) fn set_clock(&mut self, call: &Call, clock: Clock) -> Result<()> {
+        self.rows.set_clock(call, clock)
     }
 
     /// Makes room for this many more keys in each key space.
@@ -355,53 +376,5 @@ impl Local {
         self.settings.share_rates(&mut pass.settings);
         self.rows.configure(call, self.settings.config().kernel_spaces())?;
         pass.rows.configure(pass_call, pass.settings.config().kernel_spaces())
-    }
-}
-
-/// What checkpoints read and write. A table has a *list* of rows for each key space, and as many
-/// again for its waiting keys.
-impl Local {
-    /// The table's rows, and then its waiting keys if it has a minimum count.
-    pub(crate) fn row_streams<'a>(&'a self, stream: &'a Stream) -> Vec<RowStream<'a>> {
-        [&self.rows]
-            .into_iter()
-            .chain(self.waiting())
-            .map(|rows| RowStream::new(stream, rows))
-            .collect()
-    }
-
-    pub(crate) fn set_clock(&mut self, call: &Call, clock: Clock) -> Result<()> {
-        self.rows.set_clock(call, clock)
-    }
-
-    /// Erases some keys of a list, and then sets some rows to exactly the given bits.
-    pub(crate) fn restore(
-        &mut self,
-        call: &Call,
-        list: usize,
-        erased: &[u64],
-        rows: &Rows,
-    ) -> Result<()> {
-        let (spaces, layout) = (self.config().spaces.len(), self.config().list_layouts()[list]);
-        let words = rows.state_words(layout)?;
-        let (values, state) = ((&rows.values).into(), Some((&*words).into()));
-        let assign = Edit::Assign { values, state, non_finite: NonFinite::Keep };
-        for (keys, edit) in [(erased, Edit::Erase), (&rows.keys, assign)] {
-            if keys.is_empty() {
-                continue;
-            }
-            self.refresh_pending(call)?;
-            let member = match self.admission.waiting_mut() {
-                Some(waiting) if list >= spaces => (&mut waiting.rows, &mut waiting.growth),
-                _ => (&mut self.rows, &mut self.growth),
-            };
-            let (mut batch, slots) = (Batch::default(), [(list % spaces, keys.len())].into_iter());
-            batch.lay_out(member.0.pools().widths(), slots, SlotMode::Positions, Intent::Edit)?;
-            batch.send(call)?;
-            let (subject, edit) = ((&batch, call.input(keys)?), edit.stage(call)?);
-            let prepared = self.editor.prepare(call, (member.0, member.1), subject, edit)?;
-            self.editor.run(call, member.0, &mut batch, prepared)?;
-        }
-        Ok(())
     }
 }

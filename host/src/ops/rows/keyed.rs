@@ -7,7 +7,7 @@ use warpstore_kernels::field;
 
 use super::pools::Pools;
 use super::stamp::Stamp;
-use crate::device::Call;
+use crate::device::{Call, Scratch};
 use crate::ops::index::LengthBounds;
 use crate::{Buffer, Result};
 
@@ -25,7 +25,11 @@ pub struct KeyedRows {
     keys: Stamp,
     /// Changes whenever an entry may have come to another slot.
     placement: Stamp,
+    /// Changes whenever a key or a row may have.
+    contents: Stamp,
     identity: Stamp,
+    /// Counts the rows that shrinking a pool moves.
+    moved: Scratch<u32>,
     /// For each pool, the positions that ask for a row in the step that is being recorded.
     recorded: Vec<usize>,
 }
@@ -38,7 +42,9 @@ impl KeyedRows {
             bounds: LengthBounds::new(call.device(), pools.count())?,
             keys: Stamp::default(),
             placement: Stamp::default(),
+            contents: Stamp::default(),
             identity: Stamp::default(),
+            moved: Scratch::default(),
             recorded: vec![0; pools.count()],
             pools,
         };
@@ -62,6 +68,11 @@ impl KeyedRows {
     /// Waits for each pool's length.
     pub fn lengths(&self, call: &Call) -> Result<Vec<usize>> {
         Ok(self.pools.counts(call)?.iter().map(|pool| pool.live as usize).collect())
+    }
+
+    /// While it stays the same, so do the keys and their rows.
+    pub fn contents_stamp(&self) -> Stamp {
+        self.contents
     }
 
     pub fn index_slots(&self) -> usize {
@@ -93,13 +104,18 @@ impl KeyedRows {
         self.pools.grow(call, pool, rows)
     }
 
+    /// Allocates all that [`shrink_pool`](KeyedRows::shrink_pool) needs.
+    pub fn reserve_shrink(&mut self, call: &Call) -> Result<()> {
+        self.moved.reserve(call, 1)
+    }
+
     /// Gives back a pool's memory beyond `rows` rows, or beyond its length if that is more. Waits.
     pub fn shrink_pool(&mut self, call: &Call, pool: usize, rows: usize) -> Result<()> {
         let counts = self.pools.counts(call)?[pool];
         let rows = rows.max(counts.live as usize);
         if counts.high_water as usize > rows {
             let _span = tracing::debug_span!("compact_pool", rows).entered();
-            let (table, mut taken) = (self.write(call)?, call.temporary(1)?);
+            let (table, mut taken) = (self.rearrange(call)?, self.moved.span_mut(call, 1)?);
             call.fill(taken.reborrow(), 0)?;
             self.pools.renumber();
             let compact = CompactRows { table, taken: taken.ptr(), pool: pool as u32 };
@@ -125,7 +141,8 @@ impl KeyedRows {
         let slots = slots.clamp(64, usize::MAX / 16).next_multiple_of(BUCKET as usize);
         let keys: usize = (0..self.pools.count()).map(|pool| self.bounds.get(pool)).sum();
         assert!(keys <= slots * HIGHEST_LOAD_TENTHS / 10, "{keys} keys in {slots} slots");
-        let (table, mut rebuilt) = (self.write(call)?, Buffer::filled(call.stream(), slots, 0xff)?);
+        let (table, mut rebuilt) =
+            (self.rearrange(call)?, Buffer::filled(call.stream(), slots, 0xff)?);
         let view = |slots: &mut Buffer<[u64; 2]>| -> Result<Index> {
             Ok(Index { words: slots.span_mut(call)?.ptr().cast(), len: slots.len() as u64 })
         };
@@ -172,6 +189,12 @@ impl KeyedRows {
 
     /// The table, for kernels of `call` that change rows and leave the keys alone.
     pub(in crate::ops) fn write(&mut self, call: &Call) -> Result<TableView> {
+        self.contents = Stamp::default();
+        self.rearrange(call)
+    }
+
+    /// The table, for kernels of `call` that only move keys or rows.
+    fn rearrange(&mut self, call: &Call) -> Result<TableView> {
         Ok(TableView { reports: self.bounds.reports(), ..self.pools.write(call)? })
     }
 

@@ -25,6 +25,28 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Takes no row.
+    pub fn none(stream: &Stream, rows: &KeyedRows) -> Result<Self> {
+        let mask = Buffer::filled(stream, rows.index_slots(), 1)?;
+        Ok(Self { skip_mask: Some((mask, rows.placement())) })
+    }
+
+    /// Takes exactly the rows that it did not.
+    pub fn invert(&mut self, stream: &Stream, rows: &KeyedRows) -> Result<()> {
+        let Some((mask, _)) = &mut self.skip_mask else {
+            return Self::none(stream, rows).map(|none| *self = none);
+        };
+        let call = &Call::new(stream);
+        let mut rest = mask.span_mut(call)?;
+        while rest.len() > 0 {
+            let chunk = rest.take(rest.len().min(CHUNK));
+            let mut skips = call.download(chunk.as_span())?;
+            skips.iter_mut().for_each(|skip| *skip ^= 1);
+            call.copy_input((&skips).into(), chunk)?;
+        }
+        Ok(())
+    }
+
     /// Skips the keys whose rows have these fingerprints, and takes the others. Returns 1 for each
     /// key that is stored.
     pub fn compare(

@@ -1,0 +1,140 @@
+//! Putting a checkpoint's rows into the parts of a table. Loads and merges both end here.
+
+use super::layers::Layers;
+use super::part::malformed;
+use super::{Checkpoint, Problem};
+use crate::Result;
+use crate::Stream;
+use crate::embedding::{Changes, Origin, Parts, PartsMut, RowLayout, RowSink, Rows, Size, Staging};
+
+impl Checkpoint {
+    /// Fails unless the table's rows are like the saved ones, and all processes have this checkpoint.
+    pub(super) fn ensure_suits(&self, store: &(impl Parts + ?Sized)) -> Result<()> {
+        let (saved, config) = (self.table()?, store.config());
+        if saved.config.spaces.len() != config.spaces.len()
+            || saved.config.list_layouts() != config.list_layouts()
+        {
+            let reason = "its rows differ from the table's in their key spaces, dims or optimizer";
+            return Err(self.error(Problem::Unsuitable(reason.into())));
+        }
+        let identity = (saved.steps, saved.keys, self.manifest.position().0.map(String::from));
+        store.ensure_same("its checkpoint", &format!("{identity:?}"))
+    }
+
+    /// Fails unless the checkpoint was saved with this many keys, or does not say.
+    pub(super) fn ensure_key_count(&self, found: usize) -> Result<()> {
+        let saved = self.table()?.keys;
+        if found as u64 == saved || self.is_for_serving() {
+            return Ok(());
+        }
+        Err(self.error(malformed(format!("its files hold {found} keys, but {saved} were saved"))))
+    }
+
+    /// Has the table remember this checkpoint, and whether it is a copy of it.
+    pub(super) fn note_origin(
+        &self,
+        store: &mut (impl PartsMut + ?Sized),
+        stream: &Stream,
+        is_copy: bool,
+    ) {
+        let origin = Origin {
+            folders: [self.folder.clone(), self.canonical_folder.clone()],
+            save: self.manifest.position().0.map(|id| id.0),
+            is_for_serving: self.is_for_serving(),
+            copied_to: is_copy.then(|| store.part_count()),
+        };
+        store.row_sinks(stream).iter_mut().for_each(|part| part.set_origin(origin.clone()));
+    }
+}
+
+/// Makes the changes to each part, and writes the rows of the layers. No row changes until every
+/// process has the memory that its `changes` call for.
+pub fn transfer(
+    layers: &Layers,
+    store: &mut (impl PartsMut + ?Sized),
+    stream: &Stream,
+    changes: Vec<Changes>,
+) -> Result<()> {
+    let mut stagings = prepare(store, stream, &changes)?;
+    for ((mut part, staging), changes) in
+        store.row_sinks(stream).into_iter().zip(&mut stagings).zip(changes)
+    {
+        part.begin(staging, &changes)?;
+    }
+    let parts = stagings.len();
+    layers.for_each_rows(|list, rows| {
+        let shares = split((store, parts), (list, layers.layouts()[list]), rows);
+        for ((mut part, staging), rows) in
+            store.row_sinks(stream).into_iter().zip(&mut stagings).zip(shares)
+        {
+            if !rows.keys.is_empty() {
+                part.write(staging, list, &rows)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn prepare(
+    store: &mut (impl PartsMut + ?Sized),
+    stream: &Stream,
+    changes: &[Changes],
+) -> Result<Vec<Staging>> {
+    let parts = store.row_sinks(stream).into_iter().zip(changes);
+    let stagings = parts.map(|(mut part, changes)| part.prepare(changes)).collect::<Result<_>>();
+    let agreed = stagings.and_then(|own| store.gather("prepare a load", &[]).map(|_| own));
+    if agreed.is_err() {
+        store.row_sinks(stream).iter_mut().try_for_each(RowSink::give_up)?;
+    }
+    agreed
+}
+
+/// The rows of a list that belong in each of the `parts` in this process.
+fn split(
+    (store, parts): (&(impl Parts + ?Sized), usize),
+    (list, layout): (usize, RowLayout),
+    rows: Rows,
+) -> Vec<Rows> {
+    let (space, mut shares) = (list % store.config().spaces.len(), vec![Rows::default(); parts]);
+    let owners = || rows.keys.iter().map(|&key| store.part_of(space, key));
+    // Nothing is copied for a single table, or for as many shards as were saved.
+    if let Some(Some(first)) = owners().next()
+        && owners().all(|owner| owner == Some(first))
+    {
+        shares[first] = rows;
+        return shares;
+    }
+    for (at, owner) in owners().enumerate() {
+        owner.inspect(|&part| shares[part].push(&rows, at, layout));
+    }
+    shares
+}
+
+/// What the parts of all processes hold.
+pub struct Totals {
+    pub keys: usize,
+    pub waiting_keys: usize,
+    /// What the keys count against memory limits: in all, and in the fullest part.
+    pub bytes: usize,
+    pub fullest: usize,
+}
+
+impl Totals {
+    /// `sizes` are those of the parts in this process.
+    pub fn gather(
+        store: &(impl Parts + ?Sized),
+        sizes: impl Iterator<Item = Result<Size>>,
+    ) -> Result<Self> {
+        let words = |size: Size| [size.keys, size.waiting_keys, size.bytes].map(|word| word as u64);
+        let own = sizes.map(|size| size.map(words)).collect::<Result<Vec<_>>>()?;
+        let all = store.gather("count keys", own.as_flattened())?.concat();
+        let column = |at: usize| all.iter().skip(at).step_by(3).map(|&word| word as usize);
+        let [keys, waiting_keys, bytes] = [0, 1, 2].map(|at| column(at).sum());
+        Ok(Self { keys, waiting_keys, bytes, fullest: column(2).max().unwrap_or(0) })
+    }
+
+    /// What the parts hold now.
+    pub fn of(store: &(impl Parts + ?Sized), stream: &Stream) -> Result<Self> {
+        Self::gather(store, store.row_streams(stream).iter().map(|part| part.size()))
+    }
+}

@@ -1,0 +1,240 @@
+//! Reading the rows of a part, for saves and exports, and comparing its keys with a checkpoint's.
+
+use std::ops::Range;
+
+use warpstore_kernels::embedding::sweep::{Quantity, Thresholds};
+
+use super::changes::Changes;
+use crate::device::Call;
+use crate::embedding::config::TableConfig;
+use crate::embedding::local::origin::Origin;
+use crate::embedding::local::store::Local;
+use crate::embedding::rows::{RowLayout, Rows};
+use crate::ops::rows::{
+    Batch, Direct, Entries, Intent, KeyedRows, RowTest, Selection, SlotMode, find,
+    for_each_entries, select,
+};
+use crate::{Result, Stream};
+
+/// One part of a table, and a selection of its rows and waiting keys. At first it has them all.
+pub struct RowStream<'a> {
+    stream: Stream,
+    part: &'a Local,
+    members: Vec<(&'a KeyedRows, Selection)>,
+}
+
+/// How much a part holds.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub keys: usize,
+    pub waiting_keys: usize,
+    /// What the keys count against the memory limit.
+    pub bytes: usize,
+}
+
+/// The part as a whole.
+impl<'a> RowStream<'a> {
+    pub fn new(stream: Stream, part: &'a Local) -> Self {
+        let members = part.members().map(|(rows, _)| (rows, Selection::default())).collect();
+        Self { stream, part, members }
+    }
+
+    pub fn config(&self) -> &TableConfig {
+        self.part.config()
+    }
+
+    pub fn size(&self) -> Result<Size> {
+        let lists = self.part.members().count() * self.spaces();
+        self.size_after(&Changes::none(lists))
+    }
+
+    pub fn size_after(&self, changes: &Changes) -> Result<Size> {
+        let (call, mut size) =
+            (&Call::new(&self.stream), Size { keys: 0, waiting_keys: 0, bytes: 0 });
+        for (member, (rows, growth)) in self.part.members().enumerate() {
+            let lengths = changes.lengths_after(call, (member, rows))?;
+            match member {
+                0 => (size.keys, size.bytes) = (lengths.iter().sum(), growth.cost(&lengths)),
+                _ => size.waiting_keys = lengths.iter().sum(),
+            }
+        }
+        Ok(size)
+    }
+
+    /// The number of pushes, and Adam's powers.
+    pub fn clock(&self) -> Result<(u64, [f64; 2])> {
+        let clock = self.part.rows().pools().clock(&Call::new(&self.stream))?;
+        Ok((clock.steps, clock.powers))
+    }
+
+    /// The checkpoint that the part took up last.
+    pub fn origin(&self) -> Option<&'a Origin> {
+        self.part.taken_up.as_ref().map(|taken_up| &taken_up.origin)
+    }
+
+    /// Whether no key or row has changed since then.
+    pub fn is_unchanged(&self) -> bool {
+        let now = self.part.members().map(|(rows, _)| rows.contents_stamp());
+        self.part.taken_up.as_ref().is_some_and(|then| now.eq(then.stamps.iter().copied()))
+    }
+
+    /// Returns 1 for each key that a list has. Its cost does not depend on the part's size.
+    pub fn contains(&self, list: usize, keys: &[u64]) -> Result<Vec<u8>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (call, rows) = (&Call::new(&self.stream), self.members[list / self.spaces()].0);
+        let (mut batch, slots) = (Batch::default(), [(list % self.spaces(), keys.len())]);
+        batch.lay_out(
+            rows.pools().widths(),
+            slots.into_iter(),
+            SlotMode::Positions,
+            Intent::Read,
+        )?;
+        batch.send(call)?;
+        let mut found = call.temporary(keys.len())?;
+        let direct = Direct { rows: None, found: Some(found.reborrow()) };
+        find(call, rows, &mut batch, Some(call.input(keys)?), direct)?;
+        call.download(found.as_span())
+    }
+
+    fn spaces(&self) -> usize {
+        self.part.config().spaces.len()
+    }
+}
+
+/// Selecting rows.
+impl RowStream<'_> {
+    /// Drops the lists of waiting keys.
+    pub fn leave_out_waiting_keys(&mut self) {
+        self.members.truncate(1);
+    }
+
+    pub fn select_none(&mut self) -> Result<()> {
+        self.members.iter_mut().try_for_each(|(rows, selection)| {
+            Selection::none(&self.stream, rows).map(|none| *selection = none)
+        })
+    }
+
+    /// Takes exactly the `ctr` rows that meet the thresholds, and no waiting key.
+    pub fn select(&mut self, thresholds: Thresholds) -> Result<()> {
+        // The old selection's memory is freed first.
+        self.members.clear();
+        let rows = self.part.rows();
+        self.members.push((rows, select(&self.stream, rows, RowTest::Meets(thresholds))?));
+        Ok(())
+    }
+
+    /// Leaves out the keys of a list whose rows have these fingerprints, and takes the others.
+    /// Returns 1 for each key that is stored.
+    pub fn compare(
+        &mut self,
+        list: usize,
+        keys: &[u64],
+        fingerprints: Option<&[u64]>,
+    ) -> Result<Vec<u8>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let spaces = self.spaces();
+        let (rows, selection) = &mut self.members[list / spaces];
+        selection.compare(&self.stream, rows, (list % spaces, keys), fingerprints)
+    }
+}
+
+/// Reading the selection.
+impl RowStream<'_> {
+    /// Gives `each` the rows with their list and, if asked, their fingerprints: about `bytes` at a
+    /// time and in no fixed order.
+    pub fn for_each(
+        &self,
+        bytes: usize,
+        with_fingerprints: bool,
+        mut each: impl FnMut(usize, Rows, Vec<u64>) -> Result<()>,
+    ) -> Result<()> {
+        let stream = &self.stream;
+        for (member, (rows, selection)) in self.members.iter().enumerate() {
+            for_each_entries(stream, rows, selection, |mut entries| {
+                entries.sort_by_key(|entry| (entry.space, entry.row.0));
+                for (space, run) in runs(&entries) {
+                    let layout = RowLayout::of_space(rows.pools(), space);
+                    let count = (bytes / (8 + layout.bytes())).max(1);
+                    for start in run.clone().step_by(count) {
+                        let chunk = start..run.end.min(start + count);
+                        let fingerprints = match with_fingerprints {
+                            true => {
+                                entries.measure(stream, chunk.clone(), Quantity::Fingerprint)?
+                            }
+                            false => Vec::new(),
+                        };
+                        let list = member * self.spaces() + space;
+                        each(list, read(stream, &entries, chunk, layout)?, fingerprints)?;
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The rows of each key space, in ascending order of key.
+    pub fn export(&self) -> Result<Vec<Rows>> {
+        let (rows, selection) = &self.members[0];
+        let mut entries = Entries::none(rows);
+        for_each_entries(&self.stream, rows, selection, |found| {
+            entries.append(found);
+            Ok(())
+        })?;
+        entries.sort_by_key(|entry| (entry.space, entry.key));
+        let mut spaces = vec![Rows::default(); self.spaces()];
+        for (space, run) in runs(&entries) {
+            let layout = RowLayout::of_space(rows.pools(), space);
+            spaces[space] = read(&self.stream, &entries, run, layout)?;
+        }
+        Ok(spaces)
+    }
+
+    /// Adds the keys that are not selected to those that `changes` drops.
+    pub fn drop_unselected(mut self, changes: &mut Changes) -> Result<()> {
+        let spaces = self.spaces();
+        for ((rows, selection), lists) in
+            self.members.iter_mut().zip(changes.lists.chunks_mut(spaces))
+        {
+            selection.invert(&self.stream, rows)?;
+            for_each_entries(&self.stream, rows, selection, |entries| {
+                entries
+                    .list()
+                    .iter()
+                    .for_each(|own| lists[own.space as usize].dropped.push(own.key));
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn read(
+    stream: &Stream,
+    entries: &Entries,
+    range: Range<usize>,
+    layout: RowLayout,
+) -> Result<Rows> {
+    let (len, mut values) = (range.len(), Vec::new());
+    let mut rows = Rows {
+        keys: entries.list()[range.clone()].iter().map(|entry| entry.key).collect(),
+        values: Vec::new(),
+        state: Vec::with_capacity(len * layout.state),
+        tags: Vec::with_capacity(len * layout.tags),
+    };
+    entries.read(stream, range, &mut values, |words| rows.extend_state(&words, layout))?;
+    Ok(Rows { values, ..rows })
+}
+
+/// Each key space of entries that are in order of space, and where its entries are.
+fn runs(entries: &Entries) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut end = 0;
+    entries.list().chunk_by(|a, b| a.space == b.space).map(move |run| {
+        end += run.len();
+        (run[0].space as usize, end - run.len()..end)
+    })
+}
