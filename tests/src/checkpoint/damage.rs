@@ -56,6 +56,7 @@ fn a_manifest_is_checked_before_it_is_believed() {
     let original = manifest(&folder);
     let cases = [
         ("/checkpoint/layers/0/rows/0", json!(1_u64 << 40), "more rows than its files"),
+        ("/checkpoint/layers/0/rows/0", json!(1), "rows of a list, but 1 were saved"),
         ("/checkpoint/layers/0/parts/0/bytes", json!(1_u64 << 40), "a size of"),
         ("/checkpoint/layers/0/parts/0/name", json!("../model.bin"), "not the name of a part"),
         ("/checkpoint/layers", json!([]), "more rows than its files"),

@@ -4,15 +4,16 @@ use std::fs;
 
 use safetensors::{Dtype, SafeTensors};
 use warpstore::checkpoint::{Checkpoint, LayerKind, Save, Writer};
+use warpstore::cluster::{Cluster, ShardedTable};
 use warpstore::embedding::{Accessor, Ctr, Optimizer, Precision, Rows, Table, TableConfig};
 use warpstore::graph::Csr;
 use warpstore::{Device, Stream};
 use warpstore_kernels::hash::splitmix64;
 
-use super::files;
+use super::{files, load, manifest, merge, parts, write_manifest};
 use crate::files::Scratch;
 
-on_each_device!(version_1_loads);
+on_each_device!(version_1_loads, rows_that_are_not_finite_keep_their_bits);
 
 /// Copies a folder of `tests/checkpoints`. Its files are built in, so that the bundle has them.
 macro_rules! kept {
@@ -43,7 +44,7 @@ fn version_1_loads(stream: &Stream) {
     assert_eq!(table.waiting_keys(stream).unwrap(), 1);
 
     let folder = kept!("v1-ctr": "manifest.json", "part-3583dcd5ac17f282-000-00000.safetensors");
-    let mut table = super::load(stream, folder.path(""));
+    let mut table = load(stream, folder.path(""));
     assert_eq!(table.config().accessor, Accessor::Ctr(Ctr::default()));
     let (values, state, tags) = (vec![9.0, 2.0, 0.5, -1.5], vec![1.0, 2.0, 3.0], vec![1, 4, 1]);
     assert_eq!(table.export(stream).unwrap(), [Rows { keys: vec![5], values, state, tags }]);
@@ -61,6 +62,43 @@ fn version_1_loads(stream: &Stream) {
         edge_ids: Some(vec![70, 71, 72]),
     };
     assert_eq!(graph.to_csr(0).unwrap(), csr);
+}
+
+/// Version 0.1.0 let training and `assign` make such rows.
+fn rows_that_are_not_finite_keep_their_bits(stream: &Stream) {
+    let scratch = kept!("v1-ctr": "manifest.json", "part-3583dcd5ac17f282-000-00000.safetensors");
+    let (folder, again) = (scratch.path(""), Scratch::new());
+    let (infinity, quiet, signalling) = (f32::INFINITY.to_bits(), 0xffc0_1234, 0x7f80_0001);
+    let values = [infinity, quiet, signalling, signalling | 1 << 31];
+    let state = [quiet, infinity | 1 << 31, signalling];
+
+    let mut bytes = fs::read(&parts(&folder)[0]).unwrap();
+    let (header, tensors) = SafeTensors::read_metadata(&bytes).unwrap();
+    let name = |field| tensors.tensors().into_keys().find(|name| name.ends_with(field)).unwrap();
+    for (field, words) in [(".values", &values[..]), (".state", &state)] {
+        let (start, end) = tensors.info(&name(field)).unwrap().data_offsets;
+        bytes[8 + header..][start..end].copy_from_slice(bytemuck::cast_slice(words));
+    }
+    let mut edited = manifest(&folder);
+    let checksum = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&bytes));
+    edited["checkpoint"]["layers"][0]["parts"][0]["xxh3"] = checksum.into();
+    fs::write(&parts(&folder)[0], bytes).unwrap();
+    write_manifest(&folder, edited);
+
+    let assert_kept = |rows: warpstore::Result<Vec<Rows>>| {
+        let rows = rows.unwrap().remove(0);
+        assert_eq!(bytemuck::cast_slice::<f32, u32>(&rows.values), values);
+        assert_eq!(bytemuck::cast_slice::<f32, u32>(&rows.state), state);
+    };
+    let table = load(stream, &folder);
+    assert_kept(table.export(stream));
+    Writer::open(again.path("")).unwrap().save(stream, &table).unwrap();
+    let cluster = Cluster::new(&vec![stream.device().clone(); 2]).unwrap();
+    let saved = Checkpoint::open(again.path("")).unwrap();
+    assert_kept(ShardedTable::load(&cluster, &saved).unwrap().export(stream));
+    let mut server = ShardedTable::new(&cluster, table.config().clone()).unwrap();
+    merge(stream, &folder, &mut server);
+    assert_kept(server.export(stream));
 }
 
 #[test]

@@ -4,9 +4,12 @@ mod damage;
 mod deltas;
 mod failures;
 mod folds;
+mod followers;
 mod format;
 mod graphs;
+mod histories;
 mod kills;
+mod merge_failures;
 mod metadata;
 mod ranks;
 mod readers;
@@ -19,7 +22,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use warpstore::checkpoint::{Checkpoint, Save};
-use warpstore::embedding::{Keys, Optimizer, Serving, Table, TableConfig};
+use warpstore::embedding::{
+    Keys, Optimizer, Serving, Store, Table, TableConfig, TableOf, Trainable,
+};
 use warpstore::{Device, Stream};
 
 fn cpu() -> Stream {
@@ -50,8 +55,24 @@ fn files(folder: impl AsRef<Path>, ending: &str) -> Vec<PathBuf> {
     paths
 }
 
-fn parts(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+pub fn parts(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     files(folder, ".safetensors")
+}
+
+fn merge(stream: &Stream, folder: impl AsRef<Path>, table: &mut TableOf<impl Trainable + ?Sized>) {
+    Checkpoint::open(folder).unwrap().merge_into(stream, table).unwrap();
+}
+
+/// The digest, the number of keys and that of waiting keys.
+pub fn summary(stream: &Stream, table: &TableOf<impl Store + ?Sized>) -> (u64, usize, usize) {
+    (table.digest(stream).unwrap(), table.len(stream).unwrap(), table.waiting_keys(stream).unwrap())
+}
+
+/// Makes files unreadable, without the change of size that opening a checkpoint would notice.
+pub fn blank(paths: &[PathBuf]) {
+    for path in paths {
+        fs::write(path, vec![0; path.metadata().unwrap().len() as usize]).unwrap();
+    }
 }
 
 /// Every file of the folder, with its bytes.
@@ -69,12 +90,12 @@ fn too_deep() -> Value {
     (0..200).fold(Value::Null, |inner, _| vec![inner].into())
 }
 
-fn manifest(folder: impl AsRef<Path>) -> Value {
+pub fn manifest(folder: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&fs::read(folder.as_ref().join("manifest.json")).unwrap()).unwrap()
 }
 
 /// Writes an edited manifest with the right checksum.
-fn write_manifest(folder: impl AsRef<Path>, mut manifest: Value) {
+pub fn write_manifest(folder: impl AsRef<Path>, mut manifest: Value) {
     let hash = xxhash_rust::xxh3::xxh3_64(manifest["checkpoint"].to_string().as_bytes());
     manifest["xxh3"] = format!("{hash:016x}").into();
     fs::write(folder.as_ref().join("manifest.json"), manifest.to_string()).unwrap();

@@ -1,5 +1,6 @@
 //! Sharded tables and graphs. The oracle is the unsharded one, which has tests of its own.
 
+mod checkpoints;
 mod commands;
 mod graph;
 mod launchers;

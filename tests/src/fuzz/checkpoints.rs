@@ -10,6 +10,7 @@ use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Method, Sampling};
 use warpstore::{Device, Error};
 
 use super::{fuzz, mutate};
+use crate::checkpoint::summary;
 use crate::files::Scratch;
 use crate::support::Rng;
 use crate::tables::{Step, configs, train, trained};
@@ -100,6 +101,33 @@ fn tables() {
             table.export(stream).unwrap().iter().map(|rows| rows.keys.len()).sum();
         assert_eq!(exported, table.len(stream).unwrap());
         true
+    });
+}
+
+#[test]
+fn merges() {
+    let (scratch, stream) = (Scratch::new(), &Device::cpu().stream().unwrap());
+    let (folder, mut config) = (scratch.path("model"), configs().swap_remove(2));
+    config.min_count = 2;
+    let (mut table, mut writer) = (trained(stream, &config, 2), Writer::open(&folder).unwrap());
+    writer.save(stream, &table).unwrap();
+    let earlier = Checkpoint::open(&folder).unwrap();
+    train(stream, &mut table, 2..3);
+    table.erase(stream, Keys::even(&(0..40).collect::<Vec<_>>())).unwrap();
+    writer.save_as(stream, &mut table, Save::Increment).unwrap();
+    fuzz("fuzz::checkpoints::merges", |rng| {
+        let (copy, mut server) = (damaged_copy(rng, &folder), earlier.load_table(stream).unwrap());
+        if rng.below(2) == 0 {
+            train(stream, &mut server, 7..8);
+        }
+        let before = summary(stream, &server);
+        let merged =
+            Checkpoint::open(copy.path("")).and_then(|it| it.merge_into(stream, &mut server));
+        let is_merged = accepted(merged).is_some();
+        let exported = server.export(stream).unwrap().into_iter().map(|rows| rows.keys.len());
+        assert_eq!(exported.sum::<usize>(), server.len(stream).unwrap());
+        assert!(is_merged || summary(stream, &server) == before);
+        is_merged
     });
 }
 
