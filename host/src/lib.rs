@@ -27,4 +27,6 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../../docs/embeddings.md")]
     struct Embeddings;
+    #[doc = include_str!("../../docs/checkpoints.md")]
+    struct Checkpoints;
 }
