@@ -28,14 +28,11 @@ pub mod cluster;
 pub mod embedding;
 pub mod fault;
 pub mod first;
-pub mod floor;
-pub mod fm;
 pub mod graph;
 pub mod hash;
 pub mod holes;
 mod kernel;
 mod lanes;
-pub mod logistic;
 pub mod map;
 pub mod memory;
 mod ptr;
@@ -80,6 +77,4 @@ modules!(
     label,
     relabel,
     route_nodes,
-    fm,
-    floor,
 );

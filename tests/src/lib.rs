@@ -6,18 +6,23 @@
 mod support;
 
 mod ageing;
+mod auto_traits;
 mod checkpoint;
 mod cluster;
 mod command;
 mod device;
+#[cfg(feature = "cuda")]
+mod driver;
 mod embedding;
 mod files;
 mod fuzz;
 mod graph;
 mod map;
+mod map_add;
 mod out_of_memory;
 #[cfg(unix)]
 mod outputs;
+mod own_kernel;
 mod paddle;
 mod passes;
 mod readers;
@@ -26,3 +31,4 @@ mod soak;
 mod tables;
 mod train;
 mod train_model;
+mod warnings;

@@ -151,6 +151,8 @@ impl Stream {
     /// [`Buffer::as_ptr`](super::Buffer::as_ptr) or, if the kernel writes through it,
     /// [`Buffer::as_mut_ptr`](super::Buffer::as_mut_ptr), for this stream. From then until this
     /// call returns, the buffer must stay borrowed and no other thread may replay a step that uses it.
+    /// [`Input::with_ptr`](super::Input::with_ptr) and [`Output::with_ptr`](super::Output::with_ptr)
+    /// give pointers too, and see to both of these within their closures.
     pub unsafe fn launch<K: Kernel>(&self, kernel: K, threads: usize) -> Result<()> {
         if threads == 0 {
             return Ok(());
@@ -159,8 +161,8 @@ impl Stream {
             // SAFETY: our caller vouches for the arguments, whose memory is freed in stream order.
             Queue::None => self.run_on_host(move || unsafe { cpu::run(&kernel, threads) }),
             #[cfg(feature = "lockstep")]
-            // SAFETY: likewise.
             Queue::Lockstep(_) => {
+                // SAFETY: likewise.
                 self.run_on_host(move || unsafe { lockstep::run(&kernel, threads) })
             }
             #[cfg(feature = "cuda")]
