@@ -110,7 +110,8 @@ fn any_change_is_undone(stream: &Stream) {
     let (scratch, mut table) = (Scratch::new(), Table::new(stream, config).unwrap());
     drop(table.pull(stream, Keys::even(&[1, 1, 2]), &mut [0.0_f32; 3]).unwrap());
     Writer::open(scratch.path("")).unwrap().save(stream, &table).unwrap();
-    let changes: [&dyn Fn(&mut Table) -> warpstore::Result<()>; 6] = [
+    type Change<'a> = &'a dyn Fn(&mut Table) -> warpstore::Result<()>;
+    let changes: [Change; 6] = [
         &|server| server.assign(stream, Keys::even(&[1, 7]), &[5.0; 2]),
         &|server| server.erase(stream, Keys::even(&[1])),
         &|server| server.apply(stream, Push::new().keys(Keys::even(&[1]), &[1.0])),

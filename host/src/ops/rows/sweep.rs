@@ -38,7 +38,7 @@ impl Selection {
         };
         let call = &Call::new(stream);
         let mut rest = mask.span_mut(call)?;
-        while rest.len() > 0 {
+        while !rest.is_empty() {
             let chunk = rest.take(rest.len().min(CHUNK));
             let mut skips = call.download(chunk.as_span())?;
             skips.iter_mut().for_each(|skip| *skip ^= 1);
