@@ -1,6 +1,7 @@
 //! Sharded tables and graphs. The oracle is the unsharded one, which has tests of its own.
 
 mod ageing;
+mod checkpoints;
 mod commands;
 mod graph;
 mod launchers;
