@@ -5,6 +5,7 @@ mod cargo;
 mod driver;
 mod install;
 mod ptx;
+mod races;
 mod run;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ const USAGE: &str = "cargo xtask TASK
   build-ptx [FOLDER]  compile the crate of kernels in FOLDER, or all of warpstore's, to PTX
   check-ptx [FOLDER]  fail if that PTX is stale or invalid
   check-install       install and use the crate from outside the checkout
+  check-races         run the core tests on the CPU under ThreadSanitizer
 
 demo, test and bench use the GPU if there is an NVIDIA driver, and otherwise the CPU.";
 
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
         Some(("build-ptx", folders)) => ptx::build(folders),
         Some(("check-ptx", folders)) => ptx::check(folders),
         Some(("check-install", [])) => install::check(),
+        Some(("check-races", [])) => races::check(),
         None | Some(("help" | "--help" | "-h", _)) => {
             println!("{USAGE}");
             Ok(())

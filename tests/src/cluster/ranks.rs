@@ -145,6 +145,8 @@ fn a_mistake_on_one_rank_is_an_error_on_all(device: &Device, folder: &Path) {
     let mixed = if rank == 0 { table.check(stream) } else { table.apply(stream, Push::new()) };
     assert_says(mixed, "while this rank is in");
     assert_eq!(table.len(stream).unwrap(), 0);
+    // One rank gets further in this call than the other, and they still go on together.
+    assert_says(table.erase(stream, Keys::new(&[1, 2], &[2 + rank])), "3");
     let gradients = [[1.0, 1.0], [1.0, f32::INFINITY]][rank];
     table.apply(stream, Push::new().keys(keys, &gradients)).unwrap();
     assert_fault(table.check(stream), FaultKind::NonFinite, 1, 1);

@@ -1,6 +1,7 @@
 //! The store whose parts are shards.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::client::{Outgoing, ShardClient};
 use super::operation::{ReceivedKeys, ShardOperation};
@@ -24,6 +25,9 @@ pub struct Sharded {
     clients: Vec<ShardClient>,
     /// Present once a shard may have erased keys: the shards' numberings before that.
     numberings_before: Option<Vec<Stamp>>,
+    /// Whether a call has failed since the last refresh. Then other ranks may have got further in
+    /// it, and have such numberings.
+    has_failed: AtomicBool,
 }
 
 impl Sharded {
@@ -39,7 +43,8 @@ impl Sharded {
                 callers.filter(|_| count > 1).map(|caller| ShardClient::new(caller, config, count));
             let clients = clients.collect::<Result<_>>()?;
             router.ensure_same("its table's settings", &format!("{config:?}"))?;
-            Ok(Self { cluster: cluster.clone(), shards, clients, numberings_before: None })
+            let (numberings_before, has_failed) = (None, AtomicBool::new(false));
+            Ok(Self { cluster: cluster.clone(), shards, clients, numberings_before, has_failed })
         })
     }
 
@@ -167,6 +172,7 @@ impl Parts for Sharded {
     }
 
     fn fail(&self, error: &Error) {
+        self.has_failed.store(true, Relaxed);
         self.cluster.router().tell_others(error);
     }
 
@@ -260,11 +266,14 @@ impl Writes for Sharded {
         if let Some(lone) = self.lone_mut() {
             return lone.refresh(call);
         }
-        let Some(before) = &self.numberings_before else { return Ok(()) };
-        if self.sum("refresh", (*before != self.numberings()).into())? > 0 {
+        if self.numberings_before.is_none() && !*self.has_failed.get_mut() {
+            return Ok(());
+        }
+        let has_erased = self.numberings_before.as_ref().is_some_and(|it| *it != self.numberings());
+        if self.sum("refresh", has_erased.into())? > 0 {
             self.refind_pending()?;
         }
-        self.numberings_before = None;
+        (self.numberings_before, *self.has_failed.get_mut()) = (None, false);
         Ok(())
     }
 
