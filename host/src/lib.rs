@@ -22,13 +22,23 @@ pub use warpstore_kernels::{Kernel, Ptr};
 /// The most keys, ids or bags that one call takes.
 pub const MAX_BATCH: usize = (1 << 30) - 1;
 
-/// Runs the manual's examples as tests.
+/// Runs the manual's examples as tests. Those of `candle.md` are tests of its own crate.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
-    #[doc = include_str!("../../docs/embeddings.md")]
-    struct Embeddings;
     #[doc = include_str!("../../docs/checkpoints.md")]
     struct Checkpoints;
+    #[doc = include_str!("../../docs/embeddings.md")]
+    struct Embeddings;
+    #[doc = include_str!("../../docs/graphs.md")]
+    struct Graphs;
+    #[doc = include_str!("../../docs/kernels.md")]
+    struct Kernels;
+    #[doc = include_str!("../../docs/large-tables.md")]
+    struct LargeTables;
+    #[doc = include_str!("../../docs/map.md")]
+    struct Map;
+    #[doc = include_str!("../../docs/scaling.md")]
+    struct Scaling;
 }

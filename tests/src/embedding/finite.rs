@@ -6,6 +6,7 @@ use warpstore::{Buffer, Error, FaultKind, Stream};
 use super::{constant, lookup, step};
 use crate::support::assert_fault;
 use crate::tables::{Step, configs, on_each_store, show, trained};
+use crate::warnings::warnings_during;
 
 /// The count of the only kind of fault, which must be `NonFinite`.
 #[track_caller]
@@ -127,7 +128,22 @@ fn an_import_skips_rows_that_are_not_finite(stream: &Stream) {
     }
 }
 
+fn dropping_uncollected_faults_logs_a_warning(stream: &Stream) {
+    for is_checked in [false, true] {
+        let config = constant(&[1], Optimizer::Sgd, 0.1, 1.0);
+        let warnings = warnings_during(|| {
+            on_each_store(stream, &config, |table| {
+                table.apply(stream, Push::new().keys(Keys::even(&[7]), &[f32::NAN])).unwrap();
+                assert!(!is_checked || table.check(stream).is_err());
+            })
+        });
+        assert_eq!(warnings.is_empty(), is_checked, "{warnings:?}");
+        assert!(warnings.iter().all(|warning| warning.contains("finite")), "{warnings:?}");
+    }
+}
+
 on_each_device!(
+    dropping_uncollected_faults_logs_a_warning,
     an_update_that_overflows_is_skipped_whole,
     a_row_learns_on_after_a_skipped_update,
     counters_that_overflow_are_skipped,
