@@ -16,6 +16,7 @@ on_each_device!(
     a_pass_has_fixed_keys,
     the_life_cycle_is_enforced,
     memory_moves_between_dims,
+    a_check_adds_up_the_faults_of_both_tables,
 );
 on_cpu_and_gpu!(a_pass_larger_than_the_staging_memory);
 
@@ -190,4 +191,18 @@ fn a_handle_may_be_pushed_in_a_later_pass(stream: &Stream) {
     whole.erase(cpu, Keys::even(&[2])).unwrap();
     tier.begin_pass(stream, &mut table, &keys(&tier, &[1, 2], &[2])).unwrap();
     assert_error(table.push(stream, second, &[-1.0, -2.0]), "before an erase");
+}
+
+fn a_check_adds_up_the_faults_of_both_tables(stream: &Stream) {
+    let config = TableConfig::plain([1], Optimizer::Sgd, 1.0);
+    let ((mut tier, mut table), (_, foreign)) =
+        (tier(stream, &config, 1000), tier(stream, &config, 1000));
+    let (cpu, whole) = tier.whole_mut().unwrap();
+    whole.assign(cpu, Keys::even(&[1, 2, 3]), &[0.0, f32::NAN, 0.0]).unwrap();
+    tier.begin_pass(stream, &mut table, &keys(&tier, &[1, 2, 3], &[3])).unwrap();
+    let pulled = table.pull(stream, Keys::even(&[1, 2, 3]), &mut [0.0_f32; 3]).unwrap();
+    table.push(stream, pulled, &[0.0, 0.0, f32::NAN]).unwrap();
+    assert_error(tier.check(stream, &foreign), "not the one");
+    assert_fault(tier.check(stream, &table), FaultKind::NonFinite, 2, 1);
+    tier.check(stream, &table).unwrap();
 }

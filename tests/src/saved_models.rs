@@ -153,6 +153,16 @@ fn a_fault_fails_the_run_and_loses_neither_model(stream: &Stream) {
 }
 
 #[test]
+fn a_row_that_import_cannot_store_fails_it() {
+    let shell = Shell::new("cpu");
+    shell.scratch.write("slots.txt", "1 1 1 7\n");
+    shell.json("train --data slots.txt --dim 2 --precision f16 --save m");
+    shell.scratch.write("part-000-00000", "7 0 0 100 50 0 0 1 2 0 1e6 1\n");
+    shell.refuses("import --from part-000-00000 --like m --out new", "not finite");
+    assert!(!shell.scratch.path("new/manifest.json").exists());
+}
+
+#[test]
 #[cfg(unix)]
 fn a_model_is_replaced_only_by_its_own_run_or_on_request() {
     let shell = Shell::new("cpu");

@@ -2,13 +2,17 @@
 
 use std::collections::HashMap;
 
-use warpstore::data::{Batch, Columns, Dataset, Holdout};
-use warpstore::embedding::Accessor;
-use warpstore::models::{FactorizationMachine, FmConfig, Metrics, Scores};
-use warpstore::{Error, Stream};
+use warpstore::cluster::{Cluster, ShardedTable};
+use warpstore::data::{Batch, Batches, Columns, Dataset, Holdout};
+use warpstore::embedding::{Accessor, Keys, Optimizer, Table, TableConfig, Trainable};
+use warpstore::models::{
+    Epoch, EpochError, FactorizationMachine, FmConfig, Metrics, Scores, predict_all, run_epoch,
+};
+use warpstore::{Device, Error, FaultKind, Stream};
 
 use crate::files::Scratch;
-use crate::support::Rng;
+use crate::support::{Rng, assert_fault};
+use crate::tables::assert_error;
 
 on_each_device!(
     training_follows_a_plain_model,
@@ -16,7 +20,12 @@ on_each_device!(
     metrics_cope_with_ties_and_extremes,
     a_steady_step_allocates_nothing,
     a_batch_with_other_slots_is_refused,
+    every_table_gives_the_same_model,
+    an_epoch_in_passes_returns_its_faults,
+    the_faults_of_the_whole_table_are_returned,
+    a_table_of_other_rows_is_refused,
 );
+on_gpu!(a_table_on_another_device_is_refused);
 
 fn load(text: &str, batch_size: usize, holdout: f64) -> (Dataset, Vec<Batch>) {
     let scratch = Scratch::new();
@@ -191,4 +200,134 @@ fn a_batch_with_other_slots_is_refused(stream: &Stream) {
     let mut model = FactorizationMachine::new(stream, dataset.schema(), config).unwrap();
     assert!(matches!(model.train(&wider[0]), Err(Error::Length { .. })));
     assert!(model.table().is_empty(stream).unwrap());
+}
+
+/// A log in a file, whose last quarter is held out, and the settings of a table for it.
+struct Log {
+    _scratch: Scratch,
+    dataset: Dataset,
+    config: TableConfig,
+}
+
+/// Device memory for all keys of a [`Log`], and for fewer than any of its batches has.
+const ROOMY: usize = 1 << 20;
+const TIGHT: usize = 200;
+
+impl Log {
+    fn new(text: &str) -> Self {
+        let scratch = Scratch::new();
+        let dataset = Dataset::open(&[scratch.write("log", text)], &Columns::default()).unwrap();
+        let config = FmConfig { dim: 2, ..FmConfig::for_keys_per_row(3.0) }.table(dataset.schema());
+        Self { _scratch: scratch, dataset, config }
+    }
+
+    fn batches(&self) -> Batches {
+        self.dataset.batches(20, Holdout::new(0.25).unwrap()).unwrap()
+    }
+
+    fn table(&self, stream: &Stream) -> Table {
+        Table::new(stream, self.config.clone()).unwrap()
+    }
+
+    /// The scores of an epoch, then every logit, and the summary.
+    fn learn(
+        &self,
+        mut model: FactorizationMachine<impl Trainable + 'static>,
+    ) -> (Epoch, Vec<f32>, (usize, u64)) {
+        let (stream, mut logits) = (&model.stream().clone(), Vec::new());
+        let epoch = run_epoch(&mut model, self.batches(), |_| {}).unwrap();
+        predict_all(&mut model, self.batches(), |_, prediction| {
+            logits.extend(prediction.logits.to_vec(stream)?);
+            Ok::<_, EpochError>(())
+        })
+        .unwrap();
+        (epoch, logits, model.summary().unwrap())
+    }
+}
+
+fn every_table_gives_the_same_model(stream: &Stream) {
+    let (log, cpu) =
+        (Log::new(&random_log(&mut Rng::new(1), 160, false)), &Device::cpu().stream().unwrap());
+    let cluster = Cluster::new(&vec![stream.device().clone(); 3]).unwrap();
+    let sharded = || ShardedTable::new(&cluster, log.config.clone()).unwrap();
+    let single = FactorizationMachine::over(stream, log.table(stream)).unwrap();
+    assert_eq!(single.table().device().name(), stream.device().name());
+    let expected = log.learn(single);
+    assert!(expected.1.len() == 160 && expected.1.iter().any(|&logit| logit != 0.0));
+
+    let of_one_type: [FactorizationMachine; 5] = [
+        FactorizationMachine::with_table(stream, log.table(stream)).unwrap(),
+        FactorizationMachine::with_shards(stream, sharded()).unwrap(),
+        FactorizationMachine::over(stream, sharded()).unwrap(),
+        FactorizationMachine::in_passes(stream, log.table(cpu), ROOMY).unwrap(),
+        FactorizationMachine::in_passes(stream, log.table(cpu), TIGHT).unwrap(),
+    ];
+    for (model, shards) in of_one_type.into_iter().zip([1, 3, 3, 1, 1]) {
+        assert_eq!(model.table().cluster().shard_count(), shards);
+        assert_eq!(log.learn(model), expected);
+    }
+}
+
+#[track_caller]
+fn device_result<T>(result: Result<T, EpochError>) -> warpstore::Result<T> {
+    result.map_err(|error| match error {
+        EpochError::Device(error) => error,
+        other => panic!("{other}"),
+    })
+}
+
+fn an_epoch_in_passes_returns_its_faults(stream: &Stream) {
+    // The gradients of the first three keys overflow, in each of the three training batches.
+    let log = Log::new(&"1 0 3 1 2 3\n1 1 2 8 9\n".repeat(40));
+    let table = |stream: &Stream| {
+        let (mut table, row) = (log.table(stream), [100.0, 50.0, 0.0, 3e38, 3e38]);
+        table.assign(stream, Keys::even(&[1, 2, 3]), &row.repeat(3)).unwrap();
+        table
+    };
+    let cpu = &Device::cpu().stream().unwrap();
+    let models = [
+        FactorizationMachine::with_table(stream, table(stream)),
+        FactorizationMachine::in_passes(stream, table(cpu), ROOMY),
+        FactorizationMachine::in_passes(stream, table(cpu), TIGHT),
+    ];
+    let summaries = models.map(|model| {
+        let mut model = model.unwrap();
+        let epoch = run_epoch(&mut model, log.batches(), |_| {});
+        assert_fault(device_result(epoch), FaultKind::NonFinite, 9, 0);
+        model.summary().unwrap()
+    });
+    assert_eq!(summaries, [(5, summaries[0].1); 3]);
+}
+
+fn the_faults_of_the_whole_table_are_returned(stream: &Stream) {
+    let (log, cpu) = (Log::new(&"1 1 3 1 2 3\n".repeat(40)), &Device::cpu().stream().unwrap());
+    for memory in [ROOMY, TIGHT] {
+        let faulty = || {
+            let mut whole = log.table(cpu);
+            whole.assign(cpu, Keys::even(&[7]), &[f32::NAN; 5]).unwrap();
+            FactorizationMachine::in_passes(stream, whole, memory).unwrap()
+        };
+        let results = [
+            device_result(run_epoch(&mut faulty(), log.batches(), |_| {}).map(drop)),
+            device_result(predict_all(&mut faulty(), log.batches(), |_, _| Ok(()))),
+            faulty().summary().map(drop),
+            faulty().check(),
+        ];
+        results.into_iter().for_each(|result| assert_fault(result, FaultKind::NonFinite, 1, 0));
+    }
+}
+
+fn a_table_of_other_rows_is_refused(stream: &Stream) {
+    let mut uneven = Log::new("label,a,b\n1,x,y\n").config;
+    uneven.spaces[1].dim += 1;
+    for config in [uneven, TableConfig::plain([2], Optimizer::Sgd, 0.1)] {
+        let model = FactorizationMachine::over(stream, Table::new(stream, config).unwrap());
+        assert_error(model.map(drop), "`ctr` rows that all have one dim");
+    }
+}
+
+fn a_table_on_another_device_is_refused(stream: &Stream) {
+    let on_cpu = Log::new("label,a\n1,x\n").table(&Device::cpu().stream().unwrap());
+    let model = FactorizationMachine::with_table(stream, on_cpu);
+    assert!(matches!(model, Err(Error::WrongDevice { .. })));
 }

@@ -1,10 +1,12 @@
 //! One pass of a model over a data set.
 
-use super::error::EpochError;
-use super::fm::{FactorizationMachine, Prediction};
+use super::error::{EpochError, failed};
+use super::fm::FactorizationMachine;
+use super::launch::Mode;
 use super::metrics::{Metrics, Scores};
-use super::passes;
+use super::step::Prediction;
 use crate::data::{Batch, Batches};
+use crate::embedding::Trainable;
 
 /// The scores of one pass.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,8 +19,10 @@ pub struct Epoch {
 
 /// Trains on the training batches and scores the held-out ones, calling `progress` after queueing
 /// each. The host waits for the device's results only at the end.
+///
+/// It then [checks](FactorizationMachine::check), so faults are returned once every batch has run.
 pub fn run_epoch(
-    model: &mut FactorizationMachine,
+    model: &mut FactorizationMachine<impl Trainable + 'static>,
     batches: Batches,
     mut progress: impl FnMut(&Batch),
 ) -> Result<Epoch, EpochError> {
@@ -28,7 +32,7 @@ pub fn run_epoch(
     feed(
         model,
         batches,
-        |batch| !batch.is_held_out(),
+        |batch| if batch.is_held_out() { Mode::Predict } else { Mode::Train },
         |batch, prediction| {
             let metrics = if batch.is_held_out() { &mut held_out } else { &mut training };
             metrics.add(stream, prediction.logits, prediction.labels)?;
@@ -36,37 +40,43 @@ pub fn run_epoch(
             Ok::<_, EpochError>(())
         },
     )?;
-    training.pool(stream, model.table().cluster())?;
-    held_out.pool(stream, model.table().cluster())?;
+    if let Some(cluster) = model.cluster() {
+        training.pool(stream, cluster)?;
+        held_out.pool(stream, cluster)?;
+    }
     Ok(Epoch { training: training.scores(stream)?, held_out: held_out.scores(stream)? })
 }
 
 /// Gives `each` the prediction for every batch, or this rank's share of it, without changing the
-/// model.
+/// model. Then it [checks](FactorizationMachine::check).
 pub fn predict_all<E: From<EpochError>>(
-    model: &mut FactorizationMachine,
+    model: &mut FactorizationMachine<impl Trainable + 'static>,
     batches: Batches,
     each: impl FnMut(&Batch, Prediction<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    feed(model, batches, |_| false, each)
+    feed(model, batches, |_| Mode::Predict, each)
 }
 
-/// Trains on the batches that the model `learns` from, predicts the others, and checks the table.
+/// Runs a step on each batch, in the `mode` that it has, and checks the model.
 fn feed<E: From<EpochError>>(
-    model: &mut FactorizationMachine,
+    model: &mut FactorizationMachine<impl Trainable + 'static>,
     mut batches: Batches,
-    learns: impl Fn(&Batch) -> bool,
+    mode: impl Fn(&Batch) -> Mode,
     mut each: impl FnMut(&Batch, Prediction<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    if let Some(none) = model.pass_keys() {
-        return passes::feed(model, &none, batches, learns, each);
+    let in_passes =
+        model.with_tier(|tiered, step| tiered.feed(step, &mut batches, &mode, &mut each));
+    match in_passes.map_err(failed)? {
+        Some(fed) => fed?,
+        None => {
+            let ranks = model.cluster().map(|cluster| (cluster.rank(), cluster.ranks()));
+            let (rank, ranks) = ranks.unwrap_or((0, 1));
+            while let Some(batch) = batches.next_batch().map_err(EpochError::from)? {
+                let share = (ranks > 1).then(|| batch.share(rank, ranks));
+                let batch = share.as_ref().unwrap_or(batch);
+                each(batch, model.run(batch, mode(batch)).map_err(failed)?)?;
+            }
+        }
     }
-    let (rank, ranks) = (model.table().cluster().rank(), model.table().cluster().ranks());
-    while let Some(batch) = batches.next_batch().map_err(EpochError::from)? {
-        let share = (ranks > 1).then(|| batch.share(rank, ranks));
-        let batch = share.as_ref().unwrap_or(batch);
-        let prediction = if learns(batch) { model.train(batch) } else { model.predict(batch) };
-        each(batch, prediction.map_err(EpochError::from)?)?;
-    }
-    Ok(model.table().check(model.stream()).map_err(EpochError::from)?)
+    model.check().map_err(failed)
 }

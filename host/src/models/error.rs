@@ -13,3 +13,8 @@ pub enum EpochError {
     #[error(transparent)]
     Device(#[from] Error),
 }
+
+/// A failure of the table or the device, as the error type of a caller's closure.
+pub(super) fn failed<E: From<EpochError>>(error: Error) -> E {
+    EpochError::Device(error).into()
+}

@@ -29,10 +29,11 @@ struct Layout {
 
 /// How much of the factorization machine runs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Compute {
-    Logits,
+pub(super) enum Mode {
+    /// Computes the logits.
+    Predict,
     /// Also replaces the rows by their gradients.
-    Gradients,
+    Train,
 }
 
 impl Samples {
@@ -70,14 +71,13 @@ impl Samples {
         stream: &Stream,
         rows: &mut Buffer<f32>,
         width: usize,
-        what: Compute,
+        mode: Mode,
     ) -> Result<()> {
         let Layout { samples, slots, keys, has_offsets } = self.layout;
         let dim = u32::try_from(width).ok().and_then(|width| width.checked_sub(VECTOR));
         let dim = dim.expect("a `ctr` row has columns before its vector");
         let offsets = if has_offsets { self.offsets.as_ptr(stream)? } else { Ptr::NULL };
-        let labels =
-            if what == Compute::Gradients { self.labels.as_ptr(stream)? } else { Ptr::NULL };
+        let labels = if mode == Mode::Train { self.labels.as_ptr(stream)? } else { Ptr::NULL };
         let (rows, logits) = (rows.slice_mut(0..keys * width)?, self.logits.slice_mut(0..samples)?);
         rows.with_ptr(stream, |rows| {
             logits.with_ptr(stream, |logits| {

@@ -20,14 +20,18 @@
 //! ```
 
 mod buffers;
+mod config;
 mod epoch;
 mod error;
 mod fm;
 mod launch;
 mod metrics;
 mod passes;
+mod step;
 
+pub use config::FmConfig;
 pub use epoch::{Epoch, predict_all, run_epoch};
 pub use error::EpochError;
-pub use fm::{FactorizationMachine, FmConfig, Prediction};
+pub use fm::FactorizationMachine;
 pub use metrics::{Metrics, Scores};
+pub use step::Prediction;

@@ -3,10 +3,12 @@
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
-use super::error::EpochError;
-use super::fm::{FactorizationMachine, Prediction};
+use super::error::{EpochError, failed};
+use super::launch::Mode;
+use super::step::{BatchKeys, Prediction, SUMMED_LOSS, Step, Weights};
 use crate::data::{Batch, Batches};
-use crate::embedding::PassKeys;
+use crate::embedding::{HostTier, Keys, PassKeys, Table};
+use crate::{Input, Output, Result, Stream};
 
 /// The most bytes of batches in one pass. Two passes are in memory at a time.
 const MAX_BATCH_BYTES: usize = 512 << 20;
@@ -18,40 +20,83 @@ struct Pass {
     keys: Option<PassKeys>,
 }
 
-/// Runs the batches in passes. The next pass is read and its keys are collected while this
-/// one runs. `none` is an empty set of the model's keys.
-pub(super) fn feed<E: From<EpochError>>(
-    model: &mut FactorizationMachine,
-    none: &PassKeys,
-    batches: Batches,
-    learns: impl Fn(&Batch) -> bool,
-    mut each: impl FnMut(&Batch, Prediction<'_>) -> Result<(), E>,
-) -> Result<(), E> {
-    thread::scope(|scope| {
-        let (sender, passes) = sync_channel(0);
-        let collector = scope.spawn(move || collect(batches, none, &sender));
-        for Pass { batches, keys } in passes {
-            let learns = learns(&batches[0]);
-            let Some(keys) = keys else {
-                let prediction = model.step_on_many_keys(&batches[0], learns);
-                each(&batches[0], prediction.map_err(EpochError::from)?)?;
-                continue;
-            };
-            model.begin_pass(&keys, learns).map_err(EpochError::from)?;
-            let ran = batches.iter().try_for_each(|batch| {
-                let prediction = if learns { model.train(batch) } else { model.predict(batch) };
-                each(batch, prediction.map_err(EpochError::from)?)
-            });
-            let ended = model.end_pass();
-            ran.and(ended.map_err(|error| EpochError::from(error).into()))?;
-        }
-        Ok(collector.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
-    })
+/// A tier, and the table on the device that came with it.
+pub(super) struct Tiered<'a> {
+    pub tier: &'a mut HostTier,
+    pub table: &'a mut Table,
+}
+
+impl Tiered<'_> {
+    /// Runs a step on each batch, in passes. The next pass is read and its keys are collected while
+    /// this one runs.
+    pub fn feed<E: From<EpochError>>(
+        &mut self,
+        step: &mut Step,
+        batches: &mut Batches,
+        mode: impl Fn(&Batch) -> Mode,
+        mut each: impl FnMut(&Batch, Prediction<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (stream, none) = (&step.stream().clone(), &self.tier.pass_keys());
+        thread::scope(|scope| {
+            let (sender, passes) = sync_channel(0);
+            let collector = scope.spawn(move || collect(batches, none, &sender));
+            for Pass { batches, keys } in passes {
+                let mode = mode(&batches[0]);
+                let Some(keys) = keys else {
+                    each(&batches[0], step.run(self, &batches[0], mode).map_err(failed)?)?;
+                    continue;
+                };
+                let begun = match mode {
+                    Mode::Train => self.tier.begin_pass(stream, self.table, &keys),
+                    Mode::Predict => self.tier.begin_inference_pass(stream, self.table, &keys),
+                };
+                begun.map_err(failed)?;
+                let ran = batches.iter().try_for_each(|batch| {
+                    each(batch, step.run(self.table, batch, mode).map_err(failed)?)
+                });
+                ran.and(self.tier.end_pass(stream, self.table).map_err(failed))?;
+            }
+            Ok(collector.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+        })
+    }
+}
+
+/// The rows of a batch that has too many keys for one pass. They are read from the whole table.
+impl Weights for Tiered<'_> {
+    /// The push is by keys.
+    type Handle = ();
+
+    fn width(&self) -> usize {
+        self.table.width()
+    }
+
+    fn lookup(&mut self, stream: &Stream, keys: BatchKeys, rows: Output<f32>) -> Result<()> {
+        let ((cpu, whole), mut on_host) = (self.tier.whole()?, vec![0.0; rows.len()]);
+        whole.lookup(cpu, Keys::new(keys.on_host, keys.lengths), &mut on_host)?;
+        rows.copy_from(stream, &on_host)
+    }
+
+    fn pull(&mut self, stream: &Stream, keys: BatchKeys, rows: Output<f32>) -> Result<()> {
+        let ((cpu, whole), mut on_host) = (self.tier.whole_mut()?, vec![0.0; rows.len()]);
+        drop(whole.pull(cpu, Keys::new(keys.on_host, keys.lengths), &mut on_host)?);
+        rows.copy_from(stream, &on_host)
+    }
+
+    fn push(
+        &mut self,
+        stream: &Stream,
+        keys: BatchKeys,
+        (): (),
+        gradients: Input<f32>,
+    ) -> Result<()> {
+        let keys = (keys.on_host, keys.lengths);
+        self.tier.push_in_passes(stream, self.table, keys, gradients, SUMMED_LOSS)
+    }
 }
 
 /// Cuts the batches into passes, until nobody receives them.
 fn collect(
-    mut batches: Batches,
+    batches: &mut Batches,
     none: &PassKeys,
     passes: &SyncSender<Pass>,
 ) -> Result<(), EpochError> {

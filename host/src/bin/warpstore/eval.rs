@@ -83,7 +83,6 @@ fn eval_on(
         anyhow::Ok(())
     })?;
     drop(progress);
-    model.table().check(stream)?;
     cluster.sum(std::slice::from_mut(&mut rows))?;
     metrics.pool(stream, cluster)?;
     ensure!(rows > 0, "the data has a header but no rows");
@@ -111,15 +110,10 @@ fn predict_on(cluster: &Cluster, inputs: &Inputs, out: &mut dyn Write) -> Result
     let dataset = Dataset::unlabelled(&inputs.data, &schema)?;
     let mut model = saved.load(cluster, &inputs.placement)?;
     let stream = &model.stream().clone();
-    predict_all(
-        &mut model,
-        dataset.batches(inputs.batch_size, Holdout::NONE)?,
-        |_, prediction| {
-            for logit in prediction.logits.to_vec(stream)? {
-                writeln!(out, "{}", (1.0 / (1.0 + f64::from(-logit).exp())) as f32)?;
-            }
-            anyhow::Ok(())
-        },
-    )?;
-    Ok(model.table().check(stream)?)
+    predict_all(&mut model, dataset.batches(inputs.batch_size, Holdout::NONE)?, |_, prediction| {
+        for logit in prediction.logits.to_vec(stream)? {
+            writeln!(out, "{}", (1.0 / (1.0 + f64::from(-logit).exp())) as f32)?;
+        }
+        anyhow::Ok(())
+    })
 }

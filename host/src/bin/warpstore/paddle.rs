@@ -89,7 +89,6 @@ pub fn import(arguments: &ImportArguments) -> Result<()> {
         saved.load_into(stream, &mut table, space)?;
         space += count;
     }
-    table.check(stream)?;
     writer.set_metadata(notes.to_metadata());
     let keys = writer.save(stream, &table)?.rows;
     say(format_args!("Saved {keys} keys to {}.", out.display()));

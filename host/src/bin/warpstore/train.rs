@@ -232,7 +232,6 @@ fn epoch(
         progress.update(batch.first_row() + batch.rows() as u64, dataset.known_rows());
     })?;
     drop(progress);
-    model.table().check(model.stream()).map_err(EpochError::Device)?;
     let (training, held_out) = (epoch.training.rows, epoch.held_out.rows);
     ensure!(training + held_out > 0, "the data has a header but no rows");
     ensure!(training > 0, "--holdout {holdout} leaves no row to train on");

@@ -67,12 +67,6 @@ impl ShardedTable {
     ) -> Result<()> {
         self.apply_together(pushes.into_iter().collect())
     }
-
-    /// The table of a cluster with one shard.
-    pub(crate) fn only(&mut self) -> &mut Table {
-        assert!(self.cluster().shard_count() == 1, "the table has several shards");
-        &mut self.store.shards_mut().1[0]
-    }
 }
 
 /// The table as the only shard of a cluster on its device.

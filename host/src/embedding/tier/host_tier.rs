@@ -8,7 +8,7 @@ use crate::embedding::request::{Keys, Push};
 use crate::embedding::single::Table;
 use crate::ops::rows::{Direct, Intent, Loan, Located, Stamp};
 use crate::ops::unique::DistinctSlice;
-use crate::{Buffer, Error, Input, Result, Stream};
+use crate::{Buffer, Error, Fault, FaultKind, Input, Result, Stream};
 
 /// A whole table in host memory, of which one pass's keys at a time are on a device.
 ///
@@ -30,6 +30,7 @@ use crate::{Buffer, Error, Input, Result, Stream};
 ///     table.push(&stream, pulled, &[1.0; 4])?;
 ///     tier.end_pass(&stream, &mut table)?;
 /// }
+/// tier.check(&stream, &table)?;
 /// let (cpu, whole) = tier.whole()?;
 /// assert_eq!(whole.len(cpu)?, 3);
 /// # Ok::<(), warpstore::Error>(())
@@ -94,7 +95,7 @@ impl HostTier {
 
     /// Copies the rows of `keys` to `table`, first creating those that are missing. Until the
     /// pass ends, a training pull of any other key gives zeros and is reported as
-    /// [`OutsidePass`](crate::FaultKind::OutsidePass). So is each key of an earlier pass's handle
+    /// [`OutsidePass`](FaultKind::OutsidePass). So is each key of an earlier pass's handle
     /// that this pass lacks when the handle is pushed.
     pub fn begin_pass(
         &mut self,
@@ -117,7 +118,7 @@ impl HostTier {
         self.begin(stream, table, keys.lists_for(self.whole.config())?, false)
     }
 
-    /// Copies the rows back and empties `table`. Its faults stay for its next [`check`](Table::check).
+    /// Copies the rows back and empties `table`. Its faults stay for a [`check`](HostTier::check).
     pub fn end_pass(&mut self, stream: &Stream, table: &mut Table) -> Result<()> {
         let _span = tracing::info_span!("end_pass").entered();
         if !self.is_open {
@@ -135,6 +136,24 @@ impl HostTier {
         whole.share_rates(host, (call, pass))?;
         self.is_open = false;
         pass.rows_mut().clear(call)
+    }
+
+    /// As [`Table::check`], for the faults of both `table` and the whole table. A pass may be open.
+    pub fn check(&self, stream: &Stream, table: &Table) -> Result<()> {
+        self.ensure_own(stream, table)?;
+        let mut all = Vec::<Fault>::new();
+        for (stream, table) in [(stream, table), (&self.cpu, &self.whole)] {
+            match table.check(stream) {
+                Err(Error::Faults(faults)) => all.extend(faults),
+                other => other?,
+            }
+        }
+        let total = |&kind: &FaultKind| {
+            let faults = || all.iter().filter(|fault| fault.kind == kind);
+            let position = faults().map(|fault| fault.position).min()?;
+            Some(Fault { kind, count: faults().map(|fault| fault.count).sum(), position })
+        };
+        Error::unless_empty(FaultKind::ALL.iter().filter_map(total).collect())
     }
 
     /// One optimizer step on a batch that has too many keys for one pass, made of as many passes
