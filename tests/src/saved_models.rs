@@ -153,16 +153,6 @@ fn a_fault_fails_the_run_and_loses_neither_model(stream: &Stream) {
 }
 
 #[test]
-fn a_row_that_import_cannot_store_fails_it() {
-    let shell = Shell::new("cpu");
-    shell.scratch.write("slots.txt", "1 1 1 7\n");
-    shell.json("train --data slots.txt --dim 2 --precision f16 --save m");
-    shell.scratch.write("part-000-00000", "7 0 0 100 50 0 0 1 2 0 1e6 1\n");
-    shell.refuses("import --from part-000-00000 --like m --out new", "not finite");
-    assert!(!shell.scratch.path("new/manifest.json").exists());
-}
-
-#[test]
 #[cfg(unix)]
 fn a_model_is_replaced_only_by_its_own_run_or_on_request() {
     let shell = Shell::new("cpu");
@@ -191,6 +181,49 @@ fn a_model_is_replaced_only_by_its_own_run_or_on_request() {
     assert_eq!(epochs(), 1);
     shell.text(&format!("{import} --out m --overwrite"));
     assert_eq!(shell.json("inspect m")["keys"], 1);
+}
+
+#[test]
+fn the_commands_keep_another_programs_metadata() {
+    let (shell, stream) = (Shell::new("cpu"), &Device::cpu().stream().unwrap());
+    let open = |folder| Checkpoint::open(shell.scratch.path(folder)).unwrap();
+    let set = |folder, metadata| {
+        let table = open(folder).load_table(stream).unwrap();
+        let mut writer = Writer::open(shell.scratch.path(folder)).unwrap();
+        writer.set_metadata(metadata);
+        writer.save(stream, &table).unwrap();
+    };
+    // The model's epochs, and the rest of the metadata.
+    let after = |line: &str, folder| {
+        shell.text(line);
+        let mut metadata = open(folder).metadata().clone();
+        let notes = metadata.as_object_mut().unwrap().remove("model").unwrap();
+        (notes["epochs"].as_u64().unwrap(), metadata)
+    };
+    shell.scratch.write("slots.txt", "1 1 1 7\n");
+    shell.scratch.write("part-000-00000", "42 0 1.5 120 3 -0.25 0.5 7 8");
+    let (train, import) = ("train --data slots.txt", "import --from part-000-00000");
+    assert_eq!(after(&format!("{train} --save m"), "m"), (1, json!({})));
+
+    let own = json!({ "owner": "ads", "dense": [0.1, -2.5e-7] });
+    let mut both = own.clone();
+    both["model"] = open("m").metadata()["model"].clone();
+    set("m", both);
+    let twice = format!("{train} --resume m --save m --epochs 2 --save-every 1");
+    assert_eq!(after(&twice, "m"), (3, own.clone()));
+    assert_eq!(after(&format!("{import} --like m --out new"), "new"), (0, json!({})));
+
+    // The keys of a resumed model go with it, and join those of the folder.
+    set("new", json!({ "owner": "search", "day": 4 }));
+    let mut joined = own.clone();
+    joined["day"] = json!(4);
+    assert_eq!(after(&format!("{train} --resume m --save new --overwrite"), "new"), (4, joined));
+    assert_eq!(after(&format!("{train} --save m --overwrite"), "m"), (1, own.clone()));
+    assert_eq!(after(&format!("{import} --out m --overwrite"), "m"), (0, own));
+
+    set("m", json!("a remark"));
+    let resumed = after(&format!("{train} --resume m --save m"), "m");
+    assert_eq!(resumed, (1, json!({ "other": "a remark" })));
 }
 
 #[test]

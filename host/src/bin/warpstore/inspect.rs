@@ -9,7 +9,7 @@ use warpstore::checkpoint::{Checkpoint, Contents, TableInfo};
 use warpstore::embedding::Accessor;
 
 use crate::console::print;
-use crate::saved::Notes;
+use crate::notes::Notes;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -10,6 +10,7 @@ mod eval;
 mod flags;
 mod generate;
 mod inspect;
+mod notes;
 mod output;
 mod paddle;
 mod placement;

@@ -9,8 +9,9 @@ use warpstore::data::{PaddleExport, PaddleTable};
 use warpstore::embedding::{Accessor, Ctr, CtrOptimizer, Table, TableConfig};
 
 use crate::console::say;
+use crate::notes::Notes;
 use crate::save_folder::open_writer;
-use crate::saved::{Notes, Saved};
+use crate::saved::Saved;
 use crate::temporary::Temporary;
 
 #[derive(clap::Args)]
@@ -62,7 +63,7 @@ pub fn import(arguments: &ImportArguments) -> Result<()> {
     let open = || open_writer(out, *overwrite).context("cannot use --out");
     let writer = out.exists().then(open).transpose()?;
     let like = like.as_deref().map(Saved::open).transpose()?;
-    let like = like.map(|Saved { config, notes, .. }| (config, Notes { epochs: 0, ..notes }));
+    let like = like.map(|Saved { config, notes, .. }| (config, notes.for_new_model()));
     let ctr = match like.as_ref().map(|(config, _)| config.accessor) {
         None => Ctr::new(optimizer.to_optimizer()),
         Some(Accessor::Ctr(ctr)) => ctr,
@@ -89,7 +90,7 @@ pub fn import(arguments: &ImportArguments) -> Result<()> {
         saved.load_into(stream, &mut table, space)?;
         space += count;
     }
-    writer.set_metadata(notes.to_metadata());
+    notes.give_to(&mut writer, out);
     let keys = writer.save(stream, &table)?.rows;
     say(format_args!("Saved {keys} keys to {}.", out.display()));
     Ok(())

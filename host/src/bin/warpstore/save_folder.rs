@@ -10,7 +10,7 @@ use warpstore::checkpoint::{Contents, Writer};
 use warpstore::cluster::Cluster;
 use warpstore::models::FactorizationMachine;
 
-use crate::saved::Notes;
+use crate::notes::Notes;
 use crate::temporary::Temporary;
 
 /// The subfolder for a model with skipped updates, where it would replace a sound one.
@@ -52,7 +52,7 @@ impl SaveFolder {
 
     pub fn save(&mut self, model: &mut FactorizationMachine, notes: &Notes) -> Result<()> {
         if let Some(writer) = &mut self.writer {
-            writer.set_metadata(notes.to_metadata());
+            notes.give_to(writer, &self.path);
         }
         model.save(self.writer.as_mut()).context("cannot save the model")?;
         self.holds_model = true;

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 use warpstore::checkpoint::Checkpoint;
 use warpstore::cluster::Cluster;
 use warpstore::data::{Dataset, Schema};
@@ -13,21 +12,10 @@ use warpstore::models::FactorizationMachine;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::flags::{ColumnArguments, Placement};
+use crate::notes::Notes;
 use crate::output::{Output, is_same};
 
 const MANIFEST: &str = "manifest.json";
-
-/// A checkpoint's metadata. Like the rest of the format, it only ever gains optional fields.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Notes {
-    /// Absent in an imported table, until it has been trained.
-    pub schema: Option<Schema>,
-    pub epochs: u64,
-    pub batch_size: Option<usize>,
-    /// The default only for a resumed run that saves nothing.
-    pub holdout: Option<f64>,
-}
 
 pub struct Saved {
     folder: PathBuf,
@@ -35,18 +23,6 @@ pub struct Saved {
     pub notes: Notes,
     /// The settings to load the table with.
     pub config: TableConfig,
-}
-
-impl Notes {
-    /// The notes of a checkpoint. One that another program saved has none.
-    pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
-        let Some(notes) = checkpoint.metadata().get("model") else { return Ok(Self::default()) };
-        Self::deserialize(notes).context("the checkpoint's notes on its model are not warpstore's")
-    }
-
-    pub fn to_metadata(&self) -> serde_json::Value {
-        serde_json::json!({ "model": self })
-    }
 }
 
 impl Saved {

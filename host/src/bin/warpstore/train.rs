@@ -16,11 +16,12 @@ use warpstore::models::{EpochError, FactorizationMachine, FmConfig, Scores, run_
 use crate::console::say;
 use crate::device;
 use crate::flags::{ColumnArguments, DEFAULT_BATCH_SIZE, Placement};
+use crate::notes::Notes;
 use crate::output::is_same;
 use crate::progress::Progress;
 use crate::report::{Report, figure, scored_rows};
 use crate::save_folder::SaveFolder;
-use crate::saved::{Notes, Saved};
+use crate::saved::Saved;
 use crate::shards::{self, ensure_same_data};
 
 const DEFAULT_HOLDOUT: f64 = 0.2;
