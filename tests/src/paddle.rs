@@ -4,9 +4,10 @@ use std::fs;
 use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
-use warpstore::Stream;
+use warpstore::checkpoint::Writer;
 use warpstore::data::PaddleTable;
 use warpstore::embedding::{Accessor, Ctr, Keys, Table, TableConfig};
+use warpstore::{Device, Stream};
 
 use crate::command::Shell;
 use crate::files::{Scratch, gzip};
@@ -115,4 +116,17 @@ fn untrained_rows_and_stray_files_are_skipped_and_counted() {
 
     scratch.write("part-000-00001", untrained);
     shell.refuses("import --from . --out none", "part-000-00001: the folder also has");
+}
+
+#[test]
+fn an_import_that_would_lose_rows_saves_nothing() {
+    let (shell, stream) = (Shell::new("cpu"), &Device::cpu().stream().unwrap());
+    let mut config = TableConfig::ctr([2], Ctr::default());
+    config.memory_limit = Some(1000);
+    let small = Table::new(stream, config).unwrap();
+    Writer::open(shell.scratch.path("small")).unwrap().save(stream, &small).unwrap();
+    let lines = (1..=100).map(|key| format!("{key} 0 0 1 0 0 0 1 2\n"));
+    shell.scratch.write("part-000-00000", String::from_iter(lines));
+    shell.refuses("import --from . --like small --out m", "refused at the memory limit");
+    assert!(!shell.scratch.path("m/manifest.json").exists());
 }

@@ -107,8 +107,8 @@ impl PaddleTable {
     /// [dims](PaddleTable::dims) go to key space `space`, those of the next to the next, and so on.
     /// Key 0 is padding, and is left out.
     ///
-    /// It ends with a [check](Table::check), which reports the rows that were skipped because a
-    /// number is too large for the table's precision. The other rows have then been set.
+    /// It ends with a [check](Table::check), which reports earlier faults and the keys that were
+    /// refused at the memory limit. The other rows have then been set.
     pub fn load_into(
         &self,
         stream: &Stream,
