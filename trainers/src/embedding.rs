@@ -5,12 +5,18 @@ use std::fmt;
 use candle_core::Tensor;
 use candle_core::backprop::GradStore;
 use candle_core::op::BackpropOp;
-use warpstore::embedding::{Accessor, Bags, Keys, Pulled, Push, Table, TableConfig};
+use warpstore::embedding::{
+    Accessor, Bags, Keys, Local, Pulled, Push, Table, TableConfig, TableOf, Trainable,
+};
 use warpstore::{Buffer, Input};
 
 use crate::{Bridge, Error, Result, memory};
 
-/// A layer whose weights are the rows of a [`Table`], trained by the table's own optimizer.
+/// A layer whose weights are the rows of a table, trained by the table's own optimizer.
+///
+/// `S` is the table's store. The default is that of a [`Table`], which may be the one of a
+/// [`HostTier`](warpstore::embedding::HostTier)'s passes. A layer over a
+/// [`ShardedTable`](warpstore::cluster::ShardedTable) is an `Embedding<Sharded>`.
 ///
 /// A forward call writes rows straight into a tensor that candle treats as a variable, and
 /// [`step`](Embedding::step) hands that variable's gradient to the table.
@@ -26,9 +32,9 @@ use crate::{Bridge, Error, Result, memory};
 /// assert_eq!(layer.lookup(&[7])?.to_vec2::<f32>()?, [[0.0; 4]]);
 /// # Ok::<(), warpstore_candle::Error>(())
 /// ```
-pub struct Embedding {
+pub struct Embedding<S = Local> {
     bridge: Bridge,
-    table: Table,
+    table: TableOf<S>,
     /// The forward calls since the last step, with their outputs.
     pending: Vec<(Pulled, Tensor)>,
 }
@@ -38,10 +44,12 @@ impl Embedding {
     pub fn new(bridge: &Bridge, config: TableConfig) -> Result<Self> {
         Self::from_table(bridge, Table::new(bridge.stream(), config)?)
     }
+}
 
-    /// A layer over a table on the bridge's device, such as a loaded one. Waits and
-    /// [checks](Table::check).
-    pub fn from_table(bridge: &Bridge, table: Table) -> Result<Self> {
+impl<S: Trainable> Embedding<S> {
+    /// A layer over a table on the bridge's device, such as a loaded one, or over shards of which
+    /// one is on that device. Waits and [checks](Table::check).
+    pub fn from_table(bridge: &Bridge, table: TableOf<S>) -> Result<Self> {
         if !matches!(table.config().accessor, Accessor::Plain { .. }) {
             return Err(Error::NotPlain);
         }
@@ -50,12 +58,12 @@ impl Embedding {
     }
 
     /// The table, to check, save or export on the bridge's stream.
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &TableOf<S> {
         &self.table
     }
 
-    /// The table, to set its learning rate or to evict from it.
-    pub fn table_mut(&mut self) -> &mut Table {
+    /// The table, to set its learning rate, to evict from it, or to begin and end its passes.
+    pub fn table_mut(&mut self) -> &mut TableOf<S> {
         &mut self.table
     }
 
@@ -98,8 +106,8 @@ impl Embedding {
     /// Runs the optimizer once for each key, on the sum of its gradients from all forward calls
     /// since the last step. Calls that the loss does not depend on are forgotten.
     ///
-    /// It does not wait for the device. A gradient that is not finite is skipped, and reported by
-    /// the table's next [`check`](Table::check).
+    /// On a single table it does not wait for the device. A gradient that is not finite is
+    /// skipped, and reported by the table's next [`check`](Table::check).
     pub fn step(&mut self, gradients: &GradStore) -> Result<()> {
         let Self { bridge, table, pending } = self;
         let found: Vec<_> = pending.iter().filter_map(|(_, rows)| gradients.get(rows)).collect();
@@ -113,7 +121,7 @@ impl Embedding {
     fn train(
         &mut self,
         shape: (usize, usize),
-        pull: impl FnOnce(&mut Table, &Bridge, &mut Buffer<f32>) -> warpstore::Result<Pulled>,
+        pull: impl FnOnce(&mut TableOf<S>, &Bridge, &mut Buffer<f32>) -> warpstore::Result<Pulled>,
     ) -> Result<Tensor> {
         let Self { bridge, table, pending } = self;
         let (storage, pulled) =
@@ -153,7 +161,7 @@ impl Embedding {
     }
 }
 
-impl fmt::Debug for Embedding {
+impl<S: Trainable> fmt::Debug for Embedding<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Embedding").field("table", &self.table).finish_non_exhaustive()
     }

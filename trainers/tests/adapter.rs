@@ -2,7 +2,10 @@
 
 use candle_core::{DType, Device, Tensor, Var};
 use warpstore::FaultKind;
-use warpstore::embedding::{Bags, Ctr, Initializer, Keys, Optimizer, TableConfig};
+use warpstore::cluster::{Cluster, ShardedTable};
+use warpstore::embedding::{
+    Bags, Ctr, HostTier, Initializer, Keys, Optimizer, Table, TableConfig, Trainable,
+};
 use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Sampling};
 use warpstore_candle::{Block, Bridge, Embedding, Error, Result};
 
@@ -43,6 +46,8 @@ on_each_device!(
     a_block_averages_neighbours_and_passes_gradients,
     a_block_without_edges_gives_zeros,
     a_step_follows_slow_work_of_candle,
+    shards_give_the_bits_of_a_single_table,
+    passes_give_the_bits_of_a_single_table,
 );
 
 /// A layer at rate 1 whose vectors start as ones.
@@ -199,5 +204,59 @@ fn a_step_follows_slow_work_of_candle(bridge: &Bridge) -> Result<()> {
         layer.step(&loss.backward()?)?;
     }
     assert_eq!(flat(&layer.lookup(&keys)?)?, [1.0 / 1024.0]);
+    Ok(())
+}
+
+fn two_slots() -> TableConfig {
+    TableConfig::plain([3, 3], Optimizer::adam(), 0.1)
+}
+
+/// Batches of eight keys for each of two slots, which repeat within and among them.
+fn random_batches() -> [[u64; 16]; 6] {
+    let mut rng = fastrand::Rng::with_seed(1);
+    std::array::from_fn(|_| std::array::from_fn(|_| rng.u64(..30)))
+}
+
+/// One step on a plain and a pooled forward call. Returns the bits of every kind of output.
+fn learn(layer: &mut Embedding<impl Trainable>, keys: &[u64; 16]) -> Result<Vec<u32>> {
+    let bags = Bags::mean(&[0, 3, 8, 8, 16]);
+    let (rows, pooled) = (layer.forward(keys)?, layer.forward_pooled(Keys::even(keys), bags)?);
+    layer.step(&(rows.sqr()?.sum_all()? + pooled.sin()?.sum_all()?)?.backward()?)?;
+    let after = [layer.lookup(keys)?, layer.lookup_pooled(Keys::even(keys), bags)?];
+    assert_ne!(flat(&after[0])?, flat(&rows)?);
+    let outputs = [rows, pooled].iter().chain(&after).map(flat).collect::<Result<Vec<_>>>()?;
+    Ok(outputs.concat().into_iter().map(f32::to_bits).collect())
+}
+
+fn shards_give_the_bits_of_a_single_table(bridge: &Bridge) -> Result<()> {
+    let (stream, mut single) = (bridge.stream(), Embedding::new(bridge, two_slots())?);
+    let cluster = Cluster::new(&vec![stream.device().clone(); 3])?;
+    let mut sharded = Embedding::from_table(bridge, ShardedTable::new(&cluster, two_slots())?)?;
+    for keys in &random_batches() {
+        assert_eq!(learn(&mut sharded, keys)?, learn(&mut single, keys)?);
+    }
+    assert_eq!(sharded.table().digest(stream)?, single.table().digest(stream)?);
+    Ok(())
+}
+
+fn passes_give_the_bits_of_a_single_table(bridge: &Bridge) -> Result<()> {
+    let (stream, mut single) = (bridge.stream(), Embedding::new(bridge, two_slots())?);
+    let whole = Table::new(&warpstore::Device::cpu().stream()?, two_slots())?;
+    let (mut tier, table) = HostTier::new(stream, whole, 4096)?;
+    let mut layer = Embedding::from_table(bridge, table)?;
+    for pass in random_batches().chunks(2) {
+        let mut keys = tier.pass_keys();
+        for batch in pass {
+            assert!(keys.add(batch, &[8, 8])?);
+        }
+        tier.begin_pass(stream, layer.table_mut(), &keys)?;
+        for batch in pass {
+            assert_eq!(learn(&mut layer, batch)?, learn(&mut single, batch)?);
+        }
+        tier.end_pass(stream, layer.table_mut())?;
+    }
+    tier.check(stream, layer.table())?;
+    let (cpu, whole) = tier.whole()?;
+    assert_eq!(whole.digest(cpu)?, single.table().digest(stream)?);
     Ok(())
 }
