@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use warpstore::checkpoint::{Checkpoint, Writer};
 use warpstore::cluster::{Cluster, ShardedTable};
 use warpstore::data::{Batch, Batches, Columns, Dataset, Holdout};
 use warpstore::embedding::{Accessor, Keys, Optimizer, Table, TableConfig, Trainable};
@@ -204,7 +205,7 @@ fn a_batch_with_other_slots_is_refused(stream: &Stream) {
 
 /// A log in a file, whose last quarter is held out, and the settings of a table for it.
 struct Log {
-    _scratch: Scratch,
+    scratch: Scratch,
     dataset: Dataset,
     config: TableConfig,
 }
@@ -218,7 +219,7 @@ impl Log {
         let scratch = Scratch::new();
         let dataset = Dataset::open(&[scratch.write("log", text)], &Columns::default()).unwrap();
         let config = FmConfig { dim: 2, ..FmConfig::for_keys_per_row(3.0) }.table(dataset.schema());
-        Self { _scratch: scratch, dataset, config }
+        Self { scratch, dataset, config }
     }
 
     fn batches(&self) -> Batches {
@@ -229,7 +230,7 @@ impl Log {
         Table::new(stream, self.config.clone()).unwrap()
     }
 
-    /// The scores of an epoch, then every logit, and the summary.
+    /// The scores of an epoch, then every logit, and the summary, which a save must keep.
     fn learn(
         &self,
         mut model: FactorizationMachine<impl Trainable + 'static>,
@@ -241,7 +242,11 @@ impl Log {
             Ok::<_, EpochError>(())
         })
         .unwrap();
-        (epoch, logits, model.summary().unwrap())
+        let (folder, summary) = (self.scratch.path("saved"), model.summary().unwrap());
+        model.save(Some(&mut Writer::open(&folder).unwrap())).unwrap();
+        let loaded = Checkpoint::open(&folder).unwrap().load_table(stream).unwrap();
+        assert_eq!(loaded.digest(stream).unwrap(), summary.1);
+        (epoch, logits, summary)
     }
 }
 

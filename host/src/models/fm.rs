@@ -52,15 +52,6 @@ impl FactorizationMachine {
         let (tier, table) = HostTier::new(stream, whole, device_memory)?;
         Ok(Self { tier: Some(tier), ..Self::with_table(stream, table)? })
     }
-
-    /// Saves all rows. Rank 0, or the only process, has the writer, and other ranks pass `None`.
-    /// Faults are left for [`check`](Self::check).
-    pub fn save(&mut self, writer: Option<&mut Writer>) -> Result<()> {
-        match (self.tier.as_ref().map(HostTier::whole).transpose()?, writer) {
-            (Some((cpu, whole)), Some(writer)) => writer.save(cpu, whole).map(drop),
-            (_, writer) => self.table.save(self.step.stream(), writer, Save::Full),
-        }
-    }
 }
 
 impl<S: Trainable + 'static> FactorizationMachine<S> {
@@ -121,6 +112,15 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
             None => (self.stream(), &self.table),
         };
         Ok((table.len(stream)?, table.digest(stream)?))
+    }
+
+    /// Saves all rows. Rank 0, or the only process, has the writer, and other ranks pass `None`.
+    /// Faults are left for [`check`](Self::check).
+    pub fn save(&mut self, writer: Option<&mut Writer>) -> Result<()> {
+        match (self.tier.as_ref().map(HostTier::whole).transpose()?, writer) {
+            (Some((cpu, whole)), Some(writer)) => writer.save(cpu, whole).map(drop),
+            (_, writer) => self.table.save(self.step.stream(), writer, Save::Full),
+        }
     }
 
     pub(super) fn run(&mut self, batch: &Batch, mode: Mode) -> Result<Prediction<'_>> {
