@@ -16,11 +16,12 @@ use warpstore::models::{EpochError, FactorizationMachine, FmConfig, Scores, run_
 use crate::console::say;
 use crate::device;
 use crate::flags::{ColumnArguments, DEFAULT_BATCH_SIZE, Placement};
+use crate::notes::Notes;
 use crate::output::is_same;
 use crate::progress::Progress;
 use crate::report::{Report, figure, scored_rows};
 use crate::save_folder::SaveFolder;
-use crate::saved::{Notes, Saved};
+use crate::saved::Saved;
 use crate::shards::{self, ensure_same_data};
 
 const DEFAULT_HOLDOUT: f64 = 0.2;
@@ -232,7 +233,6 @@ fn epoch(
         progress.update(batch.first_row() + batch.rows() as u64, dataset.known_rows());
     })?;
     drop(progress);
-    model.table().check(model.stream()).map_err(EpochError::Device)?;
     let (training, held_out) = (epoch.training.rows, epoch.held_out.rows);
     ensure!(training + held_out > 0, "the data has a header but no rows");
     ensure!(training > 0, "--holdout {holdout} leaves no row to train on");
