@@ -6,7 +6,7 @@ use super::layers::Layers;
 use super::position::{CatchUp, Position};
 use super::survey::{Dropping, survey};
 use super::transfer::{Totals, transfer};
-use crate::embedding::{Changes, Origin, Parts, PartsMut, RowStream, Scope, TableOf, Trainable};
+use crate::embedding::{AsTableMut, Changes, Origin, Parts, PartsMut, RowStream, Scope, Writes};
 use crate::{Error, Result, Stream};
 
 /// How a table takes up a checkpoint.
@@ -32,7 +32,7 @@ impl Checkpoint {
     ///
     /// Nothing changes if a file is damaged, if memory runs out, or if the result would not fit
     /// the table's [memory limit](Error::MemoryLimit). For that the files are read twice. Faults of
-    /// earlier calls are left for [`check`](TableOf::check).
+    /// earlier calls are left for [`check`](crate::embedding::TableOf::check).
     ///
     /// ```
     /// use warpstore::Device;
@@ -56,10 +56,10 @@ impl Checkpoint {
     pub fn merge_into(
         &self,
         stream: &Stream,
-        table: &mut TableOf<impl Trainable + ?Sized>,
+        table: &mut (impl AsTableMut + ?Sized),
     ) -> Result<()> {
         let _span = tracing::info_span!("merge", folder = %self.folder.display()).entered();
-        table.call_mut(stream, Scope::AllRows("a load"), |store, call| {
+        table.as_table_mut().call_mut(stream, Scope::AllRows("a load"), |store, call| {
             self.ensure_suits(store)?;
             store.refresh(&call)?;
             self.merge(store, stream)

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::pieces::Pieces;
 use super::share::describe;
 use super::{LayerInfo, Save, Writer};
-use crate::embedding::{Parts, PartsMut, Scope, Store, Table, TableOf, Trainable};
+use crate::embedding::{AsTable, AsTableMut, Parts, PartsMut, Scope, Table, TableOf, Trainable};
 use crate::{Error, Result, Stream};
 
 const SCOPE: Scope = Scope::AllRows("a save");
@@ -23,22 +23,24 @@ const SCOPE: Scope = Scope::AllRows("a save");
 /// These take any table that is in one process. Ranks call [`TableOf::save`].
 impl Writer {
     /// A [full](Save::Full) save.
-    pub fn save(
-        &mut self,
-        stream: &Stream,
-        table: &TableOf<impl Store + ?Sized>,
-    ) -> Result<LayerInfo> {
-        table.call(stream, SCOPE, |store, _| write(store, stream, Some(self), Save::Full)).map(own)
+    pub fn save(&mut self, stream: &Stream, table: &(impl AsTable + ?Sized)) -> Result<LayerInfo> {
+        table
+            .as_table()
+            .call(stream, SCOPE, |store, _| write(store, stream, Some(self), Save::Full))
+            .map(own)
     }
 
     /// Any kind of save.
     pub fn save_as(
         &mut self,
         stream: &Stream,
-        table: &mut TableOf<impl Trainable + ?Sized>,
+        table: &mut (impl AsTableMut + ?Sized),
         save: Save,
     ) -> Result<LayerInfo> {
-        table.call_mut(stream, SCOPE, |store, _| run(store, stream, Some(self), save)).map(own)
+        table
+            .as_table_mut()
+            .call_mut(stream, SCOPE, |store, _| run(store, stream, Some(self), save))
+            .map(own)
     }
 
     /// Saves several tables as one. They must have the same settings and number of pushes, and no

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::{Arc, RwLock};
 
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::embedding::{
@@ -23,6 +24,7 @@ on_each_device!(
     a_table_keeps_its_settings_pushes_and_faults,
     a_handle_s_gradient_reaches_only_its_own_key,
     the_whole_table_of_a_tier_follows,
+    a_table_behind_pointers_saves_and_follows,
 );
 
 /// A table whose rows are one number, and the folder that it saves to.
@@ -222,4 +224,18 @@ fn the_whole_table_of_a_tier_follows(stream: &Stream) {
     tier.end_pass(stream, &mut table).unwrap();
     trainer.save(Save::Increment, &[3], &[1]);
     trainer.lead(tier.whole_mut().unwrap().1);
+}
+
+fn a_table_behind_pointers_saves_and_follows(stream: &Stream) {
+    let (scratch, config) = (Scratch::new(), TableConfig::plain([1], Optimizer::Sgd, 0.1));
+    let mut writer = Writer::open(scratch.path("model")).unwrap();
+    let mut trainer = Box::new(Table::new(stream, config.clone()).unwrap());
+    trainer.assign(stream, Keys::even(&[7]), &[1.0]).unwrap();
+    writer.save_as(stream, &mut trainer, Save::Increment).unwrap();
+    writer.save(stream, &Arc::new(trainer)).unwrap();
+
+    let server = RwLock::new(Table::new(stream, config).unwrap());
+    let saved = Checkpoint::open(scratch.path("model")).unwrap();
+    saved.merge_into(stream, &mut server.write().unwrap()).unwrap();
+    assert_eq!(server.read().unwrap().export(stream).unwrap()[0].values, [1.0]);
 }

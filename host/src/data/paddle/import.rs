@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::line;
 use crate::data::error::{Cause, DataError};
 use crate::data::text::lines::Lines;
-use crate::embedding::{Accessor, Ctr, Rows, Table};
+use crate::embedding::{Accessor, AsTableMut, Ctr, Rows};
 use crate::{Error, Stream};
 
 /// The rows that are moved at a time.
@@ -107,14 +107,16 @@ impl PaddleTable {
     /// [dims](PaddleTable::dims) go to key space `space`, those of the next to the next, and so on.
     /// Key 0 is padding, and is left out.
     ///
-    /// It ends with a [check](Table::check), which reports earlier faults and the keys that were
-    /// refused at the memory limit. The other rows have then been set.
+    /// Keys that are refused at the memory limit are reported by the table's next `check`. Rows are
+    /// set some megabytes at a time: if memory runs out or a file changes meanwhile, the earlier
+    /// ones stay, and calling this again sets them all.
     pub fn load_into(
         &self,
         stream: &Stream,
-        table: &mut Table,
+        table: &mut (impl AsTableMut + ?Sized),
         space: usize,
     ) -> Result<(), ImportError> {
+        let table = table.as_table_mut();
         let (config, optimizers) =
             (table.config(), |ctr: &Ctr| [ctr.weight, ctr.vector].map(|rule| rule.optimizer));
         if !matches!(&config.accessor, Accessor::Ctr(ctr) if optimizers(ctr) == optimizers(&self.ctr))
@@ -148,8 +150,7 @@ impl PaddleTable {
                 Ok(())
             })?;
         }
-        flush(&mut pending)?;
-        Ok(table.check(stream)?)
+        Ok(flush(&mut pending)?)
     }
 }
 
