@@ -297,4 +297,4 @@ entry!(push: embedding_apply_plain_row_wise [registers: 72] => Apply<Plain, true
 entry!(push_per_weight: embedding_apply_plain_aligned [registers: 72] => Apply<Plain, true>);
 entry!(push_unaligned: embedding_apply_plain [registers: 80] => Apply<Plain, false>);
 entry!(ctr: embedding_apply_ctr_row_wise [registers: 72] => Apply<Ctr, false, true>);
-entry!(ctr_per_weight: embedding_apply_ctr [registers: 72] => Apply<Ctr, false>);
+entry!(ctr_per_weight: embedding_apply_ctr [registers: 96] => Apply<Ctr, false>);

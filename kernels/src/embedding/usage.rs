@@ -3,6 +3,7 @@
 //! These are launches of their own, so that a table that counts nothing pays nothing.
 
 use super::batch::Batch;
+use super::pieces::{Piece, Split};
 use super::row::{Row, Shape};
 use super::table::{Arrays, TableView};
 use crate::{Kernel, Ptr, Warp, entry, field};
@@ -56,8 +57,11 @@ impl Usage {
     unsafe fn set_step(self, step: u64) {
         // SAFETY: the row has these words.
         unsafe {
-            self.0.at(Self::STEP).store(step as u32);
-            self.0.at(Self::STEP + 1).store((step >> 32) as u32);
+            // Reads of a hot row do not queue, as writes would.
+            if self.get(Self::STEP) != step {
+                self.0.at(Self::STEP).store(step as u32);
+                self.0.at(Self::STEP + 1).store((step >> 32) as u32);
+            }
         }
     }
 
@@ -165,4 +169,41 @@ impl Touch {
     }
 }
 
-entry!(usage: embedding_touch => Touch);
+/// As a [`Touch`] for [`Use::Pushed`], from the pieces of a sorted push. A hot row then gets one
+/// addition for each piece, and not one for each position.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct TouchPieces {
+    /// The table, whose clock has counted the push.
+    pub table: TableView,
+    /// The pool's short runs.
+    pub whole: Ptr<Piece>,
+    /// The pool's pieces of long runs.
+    pub split: Ptr<Split>,
+    /// The pool's shape, which has a [`Usage`].
+    pub shape: Shape,
+    /// The pool.
+    pub pool: u32,
+}
+
+impl Kernel for TouchPieces {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: the lists hold the counted pieces, whose rows are real; a usage is only used atomically.
+        unsafe {
+            let (pool, arrays) = (self.table.pools.at(self.pool), self.table.arrays(self.pool));
+            let (wholes, steps) =
+                (field!(pool, whole_pieces).get(), field!(self.table.header, clock).get().steps);
+            for at in warp.items(wholes + field!(pool, split_pieces).get()) {
+                let list =
+                    if at < wholes { self.whole.at(at) } else { self.split.at(at - wholes).cast() };
+                let piece: Piece = list.load16();
+                let usage = Usage::of(arrays, self.shape, piece.row);
+                usage.set_step(steps);
+                usage.add(piece.size());
+            }
+        }
+    }
+}
+
+entry!(usage: embedding_touch => Touch, embedding_touch_pieces => TouchPieces);

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use warpstore_kernels::embedding::table::Clock;
-use warpstore_kernels::embedding::usage::Use;
 
 use super::admission::{Admission, Pass, Prepared, Waiting};
 use super::editor::{Editor, PreparedEdit};
@@ -17,7 +16,6 @@ use crate::embedding::work::{Edit, EditRequest, StagedEdit, Step};
 use crate::ops::merge::Merger;
 use crate::ops::rows::{
     Ageing, Batch, Direct, Intent, KeyedRows, RecordedStep, SlotMode, Stamp, age, find, refind,
-    touch,
 };
 use crate::{Error, Input, Result, Stream};
 
@@ -251,9 +249,6 @@ impl Local {
                 (None, None) => refind(call, &self.rows, &mut part.batch, is_pass)?,
             }
         }
-        step.parts
-            .iter()
-            .try_for_each(|part| touch(call, &mut self.rows, &part.batch, Use::Pushed))?;
         let batch_size = step.batch_size.unwrap_or(1) as f32;
         self.merger.apply(call, &mut self.rows, &mut step.gradients(), batch_size)
     }

@@ -52,6 +52,11 @@ pub(super) struct Share {
 }
 
 impl Share {
+    /// A guess at its number of pieces, which only the device knows. Kernels loop over the rest.
+    pub fn pieces(&self) -> usize {
+        (self.entries as usize).div_ceil(4)
+    }
+
     /// The most pieces that its long runs can have.
     pub fn splits(&self) -> u32 {
         self.entries / (PIECE / 2)

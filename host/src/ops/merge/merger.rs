@@ -1,4 +1,4 @@
-//! Groups the entries of a push by row, by a sort or by an election.
+//! Groups the entries of a push by row, by a sort or by finding each row's first entry.
 
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::batch::{Batch, Slot};
@@ -6,13 +6,14 @@ use warpstore_kernels::embedding::distinct::Elect;
 use warpstore_kernels::embedding::pieces::{Begin, CHUNK, ListPieces, Piece, Split};
 use warpstore_kernels::embedding::table::TableView;
 use warpstore_kernels::embedding::unsorted::ListLeaders;
+use warpstore_kernels::embedding::usage::Use;
 use warpstore_kernels::sort::{Pairs, Segments, TILE};
 
 use super::entries::{EntryList, Gradients, Share};
 use super::pieces::{Action, Pieces, PoolPieces};
 use crate::Result;
 use crate::device::{CachedUpload, Call, Scratch, Span};
-use crate::ops::rows::{FirstPositions, KeyedRows, Pools};
+use crate::ops::rows::{FirstPositions, KeyedRows, Pools, touch};
 use crate::ops::sort::Sorter;
 
 /// How a push adds up the gradients of a key that occurs several times.
@@ -88,7 +89,8 @@ impl Merger {
         }
     }
 
-    /// Runs the optimizer on the prepared pulls, whose rows are current, and counts a step.
+    /// Runs the optimizer on the prepared pulls, whose rows are current, and counts a step and the
+    /// rows' use.
     pub fn apply(
         &mut self,
         call: &Call,
@@ -96,9 +98,19 @@ impl Merger {
         pulls: &mut [Gradients],
         batch_size: f32,
     ) -> Result<()> {
-        let table = rows.write(call)?;
-        // SAFETY: the stream may write the table, whose accessor has shaped its pools.
-        unsafe { self.run(call, (table, rows.pools()), pulls, (Action::Update, batch_size)) }
+        // The pieces of a sort count positions, each of which must then stand for one occurrence.
+        let mut pieces_count =
+            rows.pools().format().tracks_usage() && self.method == Merge::Deterministic;
+        for pull in pulls.iter() {
+            pieces_count = pieces_count && pull.batch.repeats(call)?.is_none();
+        }
+        if !pieces_count {
+            pulls.iter().try_for_each(|pull| touch(call, rows, pull.batch, Use::Pushed))?;
+        }
+        let (table, action) = (rows.write(call)?, (Action::Update, batch_size));
+        // SAFETY: the stream may write the table, whose accessor has shaped its pools. The pieces
+        // count only if they come from a sort and the rows have a usage.
+        unsafe { self.run(call, (table, rows.pools()), pulls, action, pieces_count) }
     }
 
     /// Replaces the values of each row of the prepared pulls by its merged gradient.
@@ -115,17 +127,19 @@ impl Merger {
         assert!(pools.format().numbers.bytes() == 4);
         let table = pools.write(call)?;
         // SAFETY: the stream may write the table, whose rows have their accessor's columns in `f32`.
-        unsafe { self.run(call, (table, pools), pulls, (Action::Forward, batch_size)) }
+        unsafe { self.run(call, (table, pools), pulls, (Action::Forward, batch_size), false) }
     }
 
     /// # Safety
     /// The stream must be free to write `table`, which is `pools` and has the rows that the action needs.
+    /// If the pieces count as uses, the merge must be deterministic and the rows must have a usage.
     unsafe fn run(
         &mut self,
         call: &Call,
         (table, pools): (TableView, &Pools),
         pulls: &mut [Gradients],
         action: (Action, f32),
+        pieces_count: bool,
     ) -> Result<()> {
         let entries = self.list.build(call, pools, pulls, self.slot_count)?;
         let (stream, layout, (sums, splits)) =
@@ -185,7 +199,12 @@ impl Merger {
                 Share { is_unaligned: share.is_unaligned || self.method == Merge::Atomic, ..share };
             let pool = PoolPieces { pool, shape: pools.shape(pool), share };
             // SAFETY: the pieces are listed above, and our caller vouches for the table.
-            unsafe { pieces.finish(stream, pool, pools.format().accessor, action)? };
+            unsafe {
+                pieces.finish(stream, pool, pools.format().accessor, action)?;
+                if pieces_count {
+                    pieces.touch(stream, pool)?;
+                }
+            }
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use warpstore_kernels::embedding::gradients::Entries;
 use warpstore_kernels::embedding::pieces::{Piece, Split};
 use warpstore_kernels::embedding::row::Shape;
 use warpstore_kernels::embedding::table::TableView;
+use warpstore_kernels::embedding::usage::TouchPieces;
 use warpstore_kernels::{Entry, Ptr};
 
 use super::entries::Share;
@@ -88,6 +89,22 @@ impl Pieces {
         }
     }
 
+    /// Records a use of each piece's row, with the piece's entries as its occurrences.
+    ///
+    /// # Safety
+    /// The pieces must have been listed by a sort on `stream`, which may write the table. The pool's
+    /// rows must have a usage.
+    pub unsafe fn touch(
+        self,
+        stream: &Stream,
+        PoolPieces { pool, shape, share }: PoolPieces,
+    ) -> Result<()> {
+        let (whole, split) = (self.whole.at(share.whole_base), self.split.at(share.split_base));
+        let touch = TouchPieces { table: self.table, whole, split, shape, pool: pool as u32 };
+        // SAFETY: our caller vouches for the lists, of which this pool's part starts at its bases.
+        unsafe { stream.launch(touch, share.pieces()) }
+    }
+
     /// # Safety
     /// As for [`finish`](Pieces::finish), and `ALIGNED` and `ROW_WISE` must hold.
     unsafe fn launch<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool>(
@@ -113,9 +130,7 @@ impl Pieces {
             pool,
             accessor,
         };
-        // Only the device knows the number of pieces, so this is a guess and the kernel loops.
-        let pieces = (share.entries as usize).div_ceil(4);
         // SAFETY: our caller vouches for the lists, of which this pool's part starts at its bases.
-        unsafe { stream.launch(apply, pieces << apply.team_shift()) }
+        unsafe { stream.launch(apply, share.pieces() << apply.team_shift()) }
     }
 }
