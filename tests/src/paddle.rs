@@ -7,13 +7,18 @@ use flate2::read::MultiGzDecoder;
 use warpstore::checkpoint::Writer;
 use warpstore::data::PaddleTable;
 use warpstore::embedding::{Accessor, Ctr, Keys, Table, TableConfig};
-use warpstore::{Device, Stream};
+use warpstore::{Device, FaultKind, Stream};
 
 use crate::command::Shell;
 use crate::files::{Scratch, gzip};
+use crate::support::assert_fault;
 use crate::tables::{assert_error, configs, trained};
 
-on_cpu_and_gpu!(every_optimizer_reads_back_exactly, lines_mean_what_paddle_means);
+on_cpu_and_gpu!(
+    every_optimizer_reads_back_exactly,
+    lines_mean_what_paddle_means,
+    an_export_leaves_faults_for_check,
+);
 
 const LINE: &str = "42 0 1.5 120 3 -0.25 0.5 7 2 0.125 0.01 -0.02";
 
@@ -71,6 +76,15 @@ fn lines_mean_what_paddle_means(stream: &Stream) {
     };
     assert_eq!(text(2), format!("{LINE}\n"));
     assert_eq!([text(5), text(9)], ["18446744073709551615 3 0 1000000 0 0 0 -1 2\n", ""]);
+}
+
+fn an_export_leaves_faults_for_check(stream: &Stream) {
+    let scratch = Scratch::new();
+    let mut table = Table::new(stream, TableConfig::ctr([0], Ctr::default())).unwrap();
+    table.assign(stream, Keys::even(&[1]), &[1.0, 1.0, f32::NAN]).unwrap();
+    PaddleTable::write(stream, &table, &scratch.path("out"), 1).unwrap();
+    assert!(scratch.path("out/000/part-000-00000.gz").exists());
+    assert_fault(table.check(stream), FaultKind::NonFinite, 1, 0);
 }
 
 #[test]

@@ -18,6 +18,7 @@ use crate::tables::{assert_error, keys_of, show};
 on_each_device!(
     a_follower_reads_only_the_new_layers,
     a_new_base_drops_what_it_lacks,
+    deltas_without_a_base_add_to_the_server,
     any_change_is_undone,
     a_copy_of_the_folder_is_followed,
     other_tables_keep_their_keys,
@@ -104,6 +105,29 @@ fn a_new_base_drops_what_it_lacks(stream: &Stream) {
         assert_eq!(keys_of(stream, &server), left);
         assert_eq!(summary(stream, &server), summary(stream, &load(stream, folder)));
     }
+}
+
+fn deltas_without_a_base_add_to_the_server(stream: &Stream) {
+    let (scratch, rules) = (Scratch::new(), Serving::default());
+    let mut table = Table::new(stream, TableConfig::ctr([0], Ctr::default())).unwrap();
+    let mut save = |name, save, added, erased: &[u64]| {
+        show(stream, &mut table, &[(added, 9.0, 9.0)]);
+        table.erase(stream, Keys::even(erased)).unwrap();
+        Writer::open(scratch.path(name)).unwrap().save_as(stream, &mut table, save).unwrap();
+        scratch.path(name)
+    };
+    let mut server = load(stream, save("base", Save::Base(rules), 1, &[]));
+    let mut take = |folder| {
+        merge(stream, folder, &mut server);
+        keys_of(stream, &server)
+    };
+    assert_eq!(take(save("first", Save::Delta(rules), 2, &[])), [1, 2]);
+    assert_eq!(take(save("second", Save::Delta(rules), 3, &[])), [1, 2, 3]);
+    assert_eq!(take(save("second", Save::Delta(rules), 4, &[3])), [1, 2, 4]);
+    assert_eq!(take(save("base", Save::Base(rules), 5, &[1])), [2, 4, 5]);
+    // The base's path now leads to something else.
+    fs::remove_dir_all(scratch.path("base")).unwrap();
+    assert_eq!(take(save("base", Save::Delta(rules), 6, &[])), [2, 4, 5, 6]);
 }
 
 fn any_change_is_undone(stream: &Stream) {
