@@ -2,15 +2,19 @@
 
 use std::fs;
 use std::io::Read;
+use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 use warpstore::checkpoint::Writer;
-use warpstore::data::PaddleTable;
+use warpstore::cluster::{Cluster, ShardedTable};
+use warpstore::data::{ImportError, PaddleTable};
 use warpstore::embedding::{Accessor, Ctr, Keys, Table, TableConfig};
-use warpstore::{Device, FaultKind, Stream};
+use warpstore::{Device, Error, FaultKind, Stream};
 
+use crate::checkpoint::summary;
 use crate::command::Shell;
 use crate::files::{Scratch, gzip};
+use crate::out_of_memory::at_each_allocation;
 use crate::support::assert_fault;
 use crate::tables::{assert_error, configs, trained};
 
@@ -18,6 +22,8 @@ on_cpu_and_gpu!(
     every_optimizer_reads_back_exactly,
     lines_mean_what_paddle_means,
     an_export_leaves_faults_for_check,
+    shards_export_and_import_as_one_table_does,
+    an_import_that_fails_changes_nothing,
 );
 
 const LINE: &str = "42 0 1.5 120 3 -0.25 0.5 7 2 0.125 0.01 -0.02";
@@ -87,6 +93,68 @@ fn an_export_leaves_faults_for_check(stream: &Stream) {
     assert_fault(table.check(stream), FaultKind::NonFinite, 1, 0);
 }
 
+/// Keys 0 to 49 of dim 2 and 50 to 99 of dim 3, with key 7 three times.
+fn two_dims(scratch: &Scratch) -> PaddleTable {
+    let line = |key: u64| format!("{key} 0 0 {key} 0 0 0 1 {}\n", 2 + key / 50);
+    scratch.write("part-000-00000", String::from_iter((0..30).chain([7]).map(line)));
+    scratch.write("part-000-00001", String::from_iter((30..100).map(line)));
+    scratch.write("part-000-00002", "7 0 0 700 0 0 0 1 2");
+    PaddleTable::open(&scratch.path(""), Ctr::default()).unwrap()
+}
+
+fn shards_export_and_import_as_one_table_does(stream: &Stream) {
+    let (scratch, config) = (Scratch::new(), TableConfig::ctr([2, 3], Ctr::default()));
+    let cluster = Cluster::new(&vec![stream.device().clone(); 3]).unwrap();
+    let mut sharded = ShardedTable::new(&cluster, config.clone()).unwrap();
+    two_dims(&scratch).load_into(stream, &mut sharded, 0).unwrap();
+    let rows = sharded.export(stream).unwrap();
+    assert_eq!((rows[0].keys.len(), rows[1].keys.len(), rows[0].values[6 * 5]), (49, 50, 700.0));
+
+    PaddleTable::write(stream, &Arc::new(sharded), &scratch.path("out"), 4).unwrap();
+    let mut single = Table::new(stream, config).unwrap();
+    let tables = PaddleTable::open_all(&scratch.path("out"), Ctr::default()).unwrap();
+    for (space, saved) in tables.iter().enumerate() {
+        saved.load_into(stream, &mut single, space).unwrap();
+    }
+    assert_eq!(single.export(stream).unwrap(), rows);
+}
+
+fn an_import_that_fails_changes_nothing(stream: &Stream) {
+    let scratch = Scratch::new();
+    let saved = two_dims(&scratch);
+    let subject = |memory_limit| {
+        let mut config = TableConfig::ctr([2, 3], Ctr::default());
+        config.memory_limit = memory_limit;
+        let mut table = Table::new(stream, config).unwrap();
+        table.assign(stream, Keys::new(&[1, 500], &[2, 0]), &[7.0; 10]).unwrap();
+        table
+    };
+    let state = |table: Table| summary(stream, &table);
+    let load = |table: &mut Table| match saved.load_into(stream, table, 0) {
+        Err(ImportError::Table(error)) => Err(error),
+        other => other.map_err(|error| panic!("{error}")),
+    };
+    at_each_allocation("an import", stream, || subject(None), state, load);
+
+    let (before, mut small) = (state(subject(None)), subject(Some(6000)));
+    let Err(Error::MemoryLimit { needed, .. }) = load(&mut small) else { panic!("it fits") };
+    assert_eq!(state(small), before);
+    // Repeated keys, stored ones and the padding need no room.
+    let mut exact = subject(Some(needed));
+    load(&mut exact).unwrap();
+    let stats = exact.stats(stream).unwrap();
+    assert_eq!((stats.len, stats.capacity), (100, 100));
+
+    for (last, cause) in [("7 0", "00002, line 1"), ("7 0 0 0 0 0 0 1 9", "00002")] {
+        scratch.write("part-000-00002", last);
+        let mut table = subject(None);
+        let loaded = saved.load_into(stream, &mut table, 0);
+        assert!(matches!(loaded, Err(ImportError::Data(_))));
+        assert_error(loaded, cause);
+        assert_eq!(state(table), before);
+    }
+}
+
 #[test]
 fn a_malformed_line_is_named() {
     let scratch = Scratch::new();
@@ -141,6 +209,6 @@ fn an_import_that_would_lose_rows_saves_nothing() {
     Writer::open(shell.scratch.path("small")).unwrap().save(stream, &small).unwrap();
     let lines = (1..=100).map(|key| format!("{key} 0 0 1 0 0 0 1 2\n"));
     shell.scratch.write("part-000-00000", String::from_iter(lines));
-    shell.refuses("import --from . --like small --out m", "refused at the memory limit");
+    shell.refuses("import --from . --like small --out m", "limit");
     assert!(!shell.scratch.path("m/manifest.json").exists());
 }

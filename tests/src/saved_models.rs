@@ -224,6 +224,9 @@ fn the_commands_keep_another_programs_metadata() {
     set("m", json!("a remark"));
     let resumed = after(&format!("{train} --resume m --save m"), "m");
     assert_eq!(resumed, (1, json!({ "other": "a remark" })));
+
+    set("m", json!({ "model": "ranker" }));
+    assert_eq!(shell.json("inspect m")["metadata"]["model"], "ranker");
 }
 
 #[test]

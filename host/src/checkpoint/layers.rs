@@ -10,6 +10,7 @@ use super::Checkpoint;
 use super::block::Block;
 use super::manifest::Layer;
 use super::part::{Extent, Part, malformed, read_parts};
+use super::source::{KeyBlock, RowSource};
 use crate::Result;
 use crate::embedding::{RowLayout, Rows};
 
@@ -20,13 +21,6 @@ pub struct Layers<'a> {
     layouts: Vec<RowLayout>,
     /// For each list, the keys that are erased, with the last layer that does so.
     erased: Vec<HashMap<u64, usize>>,
-}
-
-/// Keys of one list and one layer.
-pub struct KeyBlock {
-    pub list: usize,
-    pub keys: Vec<u64>,
-    pub is_in_oldest_layer: bool,
 }
 
 impl<'a> Layers<'a> {
@@ -50,28 +44,13 @@ impl<'a> Layers<'a> {
         &self.layouts
     }
 
-    /// The keys of a list that a layer erases. A later one may bring them back.
-    pub fn erased(&self, list: usize) -> HashSet<u64> {
-        self.erased[list].keys().copied().collect()
-    }
-
     /// A number of keys that a list has at least.
     pub fn fewest_keys(&self, list: usize) -> usize {
         let most = self.layers.iter().map(|layer| layer.rows[list] as usize).max();
         most.unwrap_or(0).saturating_sub(self.erased[list].len())
     }
 
-    /// Gives `each` the rows with their list. A key's last row is the one that counts.
-    pub fn for_each_rows(&self, mut each: impl FnMut(usize, Rows) -> Result<()>) -> Result<()> {
-        self.read_rows(self.files(|layer| &layer.parts), Extent::All, |layer, list, mut rows| {
-            for at in self.erased_later(layer, list, &rows.keys).into_iter().rev() {
-                rows.swap_remove(at, self.layouts[list]);
-            }
-            each(list, rows)
-        })
-    }
-
-    /// Gives `each` the keys of those rows, newest layer first. It verifies this much of each file.
+    /// Gives `each` the keys of the rows, newest layer first. It verifies this much of each file.
     pub fn for_each_keys(
         &self,
         extent: Extent,
@@ -147,29 +126,28 @@ impl<'a> Layers<'a> {
     }
 }
 
+impl RowSource for Layers<'_> {
+    fn erased(&self, list: usize) -> HashSet<u64> {
+        self.erased[list].keys().copied().collect()
+    }
+
+    fn verify(&self, each: impl FnMut(KeyBlock) -> Result<()>) -> Result<()> {
+        self.for_each_keys(Extent::All, each)
+    }
+
+    fn for_each_rows(&self, mut each: impl FnMut(usize, Rows) -> Result<()>) -> Result<()> {
+        self.read_rows(self.files(|layer| &layer.parts), Extent::All, |layer, list, mut rows| {
+            for at in self.erased_later(layer, list, &rows.keys).into_iter().rev() {
+                rows.swap_remove(at, self.layouts[list]);
+            }
+            each(list, rows)
+        })
+    }
+}
+
 /// Whether the files are large enough, so that memory can be reserved for the rows.
 fn holds_its_rows(layer: &Layer, layouts: &[RowLayout]) -> bool {
     let sizes = layer.rows.iter().zip(layouts);
     let bytes: u128 = sizes.map(|(&rows, row)| u128::from(rows) * row.bytes() as u128).sum();
     layer.rows.len() == layouts.len() && bytes <= u128::from(layer.info().bytes)
-}
-
-/// Counts distinct keys among blocks that come newest layer first.
-///
-/// A layer has a key once, so those of the oldest, which is the largest, need not be remembered.
-pub struct DistinctKeys(Vec<HashSet<u64>>);
-
-impl DistinctKeys {
-    pub fn new(layers: &Layers) -> Self {
-        Self(vec![HashSet::default(); layers.layouts.len()])
-    }
-
-    /// How many of these keys of `block` have not been counted yet.
-    pub fn count(&mut self, block: &KeyBlock, keys: impl Iterator<Item = u64>) -> usize {
-        let seen = &mut self.0[block.list];
-        match block.is_in_oldest_layer {
-            true => keys.filter(|key| !seen.contains(key)).count(),
-            false => keys.filter(|&key| seen.insert(key)).count(),
-        }
-    }
 }

@@ -1,10 +1,11 @@
 //! Loading tables.
 
-use super::layers::{DistinctKeys, Layers};
+use super::layers::Layers;
 use super::limit::SavedLimit;
 use super::part::Extent;
 use super::pieces::Pieces;
-use super::transfer::{Totals, transfer};
+use super::source::DistinctKeys;
+use super::transfer::{Holding, Totals, transfer};
 use super::{Checkpoint, TableInfo};
 use crate::embedding::{Changes, Parts, PartsMut, Scope, Table, TableConfig, TableOf, Trainable};
 use crate::{Result, Stream};
@@ -108,7 +109,7 @@ impl Checkpoint {
                 .iter_mut()
                 .try_for_each(|part| part.set_memory_limit(Some(limit)))?;
         }
-        self.note_origin(store, stream, is_whole);
+        self.note_origin(store, stream, if is_whole { Holding::Exactly } else { Holding::Less });
         store.gather("end a load", &[]).map(drop)
     }
 }
@@ -142,9 +143,9 @@ impl Forecast {
 
     /// For a store whose rule is unknown.
     fn by_reading_keys(layers: &Layers, store: &impl Parts, parts: usize) -> Result<Self> {
-        let (spaces, mut distinct) = (store.config().spaces.len(), DistinctKeys::new(layers));
-        let (mut changes, mut left_out) =
-            (vec![Changes::none(layers.layouts().len()); parts], LeftOut::default());
+        let (spaces, lists) = (store.config().spaces.len(), layers.layouts().len());
+        let mut distinct = DistinctKeys::new(lists);
+        let (mut changes, mut left_out) = (vec![Changes::none(lists); parts], LeftOut::default());
         layers.for_each_keys(Extent::Keys, |block| {
             let mut unowned = Vec::new();
             for &key in &block.keys {

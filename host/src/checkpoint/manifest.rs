@@ -252,4 +252,9 @@ impl Manifest {
     pub fn is_for_serving(&self) -> bool {
         self.layers.iter().any(|layer| layer.kind.is_for_serving())
     }
+
+    /// Whether it has only deltas, which say nothing of the keys that they lack.
+    pub fn lacks_base(&self) -> bool {
+        self.layers.first().is_some_and(|layer| layer.kind == LayerKind::Delta)
+    }
 }

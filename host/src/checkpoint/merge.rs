@@ -4,20 +4,19 @@ use super::Checkpoint;
 use super::id::SaveId;
 use super::layers::Layers;
 use super::position::{CatchUp, Position};
+use super::source::RowSource;
 use super::survey::{Dropping, survey};
-use super::transfer::{Totals, transfer};
+use super::transfer::{Holding, Totals, transfer};
 use crate::embedding::{AsTableMut, Changes, Origin, Parts, PartsMut, RowStream, Scope, Writes};
 use crate::{Error, Result, Stream};
 
 /// How a table takes up a checkpoint.
-#[derive(Clone, Copy, PartialEq)]
-enum Course {
-    /// It is a copy of the layers before this one, and takes the rest.
-    Continue(usize),
-    /// It takes every layer, and loses its other keys.
-    Replace,
-    /// It takes every layer, and keeps its other keys.
-    Add,
+#[derive(Clone, Copy)]
+struct Course {
+    /// The table has the layers before this one already.
+    first: usize,
+    /// Whether it ends up as a fresh load does. Otherwise it keeps its other keys.
+    follows: bool,
 }
 
 /// # Merging
@@ -29,6 +28,9 @@ impl Checkpoint {
     /// same folder, or is continued by this one, or if both are for serving. It then ends up with
     /// exactly the keys and rows of a fresh load, and reads only the new layers unless another call
     /// has changed it meanwhile. Any other table keeps its other keys.
+    ///
+    /// Deltas that were saved to a folder without a base add to the table, unless it was a copy
+    /// of their earlier ones.
     ///
     /// Nothing changes if a file is damaged, if memory runs out, or if the result would not fit
     /// the table's [memory limit](Error::MemoryLimit). For that the files are read twice. Faults of
@@ -67,30 +69,20 @@ impl Checkpoint {
     }
 
     fn merge(&self, store: &mut (impl PartsMut + ?Sized), stream: &Stream) -> Result<()> {
-        let course = self.course(store, stream)?;
-        let (first, dropping) = match course {
-            Course::Continue(first) => (first, Dropping::Erased),
-            Course::Replace => (0, Dropping::Others),
-            Course::Add => (0, Dropping::Erased),
-        };
+        let Course { first, follows } = self.course(store, stream)?;
+        let dropping = if follows && first == 0 { Dropping::Others } else { Dropping::Erased };
         let layers = Layers::open(self, first)?;
         let changes = survey(&layers, store, stream, dropping)?;
-        let parts = store.row_streams(stream).into_iter().zip(&changes);
-        let after = Totals::gather(store, parts.map(|(part, changes)| part.size_after(changes)))?;
-        if course != Course::Add {
-            self.ensure_key_count(after.keys)?;
+        let keys = keys_after(store, stream, &changes)?;
+        if follows {
+            self.ensure_key_count(keys)?;
         }
-        if let Some(limit) = store.config().memory_limit.filter(|&limit| after.fullest > limit) {
-            return Err(Error::MemoryLimit { needed: after.fullest, limit });
-        }
-        if course == Course::Replace {
+        if dropping == Dropping::Others {
             warn_of_own_keys(store, stream, &changes);
         }
         let _span = tracing::debug_span!("apply_layers", first).entered();
-        transfer(&layers, store, stream, changes)?;
-        // A rank that could not read a file again must not be the only one to know.
-        store.gather("end a merge", &[])?;
-        self.note_origin(store, stream, course != Course::Add);
+        apply(&layers, store, stream, changes)?;
+        self.note_origin(store, stream, if follows { Holding::Exactly } else { Holding::More });
         Ok(())
     }
 
@@ -99,24 +91,27 @@ impl Checkpoint {
         let (parts, held) = (store.row_streams(stream), Totals::of(store, stream)?);
         let follows = held.keys + held.waiting_keys == 0
             || parts.iter().filter_map(RowStream::origin).any(|origin| self.follows(origin));
-        let first_new = |part| match copy_of(part, store).map(|origin| self.catch_up(origin)) {
-            Some(CatchUp::FromLayer(first)) => first,
-            Some(CatchUp::StartAgain) | None => 0,
+        let any = store.gather("plan a merge", &[follows.into()])?;
+        let follows = any.iter().any(|theirs| theirs[0] == 1);
+        let first_new = |part| {
+            let origin = if follows { copy_of(part, store) } else { extended_copy_of(part) };
+            match origin.map(|origin| self.catch_up(origin)) {
+                Some(CatchUp::FromLayer(first)) => first as u64,
+                Some(CatchUp::StartAgain) | None => 0,
+            }
         };
-        let first = parts.iter().map(first_new).min();
-        let all = store.gather("plan a merge", &[follows.into(), first.unwrap_or(0) as u64])?;
-        Ok(match all.iter().map(|theirs| theirs[1] as usize).min() {
-            Some(first @ 1..) => Course::Continue(first),
-            _ if all.iter().any(|theirs| theirs[0] == 1) => Course::Replace,
-            _ => Course::Add,
-        })
+        let all = store.gather("find new layers", &Vec::from_iter(parts.iter().map(first_new)))?;
+        Ok(Course { first: all.into_iter().flatten().min().unwrap_or(0) as usize, follows })
     }
 
-    /// Whether this checkpoint is a later state of `origin`.
+    /// Whether this checkpoint is a later state of all that a table took up with `origin`.
     fn follows(&self, origin: &Origin) -> bool {
         let [given, canonical] = &origin.folders;
         // Every checkpoint that started empty continues an empty one, so that proves nothing.
         let continues = origin.save.is_some() && self.catch_up(origin) != CatchUp::StartAgain;
+        if self.manifest.lacks_base() {
+            return continues && origin.copied_to.is_some();
+        }
         *given == self.folder
             || *canonical == self.canonical_folder
             || continues
@@ -128,10 +123,53 @@ impl Checkpoint {
     }
 }
 
+/// Sets the rows of `source` in a table that keeps its other keys, and fails as a merge does.
+pub fn add_rows(
+    source: &impl RowSource,
+    store: &mut (impl PartsMut + ?Sized),
+    stream: &Stream,
+) -> Result<()> {
+    let changes = survey(source, store, stream, Dropping::Erased)?;
+    keys_after(store, stream, &changes)?;
+    apply(source, store, stream, changes)
+}
+
+/// The number of keys that the changes leave in all processes. Fails if they pass the memory limit.
+fn keys_after(
+    store: &(impl Parts + ?Sized),
+    stream: &Stream,
+    changes: &[Changes],
+) -> Result<usize> {
+    let parts = store.row_streams(stream).into_iter().zip(changes);
+    let after = Totals::gather(store, parts.map(|(part, changes)| part.size_after(changes)))?;
+    match store.config().memory_limit {
+        Some(limit) if after.fullest > limit => {
+            Err(Error::MemoryLimit { needed: after.fullest, limit })
+        }
+        _ => Ok(after.keys),
+    }
+}
+
+fn apply(
+    source: &impl RowSource,
+    store: &mut (impl PartsMut + ?Sized),
+    stream: &Stream,
+    changes: Vec<Changes>,
+) -> Result<()> {
+    transfer(source, store, stream, changes)?;
+    // A rank that could not read a file again must not be the only one to know.
+    store.gather("end a merge", &[]).map(drop)
+}
+
 /// The checkpoint that a part of `store` still holds its exact share of.
 fn copy_of<'a>(part: &RowStream<'a>, store: &(impl Parts + ?Sized)) -> Option<&'a Origin> {
     part.origin()
         .filter(|origin| origin.copied_to == Some(store.part_count()) && part.is_unchanged())
+}
+
+/// The checkpoint whose rows a part still holds, beside keys of its own.
+fn extended_copy_of<'a>(part: &RowStream<'a>) -> Option<&'a Origin> {
+    part.origin().filter(|origin| origin.copied_to.is_none() && part.is_unchanged())
 }
 
 /// A follower that is no mere copy may be losing keys that no checkpoint ever had.

@@ -42,6 +42,7 @@ mod position;
 mod reader;
 mod save;
 mod share;
+mod source;
 mod survey;
 mod transfer;
 mod writer;
@@ -49,7 +50,9 @@ mod writer;
 pub use crate::error::Problem;
 pub use kind::Save;
 pub use manifest::{Contents, GraphInfo, LayerInfo, LayerKind, TableInfo, VERSION};
+pub(crate) use merge::add_rows;
 pub use reader::Checkpoint;
+pub(crate) use source::{KeyBlock, RowSource};
 pub use writer::Writer;
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors files are little-endian");

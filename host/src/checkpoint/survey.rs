@@ -1,36 +1,35 @@
 //! A merge's first reading of the files, which finds damage and works out what will change.
 
-use super::layers::{DistinctKeys, Layers};
-use super::part::Extent;
+use super::source::{DistinctKeys, RowSource};
 use crate::embedding::{Changes, Parts};
 use crate::{Result, Stream};
 
 /// Which keys of a table a merge drops.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dropping {
-    /// Those that the layers erase for good.
+    /// Those that the files erase for good.
     Erased,
-    /// All that the layers have no row for.
+    /// All that the files have no row for.
     Others,
 }
 
 /// The changes to each part in this process.
 pub fn survey(
-    layers: &Layers,
+    source: &impl RowSource,
     store: &(impl Parts + ?Sized),
     stream: &Stream,
     dropping: Dropping,
 ) -> Result<Vec<Changes>> {
-    let (lists, mut parts) = (layers.layouts().len(), store.row_streams(stream));
+    let (lists, mut parts) = (store.config().list_layouts().len(), store.row_streams(stream));
     let (mut changes, mut distinct) =
-        (vec![Changes::none(lists); parts.len()], DistinctKeys::new(layers));
+        (vec![Changes::none(lists); parts.len()], DistinctKeys::new(lists));
     let mut erased = Vec::new();
     match dropping {
-        Dropping::Erased => erased.extend((0..lists).map(|list| layers.erased(list))),
+        Dropping::Erased => erased.extend((0..lists).map(|list| source.erased(list))),
         Dropping::Others => parts.iter_mut().try_for_each(|part| part.select_none())?,
     }
 
-    layers.for_each_keys(Extent::All, |block| {
+    source.verify(|block| {
         let list = block.list;
         if let Some(erased) = erased.get_mut(list).filter(|keys| !keys.is_empty()) {
             block.keys.iter().for_each(|key| _ = erased.remove(key));

@@ -1,11 +1,21 @@
 //! Putting a checkpoint's rows into the parts of a table. Loads and merges both end here.
 
-use super::layers::Layers;
 use super::part::malformed;
+use super::source::RowSource;
 use super::{Checkpoint, Problem};
 use crate::Result;
 use crate::Stream;
 use crate::embedding::{Changes, Origin, Parts, PartsMut, RowLayout, RowSink, Rows, Size, Staging};
+
+/// How a table's keys compare with those of the checkpoint that it has taken up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holding {
+    Exactly,
+    /// It has kept keys of its own.
+    More,
+    /// Some were left out, so no later save can continue what it has.
+    Less,
+}
 
 impl Checkpoint {
     /// Fails unless the table's rows are like the saved ones, and all processes have this checkpoint.
@@ -30,27 +40,27 @@ impl Checkpoint {
         Err(self.error(malformed(format!("its files hold {found} keys, but {saved} were saved"))))
     }
 
-    /// Has the table remember this checkpoint, and whether it is a copy of it.
+    /// Has the table remember this checkpoint.
     pub(super) fn note_origin(
         &self,
         store: &mut (impl PartsMut + ?Sized),
         stream: &Stream,
-        is_copy: bool,
+        holding: Holding,
     ) {
         let origin = Origin {
             folders: [self.folder.clone(), self.canonical_folder.clone()],
-            save: self.manifest.position().0.map(|id| id.0),
+            save: self.manifest.position().0.filter(|_| holding != Holding::Less).map(|id| id.0),
             is_for_serving: self.is_for_serving(),
-            copied_to: is_copy.then(|| store.part_count()),
+            copied_to: (holding == Holding::Exactly).then(|| store.part_count()),
         };
         store.row_sinks(stream).iter_mut().for_each(|part| part.set_origin(origin.clone()));
     }
 }
 
-/// Makes the changes to each part, and writes the rows of the layers. No row changes until every
+/// Makes the changes to each part, and writes the rows of `source`. No row changes until every
 /// process has the memory that its `changes` call for.
 pub fn transfer(
-    layers: &Layers,
+    source: &impl RowSource,
     store: &mut (impl PartsMut + ?Sized),
     stream: &Stream,
     changes: Vec<Changes>,
@@ -61,9 +71,9 @@ pub fn transfer(
     {
         part.begin(staging, &changes)?;
     }
-    let parts = stagings.len();
-    layers.for_each_rows(|list, rows| {
-        let shares = split((store, parts), (list, layers.layouts()[list]), rows);
+    let (parts, layouts) = (stagings.len(), store.config().list_layouts());
+    source.for_each_rows(|list, rows| {
+        let shares = split((store, parts), (list, layouts[list]), rows);
         for ((mut part, staging), rows) in
             store.row_sinks(stream).into_iter().zip(&mut stagings).zip(shares)
         {

@@ -19,6 +19,7 @@ on_each_device!(
     a_follower_reads_only_the_new_layers,
     a_new_base_drops_what_it_lacks,
     deltas_without_a_base_add_to_the_server,
+    a_folder_of_deltas_is_read_once,
     any_change_is_undone,
     a_copy_of_the_folder_is_followed,
     other_tables_keep_their_keys,
@@ -128,6 +129,40 @@ fn deltas_without_a_base_add_to_the_server(stream: &Stream) {
     // The base's path now leads to something else.
     fs::remove_dir_all(scratch.path("base")).unwrap();
     assert_eq!(take(save("base", Save::Delta(rules), 6, &[])), [2, 4, 5, 6]);
+}
+
+fn a_folder_of_deltas_is_read_once(stream: &Stream) {
+    let (scratch, rules) = (Scratch::new(), Serving::default());
+    let (base, deltas) = (scratch.path("base"), scratch.path("deltas"));
+    let mut table = Table::new(stream, TableConfig::ctr([0], Ctr::default())).unwrap();
+    let mut save = |folder, save, added, erased: &[u64]| {
+        show(stream, &mut table, &[(added, 9.0, 9.0)]);
+        table.erase(stream, Keys::even(erased)).unwrap();
+        Writer::open(folder).unwrap().save_as(stream, &mut table, save).unwrap();
+    };
+    save(&base, Save::Base(rules), 1, &[]);
+    save(&deltas, Save::Delta(rules), 2, &[]);
+    let [mut server, mut changed] = [(); 2].map(|()| load(stream, &base));
+    let [mut copy, mut changed_copy] = [(); 2].map(|()| load(stream, &deltas));
+    let saved = Checkpoint::open(&deltas).unwrap();
+    let mut piece = saved.load_shards(std::slice::from_ref(stream), |_, _| 1).unwrap().remove(0);
+    merge(stream, &deltas, &mut server);
+    merge(stream, &deltas, &mut changed);
+    changed.erase(stream, Keys::even(&[2])).unwrap();
+    show(stream, &mut changed_copy, &[(9, 9.0, 9.0)]);
+    let keys = |table: &mut Table| {
+        merge(stream, &deltas, table);
+        keys_of(stream, table)
+    };
+
+    let taken_up = parts(&deltas);
+    save(&deltas, Save::Delta(rules), 3, &[]);
+    assert_eq!(keys(&mut changed), [1, 2, 3]);
+    assert_eq!([keys(&mut changed_copy), keys(&mut piece)], [[2, 3]; 2]);
+    save(&deltas, Save::Delta(rules), 4, &[2]);
+    blank(&taken_up);
+    assert_eq!(keys(&mut server), [1, 3, 4]);
+    assert_eq!(keys(&mut copy), [3, 4]);
 }
 
 fn any_change_is_undone(stream: &Stream) {

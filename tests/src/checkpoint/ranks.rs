@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::cluster::{Cluster, ShardedTable};
+use warpstore::data::PaddleTable;
 use warpstore::embedding::{Ctr, Keys, Optimizer, Push, Serving, TableConfig};
 use warpstore::{Device, FaultKind, Result};
 
@@ -21,6 +22,7 @@ on_ranks!(
     a_timeout_before_the_commit_is_an_error_on_all: 2 or 2,
     a_timeout_after_the_commit_is_a_save_on_all: 2 or 2,
     the_next_writer_removes_what_a_late_rank_wrote: 2 or 2,
+    paddle_tables_lose_no_rank_s_rows: 2 or 2,
 );
 
 /// One rank's view of a table with the keys from 1 to 20, and of its folder.
@@ -86,6 +88,23 @@ fn deltas_erase_and_leave_faults(device: &Device, folder: &Path) {
     }
     assert_fault(rank.table.check(stream), FaultKind::NonFinite, 1, 0);
     assert_eq!(keys_of(stream, &load(stream, &rank.folder)), Vec::from_iter(10..=20));
+}
+
+fn paddle_tables_lose_no_rank_s_rows(device: &Device, folder: &Path) {
+    let mut rank = Rank::join(device, folder, Cluster::DEFAULT_TIMEOUT);
+    let (stream, own) = (&rank.cluster.callers()[0].clone(), rank.cluster.rank() as u64);
+    let file = folder.join(format!("table-{own}"));
+    let mut import = |first: u64| {
+        let lines = (first..first + 10).map(|key| format!("{key} 0 0 1 0 0 0 1 0\n"));
+        fs::write(&file, String::from_iter(lines)).unwrap();
+        PaddleTable::open(&file, Ctr::default()).unwrap().load_into(stream, &mut rank.table, 0)
+    };
+    import(21).unwrap();
+    assert_error(import(100 + own), "its Paddle table");
+    assert_eq!(rank.table.len(stream).unwrap(), 30);
+    let out = folder.join(format!("out-{own}"));
+    assert_error(PaddleTable::write(stream, &rank.table, &out, 1), "several ranks");
+    assert!(!out.exists());
 }
 
 fn a_failed_commit_is_an_error_on_all(device: &Device, folder: &Path) {

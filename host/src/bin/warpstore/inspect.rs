@@ -30,7 +30,8 @@ pub fn run(Arguments { folder, quick, json }: &Arguments) -> Result<()> {
         checkpoint.verify()?;
     }
     let mut facts = match checkpoint.contents() {
-        Contents::Table(table) => table_facts(table, &Notes::of(&checkpoint)?),
+        // Another program may keep something else under the key of the notes.
+        Contents::Table(table) => table_facts(table, &Notes::of(&checkpoint).unwrap_or_default()),
         Contents::Graph(graph) => vec![
             ("kind", json!("graph")),
             ("nodes", json!(graph.nodes)),

@@ -90,7 +90,6 @@ pub fn import(arguments: &ImportArguments) -> Result<()> {
         saved.load_into(stream, &mut table, space)?;
         space += count;
     }
-    table.check(stream)?;
     notes.give_to(&mut writer, out);
     let keys = writer.save(stream, &table)?.rows;
     say(format_args!("Saved {keys} keys to {}.", out.display()));

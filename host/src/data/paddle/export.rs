@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::import::PaddleTable;
 use super::line;
 use crate::checkpoint::Problem;
-use crate::embedding::{Accessor, Table};
+use crate::embedding::{Accessor, AsTable, Parts};
 use crate::{Error, Stream};
 
 /// The text that an export holds before it compresses it.
@@ -25,7 +25,15 @@ impl PaddleTable {
     /// Writes each key space of a `ctr` table as one table of `files` gzipped files, which is
     /// Paddle's `shard_num`. `folder` must be new or empty, and gets the tables only once all are
     /// written.
-    pub fn write(stream: &Stream, table: &Table, folder: &Path, files: usize) -> Result<(), Error> {
+    ///
+    /// The table must be in one process. Its faults are left for
+    /// [`check`](crate::embedding::TableOf::check).
+    pub fn write(
+        stream: &Stream,
+        table: &(impl AsTable + ?Sized),
+        folder: &Path,
+        files: usize,
+    ) -> Result<(), Error> {
         let export = PaddleExport::new(folder, files)?;
         export.write(stream, table)?;
         export.finish()
@@ -77,12 +85,16 @@ impl PaddleExport {
     }
 
     /// Writes each key space of a `ctr` table to the draft. An export takes one table.
-    pub fn write(&self, stream: &Stream, table: &Table) -> Result<(), Error> {
+    pub fn write(&self, stream: &Stream, table: &(impl AsTable + ?Sized)) -> Result<(), Error> {
+        let table = table.as_table();
         let Accessor::Ctr(ctr) = table.config().accessor else {
             let reason = "Paddle's tables hold only `ctr` rows".into();
             return Err(Error::Invalid { what: "accessor", reason });
         };
-        table.check(stream)?;
+        if !table.store.is_one_process() {
+            let reason = "its rows are on several ranks; save it, and export it from one process";
+            return Err(Error::invalid("table", reason));
+        }
         let (draft, files, failed) = (&self.draft, self.files, |io| failure(&self.folder, io));
         let spaces = &table.config().spaces;
         let path = |(space, file): (usize, usize)| {

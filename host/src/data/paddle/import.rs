@@ -1,15 +1,19 @@
 //! Reads the files of a table.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use foldhash::HashSet;
 use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::line;
+use crate::checkpoint::{KeyBlock, RowSource, add_rows};
 use crate::data::error::{Cause, DataError};
 use crate::data::text::lines::Lines;
-use crate::embedding::{Accessor, AsTableMut, Ctr, Rows};
+use crate::embedding::{Accessor, AsTableMut, Ctr, Parts, Rows, Scope, TableConfig, Writes};
 use crate::{Error, Stream};
 
 /// The rows that are moved at a time.
@@ -39,6 +43,8 @@ pub struct PaddleTable {
     files: Vec<PathBuf>,
     ctr: Ctr,
     dims: Vec<usize>,
+    /// A hash of the keys and values, by which ranks know that they have the same files.
+    digest: u64,
     skipped_rows: u64,
     skipped_files: Vec<PathBuf>,
 }
@@ -62,18 +68,22 @@ impl PaddleTable {
         let (files, skipped_files) =
             if path.is_dir() { table_files(path)? } else { (vec![path.to_owned()], Vec::new()) };
         let survey = |file: &PathBuf| -> Result<_, DataError> {
-            let mut dims = BTreeSet::new();
-            let skipped =
-                for_each_row(file, &ctr, |dim, _| Ok::<_, DataError>(_ = dims.insert(dim)))?;
-            Ok((dims, skipped))
+            let (mut dims, mut digest) = (BTreeSet::new(), 0_u64);
+            let skipped = for_each_row(file, &ctr, |dim, row| {
+                let hash = xxh3_64_with_seed(bytemuck::cast_slice(&row.values), row.keys[0]);
+                digest = digest.wrapping_add(hash);
+                Ok::<_, DataError>(_ = dims.insert(dim))
+            })?;
+            Ok((dims, digest, skipped))
         };
-        let (mut dims, mut skipped_rows) = (BTreeSet::new(), 0);
+        let (mut dims, mut digest, mut skipped_rows) = (BTreeSet::new(), 0_u64, 0);
         for surveyed in files.par_iter().map(survey).collect::<Vec<_>>() {
-            let (found, skipped) = surveyed?;
+            let (found, hash, skipped) = surveyed?;
             dims.extend(found);
+            digest = digest.wrapping_add(hash);
             skipped_rows += skipped;
         }
-        Ok(Self { files, ctr, dims: Vec::from_iter(dims), skipped_rows, skipped_files })
+        Ok(Self { files, ctr, dims: Vec::from_iter(dims), digest, skipped_rows, skipped_files })
     }
 
     /// The tables of a saved model: its numbered folders in order, or else `path` itself.
@@ -107,50 +117,125 @@ impl PaddleTable {
     /// [dims](PaddleTable::dims) go to key space `space`, those of the next to the next, and so on.
     /// Key 0 is padding, and is left out.
     ///
-    /// Keys that are refused at the memory limit are reported by the table's next `check`. Rows are
-    /// set some megabytes at a time: if memory runs out or a file changes meanwhile, the earlier
-    /// ones stay, and calling this again sets them all.
+    /// Nothing changes if a file is damaged, if memory runs out, or if the result would not fit the
+    /// table's [memory limit](Error::MemoryLimit). For that the files are read twice, and must not
+    /// change in between. Among ranks, each must have opened the same table.
     pub fn load_into(
         &self,
         stream: &Stream,
         table: &mut (impl AsTableMut + ?Sized),
         space: usize,
     ) -> Result<(), ImportError> {
-        let table = table.as_table_mut();
-        let (config, optimizers) =
-            (table.config(), |ctr: &Ctr| [ctr.weight, ctr.vector].map(|rule| rule.optimizer));
+        let reading = Reading { saved: self, space, failure: OnceCell::new() };
+        let loaded =
+            table.as_table_mut().call_mut(stream, Scope::AllRows("import"), |store, call| {
+                self.ensure_suits(store.config(), space)?;
+                store
+                    .ensure_same("its Paddle table", &format!("{:016x} in {space}", self.digest))?;
+                store.refresh(&call)?;
+                add_rows(&reading, store, stream)
+            });
+        loaded.map_err(|error| reading.failure.into_inner().map_or(error.into(), ImportError::Data))
+    }
+
+    fn ensure_suits(&self, config: &TableConfig, space: usize) -> Result<(), Error> {
+        let optimizers = |ctr: &Ctr| [ctr.weight, ctr.vector].map(|rule| rule.optimizer);
         if !matches!(&config.accessor, Accessor::Ctr(ctr) if optimizers(ctr) == optimizers(&self.ctr))
         {
             let reason = "the table must have `ctr` rows with the optimizers of the files";
-            return Err(Error::Invalid { what: "accessor", reason: reason.into() }.into());
+            return Err(Error::invalid("accessor", reason));
         }
         let own = config.spaces.iter().skip(space).take(self.dims.len()).map(|space| space.dim);
         if !own.eq(self.dims.iter().copied()) {
             let reason = format!("from {space} on they lack the files' dims, {:?}", self.dims);
-            return Err(Error::Invalid { what: "key spaces", reason }.into());
+            return Err(Error::invalid("key spaces", reason));
         }
+        Ok(())
+    }
+
+    /// Gives `each` the rows of a file, some megabytes at a time, with the index of their dim.
+    fn for_each_block(
+        &self,
+        file: &Path,
+        mut each: impl FnMut(usize, Rows) -> Result<(), Error>,
+    ) -> Result<(), ImportError> {
         let (mut pending, mut bytes) = (vec![Rows::default(); self.dims.len()], 0);
         let mut flush = |pending: &mut Vec<Rows>| {
-            let mut spaces = (space..).zip(pending);
-            spaces.try_for_each(|(space, rows)| table.import(stream, space, &std::mem::take(rows)))
+            let mut blocks =
+                pending.iter_mut().enumerate().filter(|(_, rows)| !rows.keys.is_empty());
+            blocks.try_for_each(|(index, rows)| each(index, std::mem::take(rows)))
         };
-        for file in &self.files {
-            for_each_row(file, &self.ctr, |dim, row| -> Result<(), ImportError> {
-                let changed = |_| Cause::TableChanged.in_file(file);
-                let rows = &mut pending[self.dims.binary_search(&dim).map_err(changed)?];
-                rows.keys.extend(&row.keys);
-                rows.values.extend(&row.values);
-                rows.state.extend(&row.state);
-                rows.tags.extend(&row.tags);
-                bytes += 20 + 4 * (row.values.len() + row.state.len());
-                if bytes > CHUNK_BYTES {
-                    bytes = 0;
-                    flush(&mut pending)?;
-                }
-                Ok(())
-            })?;
-        }
+        for_each_row(file, &self.ctr, |dim, row| -> Result<(), ImportError> {
+            if row.keys == [0] {
+                return Ok(());
+            }
+            let changed = |_| Cause::TableChanged.in_file(file);
+            let rows = &mut pending[self.dims.binary_search(&dim).map_err(changed)?];
+            rows.keys.extend(&row.keys);
+            rows.values.extend(&row.values);
+            rows.state.extend(&row.state);
+            rows.tags.extend(&row.tags);
+            bytes += 20 + 4 * (row.values.len() + row.state.len());
+            if bytes > CHUNK_BYTES {
+                bytes = 0;
+                flush(&mut pending)?;
+            }
+            Ok(())
+        })?;
         Ok(flush(&mut pending)?)
+    }
+}
+
+/// A saved table on its way to the key spaces from `space` on.
+struct Reading<'a> {
+    saved: &'a PaddleTable,
+    space: usize,
+    /// What was wrong with a file, which an [`Error`] can hold only as text.
+    failure: OnceCell<DataError>,
+}
+
+impl Reading<'_> {
+    fn note(&self, error: ImportError) -> Error {
+        match error {
+            ImportError::Data(error) => {
+                Error::invalid("Paddle table", self.failure.get_or_init(|| error).to_string())
+            }
+            ImportError::Table(error) => error,
+        }
+    }
+}
+
+impl RowSource for Reading<'_> {
+    fn erased(&self, _list: usize) -> HashSet<u64> {
+        HashSet::default()
+    }
+
+    fn verify(&self, mut each: impl FnMut(KeyBlock) -> Result<(), Error>) -> Result<(), Error> {
+        let &Self { saved, space, .. } = self;
+        let keys_of = |file: &PathBuf| {
+            let mut blocks = Vec::new();
+            let read = saved.for_each_block(file, |index, Rows { keys, .. }| {
+                blocks.push(KeyBlock { list: space + index, keys, is_in_oldest_layer: false });
+                Ok(())
+            });
+            read.map(|()| blocks)
+        };
+        for files in saved.files.chunks(rayon::current_num_threads()) {
+            for blocks in files.par_iter().map(keys_of).collect::<Vec<_>>() {
+                blocks.map_err(|error| self.note(error))?.into_iter().try_for_each(&mut each)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn for_each_rows(
+        &self,
+        mut each: impl FnMut(usize, Rows) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let read = self.saved.files.iter().try_for_each(|file| {
+            self.saved.for_each_block(file, |index, rows| each(self.space + index, rows))
+        });
+        read.map_err(|error| self.note(error))
     }
 }
 
