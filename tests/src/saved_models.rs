@@ -244,6 +244,28 @@ fn a_folder_that_cannot_take_the_save_is_refused_before_training() {
 }
 
 #[test]
+fn a_mistyped_run_creates_no_folder() {
+    let shell = Shell::new("cpu");
+    shell.refuses("train --data typo.tsv --save new", "typo.tsv");
+    shell.refuses("train --data log.tsv --resume new --save new", "missing");
+    assert!(!shell.scratch.path("new").exists());
+}
+
+#[test]
+fn the_librarys_warnings_are_shown() {
+    let (shell, train) = (Shell::new("cpu"), "train --data log.tsv --save m --overwrite");
+    shell.json(train);
+    // A folder in place of a part is something that the next save cannot remove.
+    let files = fs::read_dir(shell.scratch.path("m")).unwrap().map(|file| file.unwrap().path());
+    let part = files.max_by_key(|path| path.extension().is_some_and(|it| it == "safetensors"));
+    let part = part.unwrap();
+    fs::remove_file(&part).and_then(|()| fs::create_dir(&part)).unwrap();
+    let output = shell.command(train).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("old files were not removed"), "{said}");
+}
+
+#[test]
 fn what_cannot_be_resumed_is_refused() {
     let (shell, stream) = (Shell::new("cpu"), &Device::cpu().stream().unwrap());
     shell.json("train --data log.tsv --save m");

@@ -4,6 +4,13 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write, stderr, stdout};
 
 use anyhow::Result;
+use tracing::Level;
+
+/// Sends the library's warnings to standard error, if that can be written.
+pub fn show_warnings() {
+    let format = tracing_subscriber::fmt().without_time().with_target(false);
+    format.with_max_level(Level::WARN).with_writer(stderr).log_internal_errors(false).init();
+}
 
 /// Writes a line to standard error. A message that cannot be shown is no reason to stop.
 pub fn say(message: impl Display) {

@@ -52,6 +52,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    console::show_warnings();
     let result = match Command::parse() {
         Command::Train(arguments) => train::run(&arguments),
         Command::Eval(arguments) => eval::eval(&arguments),

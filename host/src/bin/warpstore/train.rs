@@ -1,7 +1,7 @@
 //! `warpstore train`.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -116,12 +116,15 @@ pub fn train(arguments: &Arguments) -> Result<Report> {
 fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     let Arguments { schedule, saving, .. } = arguments;
     let started = Instant::now();
-    // The lock comes before the model is read, so that no other run can save in between.
-    let mut folder = saving.open(cluster)?;
+    // A folder that exists is locked before the model is read, so that no other run can save in
+    // between. A new one is created only once the data has been opened.
+    let exists = saving.exists(cluster)?;
+    let locked = exists.then(|| saving.open(cluster)).transpose()?;
     let (mut model, dataset, mut notes) = match &saving.resume {
         Some(folder) => resume(arguments, cluster, Saved::open(folder)?)?,
         None => start(arguments, cluster)?,
     };
+    let mut folder = locked.map_or_else(|| saving.open(cluster), Ok)?;
     // Rows that a saved model was kept from would never be learned.
     let usual = if folder.is_some() { 0.0 } else { notes.holdout.unwrap_or(DEFAULT_HOLDOUT) };
     let holdout = schedule.holdout.unwrap_or(usual);
@@ -243,11 +246,17 @@ fn epoch(
 }
 
 impl Saving {
-    /// The folder of `--save`, if that is given.
-    fn open(&self, cluster: &Cluster) -> Result<Option<SaveFolder>> {
+    /// Whether any rank sees the folder of `--save`. Fails unless they all have the same flags.
+    fn exists(&self, cluster: &Cluster) -> Result<bool> {
         let Self { save, overwrite, save_every, resume } = self;
         cluster
             .ensure_same("its flags", &("--save", save, save_every, overwrite, resume.is_some()))?;
+        Ok(cluster.any(save.as_deref().is_some_and(Path::exists))?)
+    }
+
+    /// The folder of `--save`, if that is given.
+    fn open(&self, cluster: &Cluster) -> Result<Option<SaveFolder>> {
+        let Self { save, overwrite, resume, .. } = self;
         let Some(path) = save else { return Ok(None) };
         let may_replace = *overwrite || resume.as_ref().is_some_and(|from| is_same(from, path));
         SaveFolder::open(cluster, path, may_replace).map(Some).context("cannot use --save")
