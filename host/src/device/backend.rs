@@ -37,7 +37,8 @@ pub(super) enum Backend {
 }
 
 impl Device {
-    /// The CPU. Calls run on the current rayon pool and are complete when they return.
+    /// The CPU. Calls run on their own thread and the current rayon pool, and are complete when they
+    /// return.
     pub fn cpu() -> Self {
         Self::with(Backend::Cpu)
     }

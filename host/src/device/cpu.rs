@@ -1,15 +1,14 @@
-//! The CPU back end: host memory, and kernels as rayon tasks of one lane each.
+//! The CPU back end: host memory, and kernels as parallel tasks of one lane each.
 
 use std::alloc::{self, Layout};
 
-use rayon::prelude::*;
 use warpstore_kernels::arch::Cpu;
 use warpstore_kernels::{Kernel, Local, Ptr};
 
-use super::Device;
+use super::{Device, for_each_task};
 use crate::{Error, Result};
 
-/// GPU threads whose work is worth one rayon task.
+/// GPU threads whose work is worth one task.
 const GRAIN: usize = 2048;
 
 /// Runs a kernel that would take `threads` threads on a GPU.
@@ -25,7 +24,7 @@ pub unsafe fn run<K: Kernel>(kernel: &K, threads: usize) {
         // the kernel asks for and outlives it.
         unsafe { kernel.run(Cpu { index, count, scratch }) }
     };
-    if count == 1 { task(0) } else { (0..count).into_par_iter().for_each(task) }
+    for_each_task(0..count, task);
 }
 
 /// Uninitialised host memory, aligned to 16 bytes.

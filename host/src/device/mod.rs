@@ -30,6 +30,7 @@ mod scratch;
 mod span;
 mod staging;
 mod stream;
+mod tasks;
 
 pub use arguments::{Input, Output};
 pub use backend::Device;
@@ -44,3 +45,4 @@ pub(crate) use scratch::{CachedUpload, Scratch};
 pub(crate) use span::{Span, SpanMut};
 pub(crate) use staging::Staging;
 pub use stream::Stream;
+pub(crate) use tasks::for_each_task;

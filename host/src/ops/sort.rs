@@ -2,13 +2,12 @@
 
 use std::slice;
 
-use rayon::prelude::*;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::sort::{
     BINS, DIGIT_BITS, Histogram, Pairs, Scatter, Segment, Segments, SortTiles, TILE,
 };
 
-use crate::device::{CachedUpload, Call, Scratch, Span};
+use crate::device::{CachedUpload, Call, Scratch, Span, for_each_task};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{MAX_BATCH, Result};
 
@@ -145,7 +144,8 @@ unsafe fn sort_on_host(segments: Segments, keys: Ptr<u32>, buffers: [Pairs; 2], 
     const CHUNK: usize = 1 << 16;
     // SAFETY: the list has `len` segments.
     let segments = unsafe { slice::from_raw_parts(segments.list.raw(), segments.len as usize) };
-    segments.par_iter().filter(|segment| segment.len > 0).for_each(|segment| {
+    let filled = Vec::from_iter(segments.iter().filter(|segment| segment.len > 0));
+    for_each_task(filled.into_iter(), |segment| {
         let mut from = Pairs { keys, origins: Ptr::NULL };
         for pass in 0..passes {
             let to = buffers[(passes - 1 - pass) as usize % 2];
@@ -154,20 +154,18 @@ unsafe fn sort_on_host(segments: Segments, keys: Ptr<u32>, buffers: [Pairs; 2], 
             let keys = unsafe {
                 slice::from_raw_parts(from.keys.at(segment.start).raw(), segment.len as usize)
             };
-            let count = |chunk: &[u32]| {
-                let mut counts = [0; BINS as usize];
+            let mut cursors = vec![[0_u32; BINS as usize]; keys.len().div_ceil(CHUNK)];
+            for_each_task(keys.chunks(CHUNK).zip(&mut cursors), |(chunk, counts)| {
                 chunk.iter().for_each(|&key| counts[digit(key)] += 1);
-                counts
-            };
-            let mut cursors: Vec<[u32; BINS as usize]> =
-                keys.par_chunks(CHUNK).map(count).collect();
+            });
             let mut next = segment.start;
             for bin in 0..BINS as usize {
                 for chunk in &mut cursors {
                     next += std::mem::replace(&mut chunk[bin], next);
                 }
             }
-            keys.par_chunks(CHUNK).zip(cursors).enumerate().for_each(
+            for_each_task(
+                keys.chunks(CHUNK).zip(cursors).enumerate(),
                 |(index, (chunk, mut cursors))| {
                     for (at, &key) in (segment.start + (index * CHUNK) as u32..).zip(chunk) {
                         let cursor = &mut cursors[digit(key)];

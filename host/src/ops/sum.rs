@@ -1,11 +1,10 @@
 //! Prefix sums that compute their terms and use their results in one launch.
 
-use rayon::prelude::*;
 use warpstore_kernels::Entry;
 use warpstore_kernels::graph::sum::{Sum, Terms};
 
 use crate::Result;
-use crate::device::{Call, SpanMut};
+use crate::device::{Call, SpanMut, for_each_task};
 
 /// The status words of a sum of at most `bound` terms.
 pub fn status_words<T: Terms>(bound: usize) -> usize {
@@ -55,10 +54,10 @@ unsafe fn sum_on_host<T: Terms>(terms: &T) {
     unsafe {
         let len = terms.count();
         let chunk = |index: u32| index * CHUNK..len.min((index + 1) * CHUNK);
-        let found: Vec<Vec<_>> = (0..len.div_ceil(CHUNK))
-            .into_par_iter()
-            .map(|index| chunk(index).map(|at| terms.term(at, terms.key(at))).collect())
-            .collect();
+        let mut found = Vec::from_iter((0..len.div_ceil(CHUNK)).map(|_| Vec::new()));
+        for_each_task(found.iter_mut().enumerate(), |(index, found)| {
+            *found = chunk(index as u32).map(|at| terms.term(at, terms.key(at))).collect();
+        });
         let mut total = terms.start();
         let starts: Vec<u32> = (found.iter())
             .map(|chunk| {
@@ -66,7 +65,7 @@ unsafe fn sum_on_host<T: Terms>(terms: &T) {
                 std::mem::replace(&mut total, end)
             })
             .collect();
-        found.into_par_iter().zip(starts).enumerate().for_each(|(index, (found, mut before))| {
+        for_each_task(found.into_iter().zip(starts).enumerate(), |(index, (found, mut before))| {
             for (at, (term, state)) in chunk(index as u32).zip(found) {
                 terms.emit(at, before, state);
                 before = before.wrapping_add(term);

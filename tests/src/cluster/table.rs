@@ -1,5 +1,9 @@
 //! A sharded table against a single one.
 
+use std::sync::mpsc;
+use std::time::Duration;
+
+use rayon::prelude::*;
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::cluster::{Cluster, Path, ShardedTable};
 use warpstore::embedding::{
@@ -315,4 +319,40 @@ fn the_cpu_and_a_gpu_share_a_table(stream: &Stream) {
         table.lookup(caller, Keys::even(&keys), &mut rows).unwrap();
         assert!(rows.iter().zip(&numbers).all(|(row, number)| *row == -2.0 * number));
     }
+}
+
+/// A worker that waits for its kernel must not start another task, which would want its locks.
+#[test]
+fn rayon_workers_share_a_cluster() {
+    let work = || {
+        let (stream, keys) = (&Device::cpu().stream().unwrap(), Vec::from_iter(0..20_000));
+        let (cluster, config) = (direct(stream, 3), TableConfig::plain([1], Optimizer::Sgd, 1.0));
+        let numbers = Vec::from_iter(keys.iter().map(|&key| key as f32));
+        let mut shared = ShardedTable::new(&cluster, config.clone()).unwrap();
+        shared.assign(stream, Keys::even(&keys), &numbers).unwrap();
+        let task = |task: usize| {
+            let mut rows = vec![0.0_f32; keys.len()];
+            shared.lookup(stream, Keys::even(&keys), &mut rows).unwrap();
+            assert!(rows == numbers);
+            if task == 0 {
+                let push = |caller| (caller, Push::new().keys(Keys::even(&keys), &numbers));
+                let mut own = ShardedTable::new(&cluster, config.clone()).unwrap();
+                own.apply_all(cluster.callers().iter().map(push)).unwrap();
+            }
+        };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
+        (0..30).for_each(|_| pool.install(|| (0..8).into_par_iter().for_each(task)));
+
+        // A thread outside the pool must not need a worker, since all may be waiting for it.
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..20).for_each(task));
+            (0..20.max(rayon::current_num_threads())).into_par_iter().for_each(task);
+        });
+    };
+    let (done, finished) = mpsc::channel();
+    std::thread::spawn(move || {
+        work();
+        done.send(())
+    });
+    finished.recv_timeout(Duration::from_secs(300)).expect("a deadlock or a panic");
 }

@@ -1,0 +1,105 @@
+//! Parallel loops for the CPU back end, which are safe to run while a lock is held.
+//!
+//! A thread that waits in one of rayon's own loops either runs the pool's other work, which may want
+//! its lock, or needs a free worker, and all may be waiting for that lock. Here the calling thread
+//! works through the items itself, and waits only for the helpers that have started on some.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use super::lock;
+
+/// A loop's work, while the loop lasts. Helpers hold the read lock as they run it.
+type Offer = Arc<RwLock<Option<&'static (dyn Fn() + Sync)>>>;
+
+/// Runs `work` on each item, on this thread and on the idle workers of the current rayon pool.
+pub fn for_each_task<I>(items: I, work: impl Fn(I::Item) + Sync)
+where
+    I: ExactSizeIterator + Send,
+{
+    let threads = if items.len() > 1 { items.len().min(rayon::current_num_threads()) } else { 1 };
+    if threads == 1 {
+        return items.for_each(work);
+    }
+    let (items, panic) = (Mutex::new(items), Mutex::new(None));
+    let drain = || {
+        let run = || std::iter::from_fn(|| lock(&items).next()).for_each(&work);
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(run)) {
+            lock(&panic).get_or_insert(payload);
+        }
+    };
+    share(&drain, threads - 1);
+    if let Some(payload) = lock(&panic).take() {
+        resume_unwind(payload);
+    }
+}
+
+/// Runs `work` here, and on as many as `helpers` workers if they come before that has ended.
+fn share(work: &(dyn Fn() + Sync), helpers: usize) {
+    struct Withdraw(Offer);
+
+    impl Drop for Withdraw {
+        fn drop(&mut self) {
+            *self.0.write().unwrap_or_else(PoisonError::into_inner) = None;
+        }
+    }
+
+    // SAFETY: helpers use the reference only under the read lock, and the guard takes it away under
+    // the write lock before this function returns or unwinds.
+    let lasting =
+        unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) };
+    let guard = Withdraw(Arc::new(RwLock::new(Some(lasting))));
+    recruit(&guard.0, helpers);
+    work();
+}
+
+/// Asks two workers for help, each of which asks for half of the other helpers.
+fn recruit(offer: &Offer, helpers: usize) {
+    for half in [helpers.div_ceil(2), helpers / 2].into_iter().filter(|&half| half > 0) {
+        let offer = offer.clone();
+        rayon::spawn(move || {
+            if let Ok(Some(work)) = offer.try_read().as_deref() {
+                recruit(&offer, half - 1);
+                work();
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    fn pool(threads: usize) -> rayon::ThreadPool {
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap()
+    }
+
+    #[test]
+    fn every_idle_worker_helps() {
+        let (all, mut workers) = (Barrier::new(6), [None; 6]);
+        pool(6).install(|| {
+            for_each_task(workers.iter_mut(), |worker| {
+                all.wait();
+                *worker = rayon::current_thread_index();
+            })
+        });
+        workers.sort();
+        assert_eq!(workers, [0, 1, 2, 3, 4, 5].map(Some));
+    }
+
+    #[test]
+    fn a_helpers_panic_reaches_the_caller() {
+        let both = Barrier::new(2);
+        let caught = pool(2).install(|| {
+            let caller = rayon::current_thread_index();
+            let work = |_| {
+                both.wait();
+                assert_eq!(rayon::current_thread_index(), caller);
+            };
+            catch_unwind(AssertUnwindSafe(|| for_each_task(0..2, work)))
+        });
+        assert!(caught.is_err());
+    }
+}
