@@ -168,6 +168,15 @@ fn the_latest_rate_holds_wherever_it_was_set(stream: &Stream) {
     on_whole(&mut tier, 6.0);
     table.set_learning_rate(stream, 7.0).unwrap();
     assert_eq!(rates(&mut tier, &mut table), [7.0, 4.0]);
+
+    // With no pass in between, for a save or a step on the whole table.
+    table.set_space_learning_rate(stream, 1, 8.0).unwrap();
+    assert_eq!(tier.whole_mut().unwrap().1.config().spaces[1].learning_rate, Some(8.0));
+
+    // A table that replaces the whole one brings its own rates.
+    let (cpu, whole) = tier.whole_mut().unwrap();
+    *whole = Table::new(cpu, config).unwrap();
+    assert_eq!(rates(&mut tier, &mut table), [1.0, 1.0]);
 }
 
 fn a_handle_may_be_pushed_in_a_later_pass(stream: &Stream) {

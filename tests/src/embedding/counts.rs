@@ -101,6 +101,20 @@ fn an_erased_key_counts_from_zero(stream: &Stream) {
     });
 }
 
+fn a_key_that_is_assigned_or_imported_stops_waiting(stream: &Stream) {
+    on_each_store(stream, &config(3), |table| {
+        drop(pull(table, stream, &[1, 2, 3, 3]));
+        table.assign(stream, Keys::even(&[1]), &[5.0]).unwrap();
+        assert_eq!(table.waiting_keys(stream).unwrap(), 2);
+        let mut rows = table.export(stream).unwrap().remove(0);
+        rows.keys = vec![2];
+        table.import(stream, 0, &rows).unwrap();
+        assert_eq!(table.waiting_keys(stream).unwrap(), 1);
+        drop(pull(table, stream, &[3]));
+        assert_eq!(keys_of(stream, table), [1, 2, 3]);
+    });
+}
+
 fn creating_or_assigning_a_row_is_a_use(stream: &Stream) {
     on_each_store(stream, &config(1), |table| {
         // The later a key's use, the lower the key, which a tie would evict first.
@@ -168,6 +182,7 @@ on_each_device!(
     every_occurrence_counts,
     the_cut_of_a_step_does_not_matter,
     an_erased_key_counts_from_zero,
+    a_key_that_is_assigned_or_imported_stops_waiting,
     creating_or_assigning_a_row_is_a_use,
     every_store_has_the_same_methods_and_results,
 );

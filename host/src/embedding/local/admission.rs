@@ -132,6 +132,11 @@ impl Admission {
         if let Self::AfterCount(waiting) = self { Some(waiting) } else { None }
     }
 
+    /// The waiting keys, unless the call is being captured, which an erase cannot be.
+    pub fn waiting_to_erase(&mut self, call: &Call) -> Option<&mut KeyedRows> {
+        self.waiting_mut().filter(|_| !call.stream().is_capturing()).map(|own| &mut own.rows)
+    }
+
     pub fn pass(&self) -> Option<Pass> {
         if let Self::FixedKeys(pass) = *self { Some(pass) } else { None }
     }

@@ -17,4 +17,5 @@ pub use admission::Pass;
 pub use list_eraser::ListEraser;
 pub use origin::Origin;
 pub use row_stream::{Changes, RowSink, RowStream, Size, Staging};
+pub use settings::RateLog;
 pub use store::{Local, Scope};

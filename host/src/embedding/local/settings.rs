@@ -1,7 +1,10 @@
 //! A table's settings on the device, and the changes of its learning rates.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
 use crate::Result;
-use crate::device::Call;
+use crate::device::{Call, lock};
 use crate::embedding::config::{RateChange, TableConfig};
 use crate::ops::rows::{KeyedRows, Pools, Stamp};
 
@@ -16,16 +19,23 @@ pub fn new_rows(call: &Call, config: &TableConfig) -> Result<KeyedRows> {
     rows.configure(call, config.kernel_spaces()).map(|()| rows)
 }
 
+/// The latest change of the accessor's rate and of each key space's, and when it was made.
+///
+/// A host tier keeps a clone, to see the changes of a table that it does not hold.
+#[derive(Clone, Default)]
+pub struct RateLog(Arc<Mutex<BTreeMap<Option<usize>, (Stamp, f32)>>>);
+
 /// The settings, and when each learning rate was last set.
 pub struct Settings {
     config: TableConfig,
-    /// For the accessor's rate, and then for each key space's.
-    set_at: Vec<Option<Stamp>>,
+    /// When the rates that are not in the log were set.
+    created: Stamp,
+    log: RateLog,
 }
 
 impl Settings {
     pub fn new(config: TableConfig) -> Self {
-        Self { set_at: vec![Some(Stamp::default()); 1 + config.spaces.len()], config }
+        Self { config, created: Stamp::default(), log: RateLog::default() }
     }
 
     pub fn config(&self) -> &TableConfig {
@@ -36,28 +46,40 @@ impl Settings {
         self.config.memory_limit = limit;
     }
 
-    pub fn change_rate(&mut self, RateChange { space, rate }: RateChange) {
+    pub fn rate_log(&self) -> RateLog {
+        self.log.clone()
+    }
+
+    pub fn change_rate(&mut self, change: RateChange) {
+        self.change_rate_at(Stamp::default(), change);
+    }
+
+    /// Makes the changes of `log` that are later than the own. Returns whether there were any.
+    pub fn follow_rates(&mut self, log: &RateLog) -> bool {
+        let (mut later, own) = (lock(&log.0).clone(), lock(&self.log.0).clone());
+        later.retain(|space, &mut (at, _)| {
+            at > own.get(space).map_or(self.created, |&(own, _)| own)
+                && space.is_none_or(|space| space < self.config.spaces.len())
+        });
+        for (&space, &(at, rate)) in &later {
+            self.change_rate_at(at, RateChange { space, rate });
+        }
+        !later.is_empty()
+    }
+
+    /// Takes every rate of settings that are otherwise the same. That is no change for the log.
+    pub fn copy_rates(&mut self, from: &TableConfig) {
+        self.config.accessor = from.accessor;
+        for (own, theirs) in self.config.spaces.iter_mut().zip(&from.spaces) {
+            own.learning_rate = theirs.learning_rate;
+        }
+    }
+
+    fn change_rate_at(&mut self, at: Stamp, RateChange { space, rate }: RateChange) {
         match space {
             None => self.config.accessor.set_learning_rate(rate),
             Some(space) => self.config.spaces[space].learning_rate = Some(rate),
         }
-        self.set_at[space.map_or(0, |space| space + 1)] = Some(Stamp::default());
-    }
-
-    /// Gives these settings and a copy of them each rate as it was set last in either.
-    pub fn share_rates(&mut self, copy: &mut Self) {
-        let Self { config, set_at } = self;
-        for (index, (own, theirs)) in set_at.iter_mut().zip(&mut copy.set_at).enumerate() {
-            let (from, to) = if *theirs > *own {
-                (&copy.config, &mut *config)
-            } else {
-                (&*config, &mut copy.config)
-            };
-            match index.checked_sub(1) {
-                None => to.accessor = from.accessor,
-                Some(space) => to.spaces[space].learning_rate = from.spaces[space].learning_rate,
-            }
-            *own = theirs.take().max(*own);
-        }
+        lock(&self.log.0).insert(space, (at, rate));
     }
 }

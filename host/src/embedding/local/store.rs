@@ -8,7 +8,7 @@ use super::admission::{Admission, Pass, Prepared, Waiting};
 use super::editor::{Editor, PreparedEdit};
 use super::growth::Growth;
 use super::origin::TakenUp;
-use super::settings::{Settings, new_rows};
+use super::settings::{RateLog, Settings, new_rows};
 use crate::device::{Call, Span};
 use crate::embedding::batch::{BatchPool, Lease};
 use crate::embedding::config::{RateChange, TableConfig};
@@ -263,6 +263,8 @@ impl Local {
         self.require_all_rows("setting rows")?;
         if let Edit::Erase = edit {
             self.reserve_erase(call, keys.len())?;
+        } else if let Some(waiting) = self.admission.waiting_to_erase(call) {
+            self.editor.reserve_erase(call, waiting, keys.len())?;
         }
         self.editor.prepare(call, (&mut self.rows, &mut self.growth), (batch, keys), edit)
     }
@@ -273,10 +275,14 @@ impl Local {
         batch: &mut Batch,
         prepared: PreparedEdit,
     ) -> Result<()> {
-        match prepared.edit {
-            Edit::Erase => self.erase(call, batch, prepared.keys),
-            Edit::Assign { .. } => self.editor.run(call, &mut self.rows, batch, prepared),
+        let keys = prepared.keys;
+        if let Edit::Erase = prepared.edit {
+            return self.erase(call, batch, keys);
         }
+        self.editor.run(call, &mut self.rows, batch, prepared)?;
+        // A key that has been given a row waits no longer.
+        let waiting = self.admission.waiting_to_erase(call);
+        waiting.map_or(Ok(()), |waiting| self.editor.erase(call, waiting, batch, keys))
     }
 
     /// Both steps of an edit, on a batch that has not been sent.
@@ -362,14 +368,21 @@ impl Local {
         self.batches = BatchPool::new(self.rows.pools().widths());
     }
 
-    /// Gives this table and that of its passes each learning rate as it was set last in either.
-    pub(in crate::embedding) fn share_rates(
-        &mut self,
-        call: &Call,
-        (pass_call, pass): (&Call, &mut Self),
-    ) -> Result<()> {
-        self.settings.share_rates(&mut pass.settings);
-        self.rows.configure(call, self.settings.config().kernel_spaces())?;
-        pass.rows.configure(pass_call, pass.settings.config().kernel_spaces())
+    pub(in crate::embedding) fn rate_log(&self) -> RateLog {
+        self.settings.rate_log()
+    }
+
+    /// Makes those of another table's changes of rate that are later than this one's.
+    pub(in crate::embedding) fn follow_rates(&mut self, call: &Call, log: &RateLog) -> Result<()> {
+        if !self.settings.follow_rates(log) {
+            return Ok(());
+        }
+        self.rows.configure(call, self.settings.config().kernel_spaces())
+    }
+
+    /// Takes every learning rate of a table whose other settings are the same.
+    pub(in crate::embedding) fn copy_rates(&mut self, call: &Call, from: &Self) -> Result<()> {
+        self.settings.copy_rates(from.config());
+        self.rows.configure(call, self.settings.config().kernel_spaces())
     }
 }

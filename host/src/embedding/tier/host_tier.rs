@@ -3,7 +3,7 @@
 use super::pass_keys::PassKeys;
 use crate::device::Call;
 use crate::embedding::config::{TableConfig, row_cost};
-use crate::embedding::local::{Pass, Scope};
+use crate::embedding::local::{Pass, RateLog, Scope};
 use crate::embedding::request::{Keys, Push};
 use crate::embedding::single::Table;
 use crate::ops::rows::{Direct, Intent, Loan, Located, Stamp};
@@ -40,6 +40,8 @@ pub struct HostTier {
     cpu: Stream,
     /// Identifies the device's table.
     token: Stamp,
+    /// The learning rates that have been set on it.
+    rates: RateLog,
     device_memory: usize,
     loan: Loan,
     /// The whole table's numbering in the latest pass, which an erase ends.
@@ -63,6 +65,7 @@ impl HostTier {
         let mut tier = Self {
             cpu: whole.device().stream()?,
             token: Stamp::default(),
+            rates: RateLog::default(),
             device_memory,
             loan: Loan::new(stream.device())?,
             numbering: pools.numbering(),
@@ -75,7 +78,8 @@ impl HostTier {
 
     /// The whole table and a stream for it, for saving or reading. Fails while a pass is open.
     ///
-    /// A learning rate that was set on the device's table reaches it when a pass begins or ends.
+    /// A learning rate that was set on the device's table reaches it when a pass begins or ends,
+    /// and in [`whole_mut`](HostTier::whole_mut).
     pub fn whole(&self) -> Result<(&Stream, &Table)> {
         self.ensure_closed()?;
         Ok((&self.cpu, &self.whole))
@@ -85,6 +89,7 @@ impl HostTier {
     /// either table, the latest holds.
     pub fn whole_mut(&mut self) -> Result<(&Stream, &mut Table)> {
         self.ensure_closed()?;
+        self.whole.store.follow_rates(&Call::new(&self.cpu), &self.rates)?;
         Ok((&self.cpu, &mut self.whole))
     }
 
@@ -133,7 +138,8 @@ impl HostTier {
             self.loan.take_back((host, whole.rows_mut()), (call, pass.rows_mut()))?;
             whole.set_clock(host, clock)?;
         }
-        whole.share_rates(host, (call, pass))?;
+        whole.follow_rates(host, &self.rates)?;
+        pass.copy_rates(call, whole)?;
         self.is_open = false;
         pass.rows_mut().clear(call)
     }
@@ -232,7 +238,8 @@ impl HostTier {
             // A key of theirs may have been erased, and be back with another row.
             pass.disown_pending();
         }
-        whole.share_rates(host, (call, pass))?;
+        whole.follow_rates(host, &self.rates)?;
+        pass.copy_rates(call, whole)?;
         pass.set_clock(call, whole.rows().pools().clock(host)?)?;
         let lent = self.loan.lend((host, whole.rows()), (call, pass.rows_mut()), located);
         self.is_open = lent.is_ok();
@@ -274,11 +281,9 @@ impl HostTier {
 
     /// A new table for passes. The tier accepts no earlier one.
     fn device_table(&mut self, stream: &Stream) -> Result<Table> {
+        self.whole.store.follow_rates(&Call::new(&self.cpu), &self.rates)?;
         let mut table = Table::new(stream, self.device_config())?;
-        self.whole
-            .store
-            .share_rates(&Call::new(&self.cpu), (&Call::new(stream), &mut table.store))?;
-        self.token = Stamp::default();
+        (self.token, self.rates) = (Stamp::default(), table.store.rate_log());
         table.store.set_pass(Pass { token: self.token, is_strict: true });
         Ok(table)
     }
