@@ -23,7 +23,9 @@ pub fn new_rows(call: &Call, config: &TableConfig) -> Result<KeyedRows> {
 ///
 /// A host tier keeps a clone, to see the changes of a table that it does not hold.
 #[derive(Clone, Default)]
-pub struct RateLog(Arc<Mutex<BTreeMap<Option<usize>, (Stamp, f32)>>>);
+pub struct RateLog(Arc<Mutex<RatesBySpace>>);
+
+type RatesBySpace = BTreeMap<Option<usize>, (Stamp, f32)>;
 
 /// The settings, and when each learning rate was last set.
 pub struct Settings {
