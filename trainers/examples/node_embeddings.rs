@@ -50,15 +50,15 @@ fn main() -> Result<()> {
         for starts in nodes.chunks(BATCH) {
             let walks =
                 graph.random_walks(stream, starts, &[0; STEPS], Sampling::new(rng.u64(..)))?;
-            let strangers =
+            let negatives =
                 graph.sample_negatives(stream, 0, starts, NEGATIVES as u32, rng.u64(..))?;
             // Two forward calls and one step: a node that is in both is updated once.
             let paths = embedding.forward(&walks.paths)?.reshape(((), 1 + STEPS, DIM))?;
-            let strangers =
-                embedding.forward(&strangers.neighbors)?.reshape(((), NEGATIVES, DIM))?;
+            let negatives =
+                embedding.forward(&negatives.neighbors)?.reshape(((), NEGATIVES, DIM))?;
             let start = paths.narrow(1, 0, 1)?;
             let near = paths.narrow(1, 1, STEPS)?.broadcast_mul(&start)?.sum(2)?;
-            let far = strangers.broadcast_mul(&start)?.sum(2)?;
+            let far = negatives.broadcast_mul(&start)?.sum(2)?;
             let loss = (softplus(&near.neg()?)?.mean_all()? + softplus(&far)?.mean_all()?)?;
             embedding.step(&loss.backward()?)?;
         }

@@ -1,4 +1,4 @@
-//! `check-install`: installs and uses the crate as a stranger would, outside the checkout.
+//! `check-install`: installs and uses the crate as a new user would, outside the checkout.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,27 +16,26 @@ const KERNELS: [&str; 2] = ["warpstore-kernels", "warpstore-model-kernels"];
 /// Leaves the installed commands under `target/install/`.
 pub fn check() -> Result<()> {
     let home = tempfile::tempdir().context("cannot create a temporary folder")?;
-    let stranger = Stranger::new(home.path())?;
-    let url = stranger.publish_repository()?;
+    let user = NewUser::new(home.path())?;
+    let url = user.publish_repository()?;
 
     eprintln!("Installing from a git URL.");
-    stranger
-        .train(&stranger.install("git", |cargo| cargo.args(["--git", &url, PRODUCT]))?, "cpu")?;
+    user.train(&user.install("git", |cargo| cargo.args(["--git", &url, PRODUCT]))?, "cpu")?;
     eprintln!("Running the README's example in a new project.");
-    stranger.paste_readme(&url)?;
+    user.paste_readme(&url)?;
     eprintln!("Installing from the packaged crates.");
-    stranger.train(&stranger.install_packages()?, "cpu")?;
+    user.train(&user.install_packages()?, "cpu")?;
     eprintln!("Installing with `--features cuda`.");
-    stranger.install_cuda(&url)
+    user.install_cuda(&url)
 }
 
-struct Stranger<'a> {
+struct NewUser<'a> {
     home: &'a Path,
     /// Holds what is worth keeping between runs: builds, installed commands and a sysroot.
     kept: PathBuf,
 }
 
-impl<'a> Stranger<'a> {
+impl<'a> NewUser<'a> {
     /// Gives the compiler a sysroot that has the host's libraries, and so no `rust-src`.
     fn new(home: &'a Path) -> Result<Self> {
         let kept = target_dir().join("install");

@@ -9,6 +9,7 @@ use std::{env, fs, thread};
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::cluster::{Cluster, Launch, NcclId, ShardedGraph, ShardedTable};
 use warpstore::embedding::{Ctr, Keys, Optimizer, Push, Table, TableConfig};
+use warpstore::graph::Sampling;
 use warpstore::{Device, Error, FaultKind, Result};
 
 use super::graph::{assert_unsharded_samples, graph};
@@ -138,6 +139,11 @@ fn a_mistake_on_one_rank_is_an_error_on_all(device: &Device, folder: &Path) {
     let config = |dim: usize| TableConfig::plain([dim], Optimizer::Sgd, 1.0);
     assert_says(ShardedTable::new(&cluster, config(2 + rank)), "dim: 3");
     assert_says(ShardedGraph::new(&cluster, graph(100 + rank)), "differs from rank 0 in its graph");
+
+    let graphs = [100, 700].map(|edges| ShardedGraph::new(&cluster, graph(edges)).unwrap());
+    let sample = |of: usize| graphs[of].sample_neighbors(stream, 0, &[0], 2, Sampling::new(1));
+    assert_says(sample(rank), "it is sampling another graph");
+    sample(1).unwrap();
 
     let mut table = ShardedTable::new(&cluster, config(1)).unwrap();
     let (keys, mut rows) = (Keys::even(&[1, 2]), [0.0_f32; 3]);
