@@ -16,13 +16,13 @@ use crate::ops::sample::{
     DeviceEdges, EdgeBounds, Frontier, HopPlan, HopRequest, ShardArrays, ShardPart,
     sample_on_trusted_shards, serve_trusted_caller,
 };
-use crate::{Buffer, Input, Result, Stream};
+use crate::{Buffer, Error, Input, Result, Stream};
 
 /// A [`GraphTable`](crate::graph::GraphTable) in which each node's edges are on the node's
 /// [`owner`]. Its samples are those of the unsharded table, and each hop waits for the device twice.
 ///
-/// Among ranks every rank passes the whole graph, and the calls are collective, though their
-/// arguments may differ. The table keeps the host's graph, for degrees and negative samples.
+/// Among ranks every rank passes the whole graph, and the calls are collective: their arguments may
+/// differ, but not their graph. The table keeps the host's graph, for degrees and negative samples.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -47,6 +47,9 @@ pub struct ShardedGraph {
 
 struct Shards {
     cluster: Cluster,
+    /// The graph's hash, which starts every note. It is 0 within one process, where a caller reaches
+    /// only its own graph's shards.
+    fingerprint: u64,
     /// For each shard of this process, its nodes' edges of each type.
     edges: Vec<Vec<DeviceEdges>>,
 }
@@ -75,6 +78,7 @@ impl ShardedGraph {
     pub fn new(cluster: &Cluster, graph: Arc<HostGraph>) -> Result<Self> {
         let (count, streams) = (cluster.shard_count(), cluster.owners());
         let mut callers: Vec<Option<Arc<dyn StoredEdges>>> = vec![None; streams.len()];
+        let fingerprint = if cluster.ranks() > 1 { graph.fingerprint() } else { 0 };
         let edges = cluster.call(|router| {
             if count == 1 {
                 callers[0] = Some(Arc::new(ResidentEdges::new(&streams[0], &graph)?));
@@ -85,12 +89,9 @@ impl ShardedGraph {
                 graph.copy_part(stream, &Vec::from_iter(graph.dictionary().ids().iter().map(owns)))
             };
             let edges = cluster.own_shards().zip(streams).map(load).collect::<Result<_>>()?;
-            if cluster.ranks() > 1 {
-                router.ensure_same("its graph", &format!("{:016x}", graph.fingerprint()))?;
-            }
-            Ok(edges)
+            router.ensure_same("its graph", &format!("{fingerprint:016x}")).map(|()| edges)
         })?;
-        let shards = Arc::new(Shards { cluster: cluster.clone(), edges });
+        let shards = Arc::new(Shards { cluster: cluster.clone(), fingerprint, edges });
         Ok(Self { shards, graph: (count > 1).then_some(graph), callers: Mutex::new(callers) })
     }
 
@@ -229,10 +230,11 @@ impl Shards {
         let rows = |wanted| parts.iter().map(move |part| if wanted { part.rows } else { 0 });
         let edges = |wanted| parts.iter().map(move |part| if wanted { part.edges } else { 0 });
         let (wants_counts, wants_ids) = (!counts.is_empty(), !edge_ids.is_empty());
+        let note = [&[self.fingerprint], bytemuck::cast_slice(request.as_slice())].concat();
         let own = Request {
             stream,
             caller: self.cluster.caller(stream)?,
-            notes: vec![bytemuck::cast_slice(request.as_slice()).to_vec(); parts.len()],
+            notes: vec![note; parts.len()],
             inputs: [vertices, positions].map(|all| Payload::input(all, rows(true))).into(),
             outputs: vec![
                 Payload::output(counts, rows(wants_counts)),
@@ -242,23 +244,37 @@ impl Shards {
         };
         let mut was_asked = false;
         router.exchange("sample", vec![own], |received, _| {
-            was_asked = received.iter().flat_map(|got| &got.notes).any(|note| !note.is_empty());
-            self.edges.iter().zip(received).try_for_each(|(edges, got)| serve(edges, got))
+            self.edges.iter().zip(received).try_for_each(|(edges, got)| {
+                let requests = got.notes.iter().enumerate().map(|note| self.request_in(note));
+                let requests: Vec<_> = requests.collect::<Result<_>>()?;
+                was_asked |= requests.iter().any(Option::is_some);
+                serve(edges, &requests, got)
+            })
         })?;
         Ok(was_asked)
     }
+
+    /// What a caller's note asks for. Fails if it is about another graph, since each end of a hop
+    /// trusts the other's numbers.
+    fn request_in(&self, (rank, note): (usize, &Vec<u64>)) -> Result<Option<HopRequest>> {
+        let request = note
+            .strip_prefix(&[self.fingerprint])
+            .ok_or_else(|| Error::Rank { rank, reason: "it is sampling another graph".into() })?;
+        Ok(bytemuck::cast_slice(request).first().copied())
+    }
 }
 
-/// One shard's side of an exchange.
+/// One shard's side of an exchange, in which each caller may have a request.
 fn serve(
     edges: &[DeviceEdges],
-    Received { stream, notes, inputs, mut outputs }: Received,
+    requests: &[Option<HopRequest>],
+    Received { stream, inputs, mut outputs, .. }: Received,
 ) -> Result<()> {
     let [counts, neighbors, edge_ids] = &mut outputs[..] else {
         unreachable!("a request has these")
     };
-    for (caller, note) in notes.iter().enumerate() {
-        let Ok(&[request]) = bytemuck::try_cast_slice::<_, HopRequest>(note) else { continue };
+    for (caller, &request) in requests.iter().enumerate() {
+        let Some(request) = request else { continue };
         let arrays = ShardArrays {
             vertices: inputs[0].part(caller),
             positions: inputs[1].part(caller),

@@ -141,9 +141,14 @@ fn a_mistake_on_one_rank_is_an_error_on_all(device: &Device, folder: &Path) {
     assert_says(ShardedGraph::new(&cluster, graph(100 + rank)), "differs from rank 0 in its graph");
 
     let graphs = [100, 700].map(|edges| ShardedGraph::new(&cluster, graph(edges)).unwrap());
-    let sample = |of: usize| graphs[of].sample_neighbors(stream, 0, &[0], 2, Sampling::new(1));
-    assert_says(sample(rank), "it is sampling another graph");
-    sample(1).unwrap();
+    let sample = |of: usize, nodes: &[u64]| {
+        graphs[of].sample_neighbors(stream, 0, nodes, 2, Sampling::new(1))
+    };
+    let other = format!("rank {} cannot take part: it is sampling another graph", 1 - rank);
+    assert_says(sample(rank, &[0]), &other);
+    // A rank without nodes only serves the other.
+    assert_says(sample(rank, &[0][rank..]), &other);
+    assert_eq!(sample(1, &[0]).unwrap().neighbors.len(), 2);
 
     let mut table = ShardedTable::new(&cluster, config(1)).unwrap();
     let (keys, mut rows) = (Keys::even(&[1, 2]), [0.0_f32; 3]);
