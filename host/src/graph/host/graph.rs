@@ -126,12 +126,18 @@ impl HostGraph {
     /// A hash of the nodes and edges, by which processes tell that they have the same graph.
     pub(crate) fn fingerprint(&self) -> u64 {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        hasher.update(cast_slice(self.dictionary.ids()));
+        hasher.update(&self.nodes.to_le_bytes());
+        // With its length, an array cannot pass for parts of others.
+        let mut add = |array: &[u8]| {
+            hasher.update(&array.len().to_le_bytes());
+            hasher.update(array);
+        };
+        add(cast_slice(self.dictionary.ids()));
         for edges in &self.edges {
-            hasher.update(cast_slice(edges.offsets()));
-            hasher.update(cast_slice(edges.neighbors()));
-            hasher.update(cast_slice(edges.weights().unwrap_or_default()));
-            hasher.update(cast_slice(edges.edge_ids().unwrap_or_default()));
+            add(cast_slice(edges.offsets()));
+            add(cast_slice(edges.neighbors()));
+            add(cast_slice(edges.weights().unwrap_or_default()));
+            add(cast_slice(edges.edge_ids().unwrap_or_default()));
         }
         hasher.digest()
     }
@@ -148,4 +154,22 @@ pub(crate) fn of_type<T>(list: &[T], edge_type: usize) -> Result<&T> {
     list.get(edge_type).ok_or_else(|| {
         Error::invalid("edge type", format!("it is {edge_type}, but the graph has {}", list.len()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn graphs_whose_arrays_join_to_the_same_bytes_have_different_fingerprints() {
+        let fingerprint = |offsets: &[u64], neighbors: &[u64], types: usize| {
+            let csr =
+                Csr { offsets: offsets.into(), neighbors: neighbors.into(), ..Csr::default() };
+            let sources = ["a", "b", "c"].map(|name| (name, Source::from(&csr)));
+            HostGraph::with_edge_types(&sources[..types]).unwrap().fingerprint()
+        };
+        assert_ne!(fingerprint(&[0, 0], &[], 1), fingerprint(&[0], &[], 3));
+        // Only in the first is the neighbour a node.
+        assert_ne!(fingerprint(&[0, 1, 1], &[1], 1), fingerprint(&[0, 1], &[1], 1));
+    }
 }
