@@ -9,6 +9,7 @@ use std::{env, fs, thread};
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::cluster::{Cluster, Launch, NcclId, ShardedGraph, ShardedTable};
 use warpstore::embedding::{Ctr, Keys, Optimizer, Push, Table, TableConfig};
+use warpstore::graph::Sampling;
 use warpstore::{Device, Error, FaultKind, Result};
 
 use super::graph::{assert_unsharded_samples, graph};
@@ -138,6 +139,16 @@ fn a_mistake_on_one_rank_is_an_error_on_all(device: &Device, folder: &Path) {
     let config = |dim: usize| TableConfig::plain([dim], Optimizer::Sgd, 1.0);
     assert_says(ShardedTable::new(&cluster, config(2 + rank)), "dim: 3");
     assert_says(ShardedGraph::new(&cluster, graph(100 + rank)), "differs from rank 0 in its graph");
+
+    let graphs = [100, 700].map(|edges| ShardedGraph::new(&cluster, graph(edges)).unwrap());
+    let sample = |of: usize, nodes: &[u64]| {
+        graphs[of].sample_neighbors(stream, 0, nodes, 2, Sampling::new(1))
+    };
+    let other = format!("rank {} cannot take part: it is sampling another graph", 1 - rank);
+    assert_says(sample(rank, &[0]), &other);
+    // A rank without nodes only serves the other.
+    assert_says(sample(rank, &[0][rank..]), &other);
+    assert_eq!(sample(1, &[0]).unwrap().neighbors.len(), 2);
 
     let mut table = ShardedTable::new(&cluster, config(1)).unwrap();
     let (keys, mut rows) = (Keys::even(&[1, 2]), [0.0_f32; 3]);
