@@ -87,6 +87,8 @@ macro_rules! entry {
 
         #[cfg(target_arch = "nvptx64")]
         #[unsafe(no_mangle)]
+        // Without `#[repr(C)]`, the host and the GPU may lay the arguments out differently.
+        #[deny(improper_ctypes_definitions)]
         unsafe extern "ptx-kernel" fn $name(kernel: $kernel) {
             #[allow(unused_imports, reason = "a kernel implements one of the two")]
             use $crate::{BlockKernel as _, Kernel as _};

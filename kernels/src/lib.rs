@@ -40,6 +40,7 @@ pub mod scan;
 pub mod slots;
 pub mod sort;
 
+pub use arch::math::sqrt;
 pub use kernel::{BlockKernel, Entry, Kernel, Module};
 pub use lanes::{Block, Steps, Team, Warp};
 pub use ptr::{Local, Offset, Once, Ptr};

@@ -17,6 +17,7 @@ const CRATES: &[&str] =
 const TARGET: &str = "nvptx64-nvidia-cuda";
 /// The oldest supported GPU. The driver compiles the PTX for any newer one.
 const BASELINE: &str = "sm_75";
+const TRAP: &str = "contains a trap: a kernel can panic, for example by indexing or dividing";
 /// Given on the command line, so that another crate needs no profile of its own.
 const PROFILE: [&str; 4] = ["inherits='release'", "lto='fat'", "codegen-units=1", "panic='abort'"];
 
@@ -28,6 +29,7 @@ pub fn build(folders: &[String]) -> Result<()> {
         let manifest = manifest(&folder)?;
         let package = manifest["name"].as_str().context("the package has no name")?;
         let modules = split(&compile(&folder, package)?, package)?;
+        ensure_no_trap(&modules)?;
         fs::create_dir_all(&output)?;
         for old in files(&output, "ptx")? {
             if fs::read_to_string(&old).is_ok_and(|text| text.starts_with(STAMP)) {
@@ -53,10 +55,7 @@ pub fn check(folders: &[String]) -> Result<()> {
         for path in &modules {
             let (ptx, name) = (fs::read_to_string(path)?, path.display());
             ensure!(ptx.starts_with(&stamp), "{name} is stale: {remedy}");
-            ensure!(
-                !has_trap(&ptx),
-                "{name} contains a trap: a kernel can panic, for example by indexing or dividing"
-            );
+            ensure!(!has_trap(&ptx), "{name} {TRAP}");
             let cubin = scratch.path().join("kernels.cubin");
             match Command::new("ptxas").arg("-arch=sm_90").arg(path).arg("-o").arg(cubin).status() {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -68,6 +67,14 @@ pub fn check(folders: &[String]) -> Result<()> {
         println!("{} is fresh, has no trap and {verdict}", output.display());
     }
     Ok(())
+}
+
+/// A module with a trap is left under `target/` to be read, where no program embeds it.
+fn ensure_no_trap(modules: &BTreeMap<String, String>) -> Result<()> {
+    let Some((name, ptx)) = modules.iter().find(|(_, ptx)| has_trap(ptx)) else { return Ok(()) };
+    let path = root().join(format!("target/{name}.rejected.ptx"));
+    fs::write(&path, ptx)?;
+    bail!("{} {TRAP}", path.display())
 }
 
 fn has_trap(ptx: &str) -> bool {
