@@ -1,6 +1,6 @@
 //! The host tier and its passes.
 
-use warpstore::checkpoint::Writer;
+use warpstore::checkpoint::{Checkpoint, Writer};
 use warpstore::embedding::{HostTier, Initializer, Keys, Optimizer, PassKeys, Table, TableConfig};
 use warpstore::{Device, FaultKind, Stream};
 
@@ -171,6 +171,10 @@ fn the_latest_rate_holds_wherever_it_was_set(stream: &Stream) {
 
     // With no pass in between, for a save or a step on the whole table.
     table.set_space_learning_rate(stream, 1, 8.0).unwrap();
+    let (scratch, (cpu, whole)) = (Scratch::new(), tier.whole().unwrap());
+    Writer::open(scratch.path("m")).unwrap().save(cpu, whole).unwrap();
+    let saved = Checkpoint::open(scratch.path("m")).unwrap().load_table(cpu).unwrap();
+    assert_eq!(saved.config().spaces[1].learning_rate, Some(8.0));
     assert_eq!(tier.whole_mut().unwrap().1.config().spaces[1].learning_rate, Some(8.0));
 
     // A table that replaces the whole one brings its own rates.

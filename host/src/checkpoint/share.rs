@@ -105,7 +105,7 @@ impl SavePlan {
 pub fn describe(store: &(impl Parts + ?Sized), stream: &Stream) -> Result<TableInfo> {
     combine(store.row_streams(stream).iter().map(|part| {
         let ((steps, powers), keys) = (part.clock()?, part.size()?.keys as u64);
-        Ok(TableInfo { config: part.config().clone(), shards: Some(1), keys, steps, powers })
+        Ok(TableInfo { config: part.config(), shards: Some(1), keys, steps, powers })
     }))
 }
 

@@ -1,7 +1,7 @@
 //! A table's settings on the device, and the changes of its learning rates.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::Result;
 use crate::device::{Call, lock};
@@ -33,11 +33,13 @@ pub struct Settings {
     /// When the rates that are not in the log were set.
     created: Stamp,
     log: RateLog,
+    /// The log that was followed last, until its host tier lets go of it.
+    followed: Weak<RateLog>,
 }
 
 impl Settings {
     pub fn new(config: TableConfig) -> Self {
-        Self { config, created: Stamp::default(), log: RateLog::default() }
+        Self { config, created: Stamp::default(), log: RateLog::default(), followed: Weak::new() }
     }
 
     pub fn config(&self) -> &TableConfig {
@@ -57,16 +59,33 @@ impl Settings {
     }
 
     /// Makes the changes of `log` that are later than the own. Returns whether there were any.
-    pub fn follow_rates(&mut self, log: &RateLog) -> bool {
-        let (mut later, own) = (lock(&log.0).clone(), lock(&self.log.0).clone());
-        later.retain(|space, &mut (at, _)| {
-            at > own.get(space).map_or(self.created, |&(own, _)| own)
-                && space.is_none_or(|space| space < self.config.spaces.len())
-        });
+    pub fn follow_rates(&mut self, log: &Arc<RateLog>) -> bool {
+        self.followed = Arc::downgrade(log);
+        let later = self.later_rates();
         for (&space, &(at, rate)) in &later {
             self.change_rate_at(at, RateChange { space, rate });
         }
         !later.is_empty()
+    }
+
+    /// The settings as they would be after following that log again.
+    pub fn latest_config(&self) -> TableConfig {
+        let mut config = self.config.clone();
+        for (space, (_, rate)) in self.later_rates() {
+            set_rate(&mut config, RateChange { space, rate });
+        }
+        config
+    }
+
+    fn later_rates(&self) -> RatesBySpace {
+        let Some(log) = self.followed.upgrade() else { return RatesBySpace::new() };
+        let mut later = lock(&log.0).clone();
+        let own = lock(&self.log.0);
+        later.retain(|space, &mut (at, _)| {
+            at > own.get(space).map_or(self.created, |&(own, _)| own)
+                && space.is_none_or(|space| space < self.config.spaces.len())
+        });
+        later
     }
 
     /// Takes every rate of settings that are otherwise the same. That is no change for the log.
@@ -77,11 +96,15 @@ impl Settings {
         }
     }
 
-    fn change_rate_at(&mut self, at: Stamp, RateChange { space, rate }: RateChange) {
-        match space {
-            None => self.config.accessor.set_learning_rate(rate),
-            Some(space) => self.config.spaces[space].learning_rate = Some(rate),
-        }
-        lock(&self.log.0).insert(space, (at, rate));
+    fn change_rate_at(&mut self, at: Stamp, change: RateChange) {
+        lock(&self.log.0).insert(change.space, (at, change.rate));
+        set_rate(&mut self.config, change);
+    }
+}
+
+fn set_rate(config: &mut TableConfig, RateChange { space, rate }: RateChange) {
+    match space {
+        None => config.accessor.set_learning_rate(rate),
+        Some(space) => config.spaces[space].learning_rate = Some(rate),
     }
 }

@@ -22,7 +22,7 @@ use crate::{Error, Input, Result, Stream};
 /// The [`Store`](crate::embedding::Store) of a [`Table`](crate::embedding::Table): an index and rows
 /// on one device.
 pub struct Local {
-    settings: Settings,
+    pub(super) settings: Settings,
     rows: KeyedRows,
     growth: Growth,
     admission: Admission,
@@ -373,7 +373,11 @@ impl Local {
     }
 
     /// Makes those of another table's changes of rate that are later than this one's.
-    pub(in crate::embedding) fn follow_rates(&mut self, call: &Call, log: &RateLog) -> Result<()> {
+    pub(in crate::embedding) fn follow_rates(
+        &mut self,
+        call: &Call,
+        log: &Arc<RateLog>,
+    ) -> Result<()> {
         if !self.settings.follow_rates(log) {
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! The whole table on the host, and the passes that fill a table on the device from it.
 
+use std::sync::Arc;
+
 use super::pass_keys::PassKeys;
 use crate::device::Call;
 use crate::embedding::config::{TableConfig, row_cost};
@@ -41,7 +43,7 @@ pub struct HostTier {
     /// Identifies the device's table.
     token: Stamp,
     /// The learning rates that have been set on it.
-    rates: RateLog,
+    rates: Arc<RateLog>,
     device_memory: usize,
     loan: Loan,
     /// The whole table's numbering in the latest pass, which an erase ends.
@@ -65,7 +67,7 @@ impl HostTier {
         let mut tier = Self {
             cpu: whole.device().stream()?,
             token: Stamp::default(),
-            rates: RateLog::default(),
+            rates: Arc::default(),
             device_memory,
             loan: Loan::new(stream.device())?,
             numbering: pools.numbering(),
@@ -78,8 +80,8 @@ impl HostTier {
 
     /// The whole table and a stream for it, for saving or reading. Fails while a pass is open.
     ///
-    /// A learning rate that was set on the device's table reaches it when a pass begins or ends,
-    /// and in [`whole_mut`](HostTier::whole_mut).
+    /// A save has the latest learning rates of either table. Its `config` shows those of the device's
+    /// table once a pass has begun or ended, or after [`whole_mut`](HostTier::whole_mut).
     pub fn whole(&self) -> Result<(&Stream, &Table)> {
         self.ensure_closed()?;
         Ok((&self.cpu, &self.whole))
@@ -89,7 +91,7 @@ impl HostTier {
     /// either table, the latest holds.
     pub fn whole_mut(&mut self) -> Result<(&Stream, &mut Table)> {
         self.ensure_closed()?;
-        self.whole.store.follow_rates(&Call::new(&self.cpu), &self.rates)?;
+        self.follow_rates()?;
         Ok((&self.cpu, &mut self.whole))
     }
 
@@ -130,6 +132,7 @@ impl HostTier {
             return Err(Error::invalid("pass", "none is open"));
         }
         self.ensure_own(stream, table)?;
+        self.follow_rates()?;
         let (host, call) = (&Call::new(&self.cpu), &Call::new(stream));
         let (whole, pass) = (&mut self.whole.store, &mut table.store);
         let clock = pass.rows().pools().clock(call)?;
@@ -138,7 +141,6 @@ impl HostTier {
             self.loan.take_back((host, whole.rows_mut()), (call, pass.rows_mut()))?;
             whole.set_clock(host, clock)?;
         }
-        whole.follow_rates(host, &self.rates)?;
         pass.copy_rates(call, whole)?;
         self.is_open = false;
         pass.rows_mut().clear(call)
@@ -230,6 +232,7 @@ impl HostTier {
         if creates {
             self.create_missing(&mut located)?;
         }
+        self.follow_rates()?;
         let (host, call) = (&Call::new(&self.cpu), &Call::new(stream));
         let (whole, pass) = (&mut self.whole.store, &mut table.store);
         if std::mem::replace(&mut self.numbering, whole.rows().pools().numbering())
@@ -238,7 +241,6 @@ impl HostTier {
             // A key of theirs may have been erased, and be back with another row.
             pass.disown_pending();
         }
-        whole.follow_rates(host, &self.rates)?;
         pass.copy_rates(call, whole)?;
         pass.set_clock(call, whole.rows().pools().clock(host)?)?;
         let lent = self.loan.lend((host, whole.rows()), (call, pass.rows_mut()), located);
@@ -279,11 +281,18 @@ impl HostTier {
         TableConfig { memory_limit: Some(self.device_memory), ..self.whole.config().clone() }
     }
 
+    fn follow_rates(&mut self) -> Result<()> {
+        // A table that the user has taken out of the tier follows the old pointer, and so stops.
+        self.rates = Arc::new(RateLog::clone(&self.rates));
+        self.whole.store.follow_rates(&Call::new(&self.cpu), &self.rates)
+    }
+
     /// A new table for passes. The tier accepts no earlier one.
     fn device_table(&mut self, stream: &Stream) -> Result<Table> {
-        self.whole.store.follow_rates(&Call::new(&self.cpu), &self.rates)?;
+        self.follow_rates()?;
         let mut table = Table::new(stream, self.device_config())?;
-        (self.token, self.rates) = (Stamp::default(), table.store.rate_log());
+        (self.token, self.rates) = (Stamp::default(), Arc::new(table.store.rate_log()));
+        self.follow_rates()?;
         table.store.set_pass(Pass { token: self.token, is_strict: true });
         Ok(table)
     }

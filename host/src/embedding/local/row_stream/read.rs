@@ -39,8 +39,9 @@ impl<'a> RowStream<'a> {
         Self { stream, part, members }
     }
 
-    pub fn config(&self) -> &TableConfig {
-        self.part.config()
+    /// The settings to save. A host tier's table gets the rates that were set on the device since its last pass.
+    pub fn config(&self) -> TableConfig {
+        self.part.settings.latest_config()
     }
 
     pub fn size(&self) -> Result<Size> {
