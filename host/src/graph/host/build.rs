@@ -6,6 +6,7 @@ use warpstore_kernels::graph::NONE;
 use warpstore_kernels::graph::rows::MAX_DEGREE;
 
 use super::source::{Csr, EdgeList, Shard, ShardNode, Source};
+use crate::device::for_each_task;
 use crate::error::{ensure_at_most, ensure_len};
 use crate::ops::dictionary::HostDictionary;
 use crate::ops::ragged::{check_offsets, offsets_of};
@@ -238,7 +239,7 @@ fn gather<'a, T: Copy + 'a, U: Pod + Send>(
 ) -> Vec<U> {
     const CHUNK: usize = 1 << 16;
     let mut values = vec![U::zeroed(); offsets.last().map_or(0, |&end| end as usize)];
-    values.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, mut rest)| {
+    for_each_task(values.chunks_mut(CHUNK).enumerate(), |(chunk, mut rest)| {
         let mut at = chunk * CHUNK;
         let mut index = offsets.partition_point(|&offset| offset as usize <= at) - 1;
         while !rest.is_empty() {
