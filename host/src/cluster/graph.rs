@@ -1,10 +1,10 @@
 //! A graph whose edges are spread over shards.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::exchange::Router;
-use super::message::{Payload, Received, Request};
+use super::message::{Payload, Received, Request, Subject};
 use super::shards::{Cluster, owner};
 use crate::device::{Call, lock};
 use crate::graph::edges::{EdgeSource, ResidentEdges, StoredEdges, WholeGraph};
@@ -16,7 +16,7 @@ use crate::ops::sample::{
     DeviceEdges, EdgeBounds, Frontier, HopPlan, HopRequest, ShardArrays, ShardPart,
     sample_on_trusted_shards, serve_trusted_caller,
 };
-use crate::{Buffer, Error, Input, Result, Stream};
+use crate::{Buffer, Input, Result, Stream};
 
 /// A [`GraphTable`](crate::graph::GraphTable) in which each node's edges are on the node's
 /// [`owner`]. Its samples are those of the unsharded table, and each hop waits for the device twice.
@@ -47,9 +47,7 @@ pub struct ShardedGraph {
 
 struct Shards {
     cluster: Cluster,
-    /// The graph's hash, which starts every note. It is 0 within one process, where a caller reaches
-    /// only its own graph's shards.
-    fingerprint: u64,
+    subject: Subject,
     /// For each shard of this process, its nodes' edges of each type.
     edges: Vec<Vec<DeviceEdges>>,
 }
@@ -78,20 +76,20 @@ impl ShardedGraph {
     pub fn new(cluster: &Cluster, graph: Arc<HostGraph>) -> Result<Self> {
         let (count, streams) = (cluster.shard_count(), cluster.owners());
         let mut callers: Vec<Option<Arc<dyn StoredEdges>>> = vec![None; streams.len()];
-        let fingerprint = if cluster.ranks() > 1 { graph.fingerprint() } else { 0 };
-        let edges = cluster.call(|router| {
+        let (edges, subject) = cluster.call(|router| {
             if count == 1 {
                 callers[0] = Some(Arc::new(ResidentEdges::new(&streams[0], &graph)?));
-                return Ok(Vec::new());
+                return Ok((Vec::new(), Subject::CLUSTER));
             }
             let load = |(shard, stream)| {
                 let owns = |&id: &u64| u8::from(owner(0, id, count) == shard);
                 graph.copy_part(stream, &Vec::from_iter(graph.dictionary().ids().iter().map(owns)))
             };
             let edges = cluster.own_shards().zip(streams).map(load).collect::<Result<_>>()?;
-            router.ensure_same("its graph", &format!("{fingerprint:016x}")).map(|()| edges)
+            let fingerprint = if cluster.ranks() > 1 { graph.fingerprint() } else { 0 };
+            Ok((edges, router.new_subject("its graph", &format!("{fingerprint:016x}"))?))
         })?;
-        let shards = Arc::new(Shards { cluster: cluster.clone(), fingerprint, edges });
+        let shards = Arc::new(Shards { cluster: cluster.clone(), subject, edges });
         Ok(Self { shards, graph: (count > 1).then_some(graph), callers: Mutex::new(callers) })
     }
 
@@ -159,7 +157,7 @@ impl ShardedGraph {
         }
         cluster.router().begin();
         let result = self.edges(stream).and_then(|edges| work(&*edges));
-        let mut router = cluster.router();
+        let mut router = self.shards.router();
         // Ranks need different numbers of exchanges, so each serves the others until all are done.
         let result = result.and_then(|result| {
             let (call, parts) = (&Call::new(stream), vec![ShardPart::default(); cluster.ranks()]);
@@ -200,7 +198,7 @@ impl EdgeSource for ShardedEdges {
         let plan = self.on_device.prepare(call, request, frontier)?;
         let (cluster, dictionary) = (&self.shards.cluster, self.nodes().dictionary(call)?);
         sample_on_trusted_shards(call, plan, dictionary, cluster.shard_count(), |arrays, parts| {
-            let router = &mut cluster.router();
+            let router = &mut self.shards.router();
             self.shards.exchange(router, call.stream(), Some(request), arrays, parts).map(drop)
         })
     }
@@ -217,6 +215,10 @@ impl StoredEdges for ShardedEdges {
 }
 
 impl Shards {
+    fn router(&self) -> MutexGuard<'_, Router> {
+        self.cluster.router_for(self.subject)
+    }
+
     /// Has each shard serve its part of `arrays`. Returns whether any caller, of any rank, had a
     /// request.
     fn exchange(
@@ -230,11 +232,10 @@ impl Shards {
         let rows = |wanted| parts.iter().map(move |part| if wanted { part.rows } else { 0 });
         let edges = |wanted| parts.iter().map(move |part| if wanted { part.edges } else { 0 });
         let (wants_counts, wants_ids) = (!counts.is_empty(), !edge_ids.is_empty());
-        let note = [&[self.fingerprint], bytemuck::cast_slice(request.as_slice())].concat();
         let own = Request {
             stream,
             caller: self.cluster.caller(stream)?,
-            notes: vec![note; parts.len()],
+            notes: vec![bytemuck::cast_slice(request.as_slice()).to_vec(); parts.len()],
             inputs: [vertices, positions].map(|all| Payload::input(all, rows(true))).into(),
             outputs: vec![
                 Payload::output(counts, rows(wants_counts)),
@@ -244,37 +245,23 @@ impl Shards {
         };
         let mut was_asked = false;
         router.exchange("sample", vec![own], |received, _| {
-            self.edges.iter().zip(received).try_for_each(|(edges, got)| {
-                let requests = got.notes.iter().enumerate().map(|note| self.request_in(note));
-                let requests: Vec<_> = requests.collect::<Result<_>>()?;
-                was_asked |= requests.iter().any(Option::is_some);
-                serve(edges, &requests, got)
-            })
+            was_asked = received.iter().flat_map(|got| &got.notes).any(|note| !note.is_empty());
+            self.edges.iter().zip(received).try_for_each(|(edges, got)| serve(edges, got))
         })?;
         Ok(was_asked)
     }
-
-    /// What a caller's note asks for. Fails if it is about another graph, since each end of a hop
-    /// trusts the other's numbers.
-    fn request_in(&self, (rank, note): (usize, &Vec<u64>)) -> Result<Option<HopRequest>> {
-        let request = note
-            .strip_prefix(&[self.fingerprint])
-            .ok_or_else(|| Error::Rank { rank, reason: "it is sampling another graph".into() })?;
-        Ok(bytemuck::cast_slice(request).first().copied())
-    }
 }
 
-/// One shard's side of an exchange, in which each caller may have a request.
+/// One shard's side of an exchange.
 fn serve(
     edges: &[DeviceEdges],
-    requests: &[Option<HopRequest>],
-    Received { stream, inputs, mut outputs, .. }: Received,
+    Received { stream, notes, inputs, mut outputs }: Received,
 ) -> Result<()> {
     let [counts, neighbors, edge_ids] = &mut outputs[..] else {
         unreachable!("a request has these")
     };
-    for (caller, &request) in requests.iter().enumerate() {
-        let Some(request) = request else { continue };
+    for (caller, note) in notes.iter().enumerate() {
+        let Ok(&[request]) = bytemuck::try_cast_slice::<_, HopRequest>(note) else { continue };
         let arrays = ShardArrays {
             vertices: inputs[0].part(caller),
             positions: inputs[1].part(caller),

@@ -8,6 +8,15 @@ use bytemuck::Pod;
 use crate::Stream;
 use crate::device::{Span, SpanMut};
 
+/// What a collective call is about. The ranks make their tables and graphs together, and so give each
+/// the same number.
+#[derive(Clone, Copy)]
+pub struct Subject(pub(super) u64);
+
+impl Subject {
+    pub const CLUSTER: Self = Self(0);
+}
+
 /// One caller's side of an exchange. All callers have the same kinds of array.
 pub(super) struct Request<'a> {
     pub stream: &'a Stream,

@@ -11,6 +11,7 @@ use bytemuck::Pod;
 use super::exchange::transport::nccl::{Nccl, NcclId};
 use super::exchange::{Paths, Ranks, Router, Topology, Traffic};
 use super::links::{Links, Path};
+use super::message::Subject;
 use crate::device::lock;
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Device, Error, Result, Stream};
@@ -193,7 +194,13 @@ impl Cluster {
     }
 
     pub(super) fn router(&self) -> MutexGuard<'_, Router> {
-        lock(&self.0.router)
+        self.router_for(Subject::CLUSTER)
+    }
+
+    pub(super) fn router_for(&self, subject: Subject) -> MutexGuard<'_, Router> {
+        let mut router = lock(&self.0.router);
+        router.set_subject(subject);
+        router
     }
 
     /// Runs a collective call. If it fails on this rank alone, the others are told.

@@ -305,9 +305,15 @@ impl RoutedRows {
     }
 
     /// Makes room for the keys that a batch was routed with. Does nothing and returns false if some
-    /// of them may have no position with a row, so that it must be routed again.
-    pub fn reuse_route(&mut self, call: &Call, batch: &Batch) -> Result<bool> {
-        if batch.route.has_gaps {
+    /// of them may have no position with a row, so that it must be routed again. The route `exempt`
+    /// may keep such keys, whose rows then hold anything.
+    pub fn reuse_route(
+        &mut self,
+        call: &Call,
+        batch: &Batch,
+        exempt: Option<Stamp>,
+    ) -> Result<bool> {
+        if batch.route.has_gaps && exempt != Some(batch.route.numbering) {
             return Ok(false);
         }
         self.pools.assert_fits(batch.layout());

@@ -144,14 +144,19 @@ fn a_mistake_on_one_rank_is_an_error_on_all(device: &Device, folder: &Path) {
     let sample = |of: usize, nodes: &[u64]| {
         graphs[of].sample_neighbors(stream, 0, nodes, 2, Sampling::new(1))
     };
-    let other = format!("rank {} cannot take part: it is sampling another graph", 1 - rank);
+    let other = format!("rank {} cannot take part: it is using another table or graph", 1 - rank);
     assert_says(sample(rank, &[0]), &other);
     // A rank without nodes only serves the other.
     assert_says(sample(rank, &[0][rank..]), &other);
     assert_eq!(sample(1, &[0]).unwrap().neighbors.len(), 2);
 
-    let mut table = ShardedTable::new(&cluster, config(1)).unwrap();
+    let mut tables = [1, 1].map(|dim| ShardedTable::new(&cluster, config(dim)).unwrap());
     let (keys, mut rows) = (Keys::even(&[1, 2]), [0.0_f32; 3]);
+    assert_says(tables[rank].lookup(stream, keys, &mut rows[1..]), &other);
+    assert_says(tables[rank].apply(stream, Push::new().keys(keys, &[1.0; 2])), &other);
+    assert_says(tables[rank].digest(stream), &other);
+
+    let [mut table, _] = tables;
     assert_says(table.pull(stream, keys, &mut rows[rank..]), "the output has length 3");
     let mixed = if rank == 0 { table.check(stream) } else { table.apply(stream, Push::new()) };
     assert_says(mixed, "while this rank is in");

@@ -3,8 +3,8 @@
 use warpstore::Stream;
 use warpstore::cluster::ShardedTable;
 use warpstore::embedding::{
-    Bags, Distinct, Eviction, Keys, Optimizer, Pulled, Push, Shrink, Table, TableConfig, TableOf,
-    Trainable,
+    Bags, Distinct, Eviction, Keys, Merge, Optimizer, Pulled, Push, Shrink, Table, TableConfig,
+    TableOf, Trainable,
 };
 
 use super::{constant, pull, step};
@@ -55,6 +55,27 @@ fn every_occurrence_counts(stream: &Stream) {
             assert_eq!(tags, [100, 0, 1, 0, 3, 0, 3, 0, 2, 0, 2, 0]);
             table.evict(stream, Eviction::LeastFrequent, 1).unwrap();
             assert_eq!(keys_of(stream, table), [1]);
+        });
+    }
+}
+
+fn every_kind_of_merge_counts_alike(stream: &Stream) {
+    let mut config = constant(&[1, 5], Optimizer::Sgd, 1.0, 0.0);
+    config.track_usage = true;
+    // In each slot, key 0 has a long run and the others short ones.
+    let keys =
+        Vec::from_iter((0..1400_u64).map(|at| if at % 7 < 5 { 0 } else { at % 7 + at % 10 }));
+    for merge in [Merge::Deterministic, Merge::Atomic] {
+        on_each_store(stream, &config, |table| {
+            let gradients = [1.0; 700 * 6];
+            table
+                .apply(stream, Push::new().keys(Keys::even(&keys), &gradients).merge(merge))
+                .unwrap();
+            for (rows, slot) in table.export(stream).unwrap().iter().zip(keys.chunks(700)) {
+                let count = |key| slot.iter().filter(|&other| other == key).count() as u32;
+                let tags = rows.keys.iter().flat_map(|key| [count(key), 0, 1, 0]);
+                assert_eq!(rows.tags, Vec::from_iter(tags));
+            }
         });
     }
 }
@@ -180,6 +201,7 @@ fn every_store_has_the_same_methods_and_results(stream: &Stream) {
 
 on_each_device!(
     every_occurrence_counts,
+    every_kind_of_merge_counts_alike,
     the_cut_of_a_step_does_not_matter,
     an_erased_key_counts_from_zero,
     a_key_that_is_assigned_or_imported_stops_waiting,

@@ -82,6 +82,43 @@ fn a_key_that_waited_in_its_pull_never_takes_that_gradient(stream: &Stream) {
     });
 }
 
+fn a_waiting_key_takes_no_gradient_whatever_creates_it(stream: &Stream) {
+    let mut config = counting();
+    config.min_count = 2;
+    type Change<'a> = &'a dyn Fn(&mut TableOf<dyn Trainable>);
+    let admit = || Push::new().keys(Keys::even(&[1]), &[0.0]);
+    let changes: [Change; 5] = [
+        &|table| drop(lookup(table, stream, &[7, 8, 9, 1])),
+        &|table| table.assign(stream, Keys::even(&[1]), &[0.0]).unwrap(),
+        &|table| {
+            let mut rows = table.export(stream).unwrap().remove(0);
+            (rows.keys[0], rows.values[0]) = (1, 0.0);
+            table.import(stream, 0, &rows).unwrap()
+        },
+        &|table| drop(pull(table, stream, &[1])),
+        &|table| table.apply(stream, admit()).unwrap(),
+    ];
+    for change in changes {
+        on_each_store(stream, &config, |table| {
+            // Leaves numbers that are not zero in the buffers of a sharded table.
+            let warm = Keys::even(&[7, 7, 8, 8, 9, 9]);
+            table.apply(stream, Push::new().keys(warm, &[-1.0; 6])).unwrap();
+            let (pulled, _) = pull(table, stream, &[1, 2, 2]);
+            change(table);
+            table.push(stream, pulled, &[-1.0, -2.0, -4.0]).unwrap();
+            assert_eq!(lookup(table, stream, &[1, 2]), [0.0, 6.0]);
+        });
+    }
+
+    // Another caller admits the key in the same step.
+    let cluster = placed(stream, &[0, 1, 5]);
+    let (mut table, callers) = (ShardedTable::new(&cluster, config).unwrap(), cluster.callers());
+    let (pulled, _) = pull(&mut table, &callers[0], &[1, 2, 2]);
+    let own = Push::new().pulled(pulled, &[-1.0, -2.0, -4.0]);
+    table.apply_all(callers.iter().zip([own, admit()])).unwrap();
+    assert_eq!(lookup(&table, &callers[0], &[1, 2]), [0.0, 6.0]);
+}
+
 fn a_key_that_found_no_room_never_takes_that_gradient(stream: &Stream) {
     let mut config = counting();
     config.memory_limit = Some(4 + 16 + 44);
@@ -113,6 +150,7 @@ on_each_device!(
     a_key_that_is_erased_and_comes_back_loses_its_gradient,
     an_erase_on_each_shard_or_before_a_replay_counts_too,
     a_key_that_waited_in_its_pull_never_takes_that_gradient,
+    a_waiting_key_takes_no_gradient_whatever_creates_it,
     a_key_that_found_no_room_never_takes_that_gradient,
     a_push_with_a_host_output_leaves_faults_for_check,
 );

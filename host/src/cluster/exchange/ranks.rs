@@ -1,21 +1,21 @@
 //! Exchanges between processes, and how they stay in step.
 //!
 //! Every collective step starts with messages whose envelopes have one size and name the
-//! operation. So a rank that has failed, has left or is making another call is noticed at once,
-//! and never mistaken for data.
+//! operation and its subject. So a rank that has failed, has left, or is making another call or the
+//! same one on another table, is noticed at once and never mistaken for data.
 
 use std::time::Duration;
 
 use super::arrays::{Array, End};
 use super::transport::{Transfer, Transport};
-use crate::cluster::message::Received;
+use crate::cluster::message::{Received, Subject};
 use crate::device::{Call, Scratch};
 use crate::{Device, Error, Result, Stream};
 
-/// An envelope is the operation's name, the message's length, and as much of it as fits.
+/// An envelope is the operation's name, its subject, the message's length, and as much of it as fits.
 const ENVELOPE: usize = 512;
 const NAME: usize = 24;
-const HEAD: usize = NAME + 8;
+const HEAD: usize = NAME + 16;
 const FAILED: &str = "failed";
 const LEFT: &str = "left";
 
@@ -30,6 +30,8 @@ pub struct Ranks {
     broken: Option<String>,
     /// Whether the error of the current call is one that all ranks have.
     pub all_know: bool,
+    /// What the current call is about.
+    pub subject: Subject,
     /// Whatever launched the ranks, if it does not carry their data. It is dropped last.
     launcher: Option<Box<Ranks>>,
 }
@@ -47,6 +49,7 @@ impl Ranks {
             room_agreed: Vec::new(),
             broken: None,
             all_know: false,
+            subject: Subject::CLUSTER,
             launcher: None,
         })
     }
@@ -207,16 +210,15 @@ impl Ranks {
         for (peer, message) in messages.iter().map(AsRef::as_ref).enumerate() {
             let (start, rest) = message.split_at(message.len().min(ENVELOPE - HEAD));
             envelopes.extend(format!("{operation:NAME$.NAME$}").bytes());
-            envelopes.extend((message.len() as u64).to_le_bytes());
+            envelopes.extend([self.subject.0, message.len() as u64].map(u64::to_le_bytes).concat());
             envelopes.extend(start);
             envelopes.resize((peer + 1) * ENVELOPE, 0);
             rests.push(rest);
         }
         let sizes = vec![ENVELOPE; messages.len()];
         let envelopes = self.swap(&envelopes, &sizes, &sizes)?;
-        let length = |envelope: &[u8]| {
-            u64::from_le(bytemuck::pod_read_unaligned(&envelope[NAME..HEAD])) as usize
-        };
+        let word = |bytes: &[u8]| u64::from_le(bytemuck::pod_read_unaligned(&bytes[..8]));
+        let length = |envelope: &[u8]| word(&envelope[NAME + 8..]) as usize;
         let missing: Vec<usize> =
             envelopes.chunks(ENVELOPE).map(|e| length(e).saturating_sub(ENVELOPE - HEAD)).collect();
         let sizes: Vec<usize> = rests.iter().map(|rest| rest.len()).collect();
@@ -228,7 +230,13 @@ impl Ranks {
             let (name, message) = (String::from_utf8_lossy(&envelope[..NAME]), message.concat());
             rests = &rests[missing..];
             match name.trim_end() {
-                name if name == operation => {}
+                name if name == operation => {
+                    if word(&envelope[NAME..]) != self.subject.0 && ![FAILED, LEFT].contains(&name)
+                    {
+                        objection
+                            .get_or_insert((rank, "it is using another table or graph".into()));
+                    }
+                }
                 FAILED => objection = Some((rank, String::from_utf8_lossy(&message).into_owned())),
                 LEFT => {
                     self.broken = Some(format!("rank {rank} has left"));

@@ -7,7 +7,7 @@ use super::arrays::{End, Traffic};
 use super::local::Paths;
 use super::ranks::Ranks;
 use crate::cluster::links::Path;
-use crate::cluster::message::{Received, Request};
+use crate::cluster::message::{Received, Request, Subject};
 use crate::device::Scratch;
 use crate::{Error, Result, Stream};
 
@@ -17,6 +17,8 @@ pub struct Router {
     /// For each of them, room for each array of an exchange.
     receive_buffers: Vec<Vec<Scratch<u8>>>,
     topology: Topology,
+    /// The tables and graphs that have been made.
+    subjects: u64,
     pub traffic: Traffic,
 }
 
@@ -28,7 +30,21 @@ pub enum Topology {
 impl Router {
     pub fn new(owners: Vec<Stream>, topology: Topology) -> Self {
         let receive_buffers = owners.iter().map(|_| Vec::new()).collect();
-        Self { owners, receive_buffers, topology, traffic: Traffic::default() }
+        Self { owners, receive_buffers, topology, subjects: 0, traffic: Traffic::default() }
+    }
+
+    /// The subject for a new table or graph. Fails on every rank unless all describe it alike.
+    pub fn new_subject(&mut self, what: &'static str, description: &str) -> Result<Subject> {
+        self.ensure_same(what, description)?;
+        self.subjects += 1;
+        Ok(Subject(self.subjects))
+    }
+
+    /// Until the next such call, a step fails unless it is about `subject` on every rank.
+    pub fn set_subject(&mut self, subject: Subject) {
+        if let Topology::Ranks(ranks) = &mut self.topology {
+            ranks.subject = subject;
+        }
     }
 
     pub fn path(&self, from: usize, to: usize) -> Option<Path> {
@@ -69,7 +85,7 @@ impl Router {
                 *kept += own as u64;
             }
         }
-        let Self { owners, receive_buffers, topology, traffic } = self;
+        let Self { owners, receive_buffers, topology, traffic, .. } = self;
         // SAFETY: the arrays are spans on their callers' streams, which stay borrowed until this
         // returns, and all callers have the same kinds.
         unsafe {

@@ -9,7 +9,7 @@ use crate::cluster::shards::owner;
 use crate::device::{Call, Span, SpanMut, lock};
 use crate::embedding::{BatchPool, Edit, EditRequest, Lease, RowView, Step, TableConfig};
 use crate::ops::route::{RoutedKeys, RoutedRows, Routing};
-use crate::ops::rows::{Batch, Direct, Intent, Layout, Pools, SlotMode};
+use crate::ops::rows::{Batch, Direct, Intent, Layout, Pools, SlotMode, Stamp};
 use crate::{Input, Result, Stream};
 
 pub struct ShardClient {
@@ -80,15 +80,21 @@ impl ShardClient {
         Ok(request.encode(operation, &widths))
     }
 
-    /// Lists the keys of a push by shard.
+    /// Lists the keys of a push by shard. The shards are known to lack the keys that the route
+    /// `latest_pull` has no row for.
     pub fn route_push<'s, 'c, 'a>(
         &'s self,
         step: &'s mut Step<'c, 'a>,
+        latest_pull: Option<Stamp>,
     ) -> Result<Outgoing<'s, 'c, 'a>> {
         let (call, mut rows) = (step.call, lock(&self.rows));
         let given = Vec::from_iter(step.parts.iter().map(|part| part.keys));
         let joined = match &mut step.parts[..] {
-            [only] if only.keys.is_none() && rows.reuse_route(call, &only.batch)? => None,
+            [only]
+                if only.keys.is_none() && rows.reuse_route(call, &only.batch, latest_pull)? =>
+            {
+                None
+            }
             _ => {
                 let mut joined = self.empty_batch()?;
                 rows.route_together(call, &mut step.gradients(), &given, &mut joined)?;

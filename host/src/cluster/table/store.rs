@@ -1,12 +1,13 @@
 //! The store whose parts are shards.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, MutexGuard};
 
-use super::client::{Outgoing, ShardClient};
+use super::client::ShardClient;
 use super::operation::{ReceivedKeys, ShardOperation};
 use super::serve;
-use crate::cluster::message::Request;
+use crate::cluster::exchange::Router;
+use crate::cluster::message::{Request, Subject};
 use crate::cluster::shards::{Cluster, owner};
 use crate::device::{Call, Span, lock};
 use crate::embedding::{
@@ -19,6 +20,7 @@ use crate::{Error, Fault, FaultKind, Input, Result, Stream};
 /// The [`Store`] of a [`ShardedTable`](super::ShardedTable).
 pub struct Sharded {
     cluster: Cluster,
+    subject: Subject,
     /// The shards of this process.
     shards: Vec<Table>,
     /// One for each caller. A lone shard has none, and takes the calls itself.
@@ -28,6 +30,9 @@ pub struct Sharded {
     /// Whether a call has failed since the last refresh. Then other ranks may have got further in
     /// it, and have such numberings.
     has_failed: AtomicBool,
+    /// The route of the latest training pull, while no key can have been created since. The shards
+    /// still lack the keys that it was refused.
+    latest_pull: Option<Stamp>,
 }
 
 impl Sharded {
@@ -42,9 +47,15 @@ impl Sharded {
             let clients =
                 callers.filter(|_| count > 1).map(|caller| ShardClient::new(caller, config, count));
             let clients = clients.collect::<Result<_>>()?;
-            router.ensure_same("its table's settings", &format!("{config:?}"))?;
-            let (numberings_before, has_failed) = (None, AtomicBool::new(false));
-            Ok(Self { cluster: cluster.clone(), shards, clients, numberings_before, has_failed })
+            Ok(Self {
+                cluster: cluster.clone(),
+                subject: router.new_subject("its table's settings", &format!("{config:?}"))?,
+                shards,
+                clients,
+                numberings_before: None,
+                has_failed: AtomicBool::new(false),
+                latest_pull: None,
+            })
         })
     }
 
@@ -57,10 +68,15 @@ impl Sharded {
     }
 
     pub(super) fn shards_mut(&mut self) -> (&[Stream], &mut [Table]) {
+        self.latest_pull = None;
         if self.numberings_before.is_none() {
             self.numberings_before = Some(self.numberings());
         }
         (self.cluster.owners(), &mut self.shards)
+    }
+
+    fn router(&self) -> MutexGuard<'_, Router> {
+        self.cluster.router_for(self.subject)
     }
 
     fn numberings(&self) -> Vec<Stamp> {
@@ -77,7 +93,7 @@ impl Sharded {
     }
 
     fn look_up(&self, operation: ShardOperation, requests: Vec<Request>) -> Result<()> {
-        exchange(&self.cluster, operation, requests, |received, _| {
+        exchange(self.router(), operation, requests, |received, _| {
             serve::look_up(&self.shards, operation, received)
         })
     }
@@ -104,13 +120,11 @@ impl Sharded {
 
     /// What the callers of all ranks need of a step: whether it creates rows, whether it reads them,
     /// and its batch size.
-    fn agree_on(&self, outgoing: &[Outgoing]) -> Result<(bool, bool, Option<usize>)> {
-        let need = |Outgoing { step, .. }: &Outgoing| {
-            (step.creates_rows, step.reads_rows(), step.batch_size)
-        };
-        let mut router = self.cluster.router();
-        let needs =
-            router.gather("plan a push", &Vec::from_iter(outgoing.iter().map(need)))?.concat();
+    fn agree_on(&self, steps: &[(usize, &mut Step)]) -> Result<(bool, bool, Option<usize>)> {
+        let need =
+            |(_, step): &(_, &mut Step)| (step.creates_rows, step.reads_rows(), step.batch_size);
+        let mut router = self.router();
+        let needs = router.gather("plan a push", &Vec::from_iter(steps.iter().map(need)))?.concat();
         let mut sizes = needs.iter().filter_map(|need| need.2);
         let batch_size = sizes.next();
         if let Some(other) = sizes.find(|&size| Some(size) != batch_size) {
@@ -124,12 +138,12 @@ impl Sharded {
 }
 
 fn exchange(
-    cluster: &Cluster,
+    mut router: MutexGuard<Router>,
     operation: ShardOperation,
     requests: Vec<Request>,
     serve: impl FnOnce(Vec<ReceivedKeys>, &mut dyn FnMut() -> Result<()>) -> Result<()>,
 ) -> Result<()> {
-    cluster.router().exchange(operation.name(), requests, |received, ready| {
+    router.exchange(operation.name(), requests, |received, ready| {
         serve(received.into_iter().map(ReceivedKeys::decode).collect(), ready)
     })
 }
@@ -173,15 +187,15 @@ impl Parts for Sharded {
 
     fn fail(&self, error: &Error) {
         self.has_failed.store(true, Relaxed);
-        self.cluster.router().tell_others(error);
+        self.router().tell_others(error);
     }
 
     fn gather_bytes(&self, operation: &'static str, own: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.cluster.router().gather_bytes(operation, own)
+        self.router().gather_bytes(operation, own)
     }
 
     fn ensure_same(&self, what: &'static str, text: &str) -> Result<()> {
-        self.cluster.router().ensure_same(what, text)
+        self.router().ensure_same(what, text)
     }
 }
 
@@ -198,7 +212,7 @@ impl Reads for Sharded {
             return lone.begin(stream, scope);
         }
         if !self.is_one_process() {
-            self.cluster.router().begin();
+            self.router().begin();
         }
         self.cluster.caller(stream).map(|_| Call::new(stream))
     }
@@ -246,7 +260,7 @@ impl Reads for Sharded {
                 (*count, *position) = (*count + fault.count, fault.position.min(*position));
             }
         }
-        let all = self.cluster.router().gather("check", &seen)?;
+        let all = self.router().gather("check", &seen)?;
         let fault = |&kind: &FaultKind| {
             let [callers, shards] = [0, 1].map(|end| {
                 let each = all.iter().map(|seen| seen[kind as usize][end]);
@@ -284,7 +298,8 @@ impl Writes for Sharded {
         keys: Span<u64>,
         direct: Direct,
     ) -> Result<RowView<'_>> {
-        let Self { cluster, shards, clients, .. } = self;
+        let Self { cluster, subject, shards, clients, latest_pull, .. } = self;
+        *latest_pull = None;
         let Some(client) = clients.get(cluster.caller(call.stream())?) else {
             return shards[0].store.find_or_create(call, batch, keys, direct);
         };
@@ -292,11 +307,13 @@ impl Writes for Sharded {
         let config = shards[0].config();
         let may_refuse = config.min_count > 1 || config.memory_limit.is_some();
         let operation = if may_refuse { ShardOperation::PullFound } else { ShardOperation::Pull };
-        client.fetch(call, (batch, Some(keys)), (operation, direct), |request| {
-            exchange(cluster, operation, vec![request], |received, ready| {
+        let rows = client.fetch(call, (batch, Some(keys)), (operation, direct), |request| {
+            exchange(cluster.router_for(*subject), operation, vec![request], |received, ready| {
                 serve::pull(shards, operation, received, ready)
             })
-        })
+        })?;
+        *latest_pull = Some(batch.route_stamp());
+        Ok(rows)
     }
 
     fn apply(&mut self, steps: &mut [Step]) -> Result<()> {
@@ -313,25 +330,23 @@ impl Writes for Sharded {
                 "it needs one push or more, each of another caller",
             ));
         }
+        let (creates_rows, reads_rows, batch_size) = self.agree_on(&callers)?;
+        let latest_pull = self.latest_pull.take().filter(|_| !creates_rows);
         let mut outgoing = Vec::new();
         for (caller, step) in callers {
-            outgoing.push(self.clients[caller].route_push(step)?);
+            outgoing.push(self.clients[caller].route_push(step, latest_pull)?);
         }
-        let (creates_rows, reads_rows, batch_size) = self.agree_on(&outgoing)?;
         if reads_rows {
             let requests = outgoing.iter_mut().map(|own| own.request(ShardOperation::Lookup));
             self.look_up(ShardOperation::Lookup, requests.collect::<Result<_>>()?)?;
         }
         outgoing.iter_mut().try_for_each(|own| own.merge(batch_size))?;
         let requests = outgoing.iter_mut().map(|own| own.request(ShardOperation::Push));
-        exchange(
-            &self.cluster,
-            ShardOperation::Push,
-            requests.collect::<Result<_>>()?,
-            |received, ready| {
-                serve::push(&mut self.shards, (creates_rows, batch_size), received, ready)
-            },
-        )
+        let requests = requests.collect::<Result<_>>()?;
+        let router = self.cluster.router_for(self.subject);
+        exchange(router, ShardOperation::Push, requests, |received, ready| {
+            serve::push(&mut self.shards, (creates_rows, batch_size), received, ready)
+        })
     }
 
     fn edit(
@@ -344,6 +359,7 @@ impl Writes for Sharded {
         if let Some(lone) = self.lone_mut() {
             return Writes::edit(lone, call, batch, keys, edit);
         }
+        self.latest_pull = None;
         match edit {
             Edit::Erase => _ = self.shards_mut(),
             // The shards take the state of one dim at a time.
@@ -352,15 +368,18 @@ impl Writes for Sharded {
             }
             Edit::Assign { .. } => {}
         }
-        let Self { cluster, shards, clients, .. } = self;
+        let Self { cluster, subject, shards, clients, .. } = self;
         clients[cluster.caller(call.stream())?].send_edit(
             call,
             (batch.layout(), keys),
             edit,
             |operation, request| {
-                exchange(cluster, operation, vec![request], |received, ready| {
-                    serve::edit(shards, operation, received, ready)
-                })
+                exchange(
+                    cluster.router_for(*subject),
+                    operation,
+                    vec![request],
+                    |received, ready| serve::edit(shards, operation, received, ready),
+                )
             },
         )
     }

@@ -73,6 +73,11 @@ pub struct Route {
 }
 
 impl Batch {
+    /// Identifies its latest [`Route`].
+    pub fn route_stamp(&self) -> Stamp {
+        self.route.numbering
+    }
+
     /// Starts a batch with slots given as (key space, length). It uses no device yet.
     pub fn lay_out(
         &mut self,

@@ -6,8 +6,8 @@
 //! Unlike every other wrapper, these two are sound only if the other end is their counterpart, over
 //! a part of the same graph, and the bytes arrive unchanged. A caller trusts that the neighbours that
 //! it receives are vertices, and a shard that the room that it is given is the sum of the counts that
-//! it sent. Checking those would take a further launch or wait, so `cluster/graph.rs` checks the
-//! graph's hash in every exchange instead.
+//! it sent. Checking those would take a further launch or wait, so ranks compare their graphs' hashes
+//! once instead, and name the graph in every exchange.
 
 use warpstore_kernels::cluster::nodes::{FindOwners, ListNodes};
 use warpstore_kernels::sort::Pairs;
