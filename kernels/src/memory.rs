@@ -1,4 +1,6 @@
-//! Small writes to device memory.
+//! Writes and copies that the driver does not offer.
+
+use bytemuck::{Pod, Zeroable};
 
 use crate::{Kernel, Ptr, Warp, entry};
 
@@ -38,4 +40,46 @@ impl Kernel for WriteSmall {
     }
 }
 
-entry!(memory: write_small => WriteSmall);
+/// Where a run of words starts in two arrays. It ends where the next one starts in `to`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Run {
+    /// Its start in the array that is read.
+    pub from: u64,
+    /// Its start in the array that is written.
+    pub to: u64,
+}
+
+/// Copies runs of words, a warp each, so that they follow each other.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Concat {
+    /// `len` runs, and one more that marks the end.
+    pub runs: Ptr<Run>,
+    /// Holds every run.
+    pub from: Ptr<u32>,
+    /// Receives them.
+    pub to: Ptr<u32>,
+    /// The number of runs.
+    pub len: u32,
+}
+
+impl Kernel for Concat {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        for index in warp.tasks(self.len) {
+            // SAFETY: the host's wrapper has checked that each run lies in both arrays, and no two
+            // overlap in `to`.
+            unsafe {
+                let (run, next) = (self.runs.read(index), self.runs.read(index + 1));
+                let mut at = u64::from(warp.lane());
+                while at < next.to - run.to {
+                    self.to.write(run.to + at, self.from.read(run.from + at));
+                    at += u64::from(W::LANES);
+                }
+            }
+        }
+    }
+}
+
+entry!(memory: write_small => WriteSmall, concat_runs => Concat);

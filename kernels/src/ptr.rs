@@ -35,42 +35,42 @@ macro_rules! accessors {
         /// Reads the first element.
         #[inline(always)]
         pub unsafe fn get(self) -> T {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's element is live and aligned.
             unsafe { $space::read(self.0) }
         }
 
         /// Writes the first element. `T` must have no padding.
         #[inline(always)]
         pub unsafe fn set(self, value: T) {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's element is live and aligned, and nobody else uses it meanwhile.
             unsafe { $space::write(self.0, value) }
         }
 
         /// Reads element `index`.
         #[inline(always)]
         pub unsafe fn read(self, index: impl Offset) -> T {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller keeps `index` within the array.
             unsafe { self.at(index).get() }
         }
 
         /// Writes element `index`.
         #[inline(always)]
         pub unsafe fn write(self, index: impl Offset, value: T) {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller keeps `index` within the array, and alone uses that element.
             unsafe { self.at(index).set(value) }
         }
 
         /// Reads 16 aligned bytes in one access.
         #[inline(always)]
         pub unsafe fn load16<V: Pod>(self) -> V {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's 16 bytes are live and aligned, and any bits are a `Pod`.
             bytemuck::must_cast(unsafe { $space::load16(self.0) })
         }
 
         /// Writes 16 aligned bytes in one access.
         #[inline(always)]
         pub unsafe fn store16<V: Pod>(self, value: V) {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's 16 bytes are live and aligned, and nobody else uses them meanwhile.
             unsafe { $space::store16(self.0, bytemuck::must_cast(value)) }
         }
     };
@@ -113,14 +113,14 @@ impl Local<u32> {
     /// Adds one atomically.
     #[inline(always)]
     pub unsafe fn increment(self) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned in this block's scratch.
         unsafe { shared::increment(self.0) }
     }
 
     /// Adds one atomically, and returns the old word.
     #[inline(always)]
     pub unsafe fn fetch_increment(self) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned in this block's scratch.
         unsafe { shared::fetch_increment(self.0) }
     }
 }
@@ -187,7 +187,7 @@ impl<T> Ptr<T> {
     /// Asks for the first element to be brought into cache.
     #[inline(always)]
     pub unsafe fn prefetch(self) {
-        // SAFETY: the caller's contract.
+        // SAFETY: a `Ptr` addresses global memory, which the caller keeps live.
         unsafe { memory::prefetch(self.0) }
     }
 
@@ -226,21 +226,21 @@ macro_rules! atomics {
             /// Reads a word that other lanes may be writing.
             #[inline(always)]
             pub unsafe fn load(self) -> $t {
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                 unsafe { atomic::$module::load(self.0) }
             }
 
             /// Writes a word that other lanes may be reading.
             #[inline(always)]
             pub unsafe fn store(self, value: $t) {
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                 unsafe { atomic::$module::store(self.0, value) }
             }
 
             /// Replaces `expected` by `new`, and returns what was there.
             #[inline(always)]
             pub unsafe fn compare_swap(self, expected: $t, new: $t) -> $t {
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                 unsafe { atomic::$module::compare_swap(self.0, expected, new) }
             }
 
@@ -251,7 +251,7 @@ macro_rules! atomics {
         #[doc = concat!($doc, " and returns the old word.")]
         #[inline(always)]
         pub unsafe fn $name(self, value: $t) -> $t {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's word is live and aligned, and others use it only atomically.
             unsafe { atomic::$module::$name(self.0, value) }
         }
     )+};
@@ -263,21 +263,21 @@ impl Ptr<u64> {
     /// As [`load`](Self::load), and sees what its writer wrote before a release.
     #[inline(always)]
     pub unsafe fn load_acquire(self) -> u64 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
         unsafe { atomic::load_acquire(self.0) }
     }
 
     /// As [`store`](Self::store), after this lane's earlier writes.
     #[inline(always)]
     pub unsafe fn store_release(self, value: u64) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
         unsafe { atomic::store_release(self.0, value) }
     }
 
     /// Reads two aligned words that other lanes may be writing. Either may be out of date.
     #[inline(always)]
     pub unsafe fn load_changing(self) -> [u64; 2] {
-        // SAFETY: the caller's contract. PTX lets a plain load race, and Rust does not.
+        // SAFETY: the caller's 16 bytes are live and aligned. PTX lets a plain load race, and Rust does not.
         unsafe {
             if cfg!(target_arch = "nvptx64") {
                 self.load16()

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod concat;
 pub mod dictionary;
 pub mod index;
 pub mod label;

@@ -61,19 +61,19 @@ pub mod atomic {
 
                 #[inline(always)]
                 pub unsafe fn load(address: usize) -> $t {
-                    // SAFETY: the caller's contract.
+                    // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                     unsafe { cell(address) }.load(Relaxed)
                 }
 
                 #[inline(always)]
                 pub unsafe fn store(address: usize, value: $t) {
-                    // SAFETY: the caller's contract.
+                    // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                     unsafe { cell(address) }.store(value, Relaxed)
                 }
 
                 #[inline(always)]
                 pub unsafe fn compare_swap(address: usize, expected: $t, new: $t) -> $t {
-                    // SAFETY: the caller's contract.
+                    // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                     let (Ok(old) | Err(old)) = unsafe { cell(address) }.compare_exchange(expected, new, Relaxed, Relaxed);
                     old
                 }
@@ -84,7 +84,7 @@ pub mod atomic {
         (@ $t:ty, $($name:ident),+) => {$(
             #[inline(always)]
             pub unsafe fn $name(address: usize, value: $t) -> $t {
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                 unsafe { cell(address) }.$name(value, Relaxed)
             }
         )+};
@@ -95,20 +95,20 @@ pub mod atomic {
     /// Adds to a float in global memory. The order of concurrent additions varies.
     #[inline(always)]
     pub unsafe fn add_f32(to: crate::Ptr<f32>, value: f32) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
         let cell = unsafe { word::cell(to.address()) };
         cell.update(Relaxed, Relaxed, |bits| (f32::from_bits(bits) + value).to_bits());
     }
 
     #[inline(always)]
     pub(crate) unsafe fn load_acquire(address: usize) -> u64 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
         unsafe { double::cell(address) }.load(Acquire)
     }
 
     #[inline(always)]
     pub(crate) unsafe fn store_release(address: usize, value: u64) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
         unsafe { double::cell(address) }.store(value, Release)
     }
 
@@ -125,13 +125,13 @@ pub(crate) mod shared {
 
     #[inline(always)]
     pub unsafe fn increment(address: usize) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
         unsafe { super::atomic::word::fetch_add(address, 1) };
     }
 
     #[inline(always)]
     pub unsafe fn fetch_increment(address: usize) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
         unsafe { super::atomic::word::fetch_add(address, 1) }
     }
 }
@@ -142,27 +142,27 @@ pub(crate) mod memory {
 
     #[inline(always)]
     pub unsafe fn read<T>(address: usize) -> T {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's element is live and aligned, and nobody writes it meanwhile.
         unsafe { Ptr::<T>::new(address).raw().read() }
     }
 
     #[inline(always)]
     pub unsafe fn write<T>(address: usize, value: T) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's element is live and aligned, and nobody else uses it meanwhile.
         unsafe { Ptr::<T>::new(address).raw().write(value) }
     }
 
     #[inline(always)]
     pub unsafe fn load16(address: usize) -> [u32; 4] {
         debug_assert!(address.is_multiple_of(16));
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's 16 bytes are live and aligned, and nobody writes them meanwhile.
         unsafe { read(address) }
     }
 
     #[inline(always)]
     pub unsafe fn store16(address: usize, value: [u32; 4]) {
         debug_assert!(address.is_multiple_of(16));
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's 16 bytes are live and aligned, and nobody else uses them meanwhile.
         unsafe { write(address, value) }
     }
 

@@ -89,7 +89,8 @@ impl Kernel for Claim {
     unsafe fn run<W: Warp>(&self, warp: W) {
         let Partition { set, leaders, counters, shards, .. } = self.0;
         let Positions { spaces, batch, keys, kept_keys, bags, mask, .. } = self.0.positions;
-        // SAFETY: the fields' contracts; the set holds only positions of the batch.
+        // SAFETY: the host's wrapper sizes each array as its field says; the set holds only positions
+        // of the batch.
         unsafe {
             for at in warp.items(shards * batch.tiles) {
                 counters.write(at, 0);
@@ -138,7 +139,8 @@ impl Kernel for Count {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let Partition { positions, set, leaders, places, shards, .. } = self.0;
-        // SAFETY: the fields' contracts; a tile's counters belong to its warp.
+        // SAFETY: the host's wrapper sizes each array as its field says; a tile's counters belong to
+        // its warp.
         unsafe {
             positions.batch.for_each_tile(
                 warp,
@@ -187,7 +189,8 @@ impl Kernel for Place {
     unsafe fn run<W: Warp>(&self, warp: W) {
         let Partition { leaders, places, counters, distinct, starts, shards, slots, .. } = self.0;
         let Positions { batch, keys, .. } = self.0.positions;
-        // SAFETY: the fields' contracts; the places of the leaders are distinct.
+        // SAFETY: the host's wrapper sizes each array as its field says; the places of the leaders are
+        // distinct.
         unsafe {
             for at in warp.items(shards * slots + 1) {
                 let (shard, slot) = (at / slots.max(1), at % slots.max(1));
@@ -232,7 +235,7 @@ impl Kernel for CountRepeats {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         for position in warp.items(self.len) {
-            // SAFETY: the fields' contracts; a leader has a place.
+            // SAFETY: the host's wrapper sizes each array as its field says; a leader has a place.
             unsafe {
                 let leader = self.leaders.read(position);
                 let given = if self.given.is_null() { 0 } else { self.given.read(position) };

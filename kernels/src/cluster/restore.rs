@@ -94,7 +94,7 @@ pub struct AlignedRestore(pub Restore);
 impl Kernel for Restore {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper gives the arrays of one route, sized for the batch.
         unsafe { self.sweep::<W, false>(warp) }
     }
 }
@@ -102,7 +102,8 @@ impl Kernel for Restore {
 impl Kernel for AlignedRestore {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper gives the arrays of one route, and has checked the output's
+        // alignment.
         unsafe { self.0.sweep::<W, true>(warp) }
     }
 }
@@ -110,7 +111,8 @@ impl Kernel for AlignedRestore {
 impl Restore {
     #[inline(always)]
     unsafe fn sweep<W: Warp, const ALIGNED: bool>(&self, warp: W) {
-        // SAFETY: the fields' contracts; the output has a row for each position of a slot.
+        // SAFETY: the host's wrapper sizes each array as its field says; the output has a row for each
+        // position of a slot.
         unsafe {
             self.batch.for_each_tile(
                 warp,

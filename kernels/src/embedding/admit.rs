@@ -49,7 +49,8 @@ where
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let Lookup { table, batch, .. } = self.admission.lookup;
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper has sized the arrays for the batch, and made room for its new
+        // keys.
         unsafe {
             for index in warp.items(batch.slot_count) {
                 let slot = batch.slots.read(index);
@@ -186,7 +187,8 @@ impl Kernel for Resolve {
     unsafe fn run<W: Warp>(&self, warp: W) {
         let lookup = &self.admission.lookup;
         let table = lookup.table;
-        // SAFETY: the lookup's contracts; only positions of a tile are touched.
+        // SAFETY: the host's wrapper sizes each array as its field says; only positions of a tile are
+        // touched.
         unsafe {
             warp.items(table.pool_count).for_each(|pool| table.report(pool));
             if warp.is_first() {
@@ -256,7 +258,8 @@ impl Kernel for CountNew {
             output,
             ..self.lookup
         };
-        // SAFETY: the fields' contracts; the set holds only positions of the batch.
+        // SAFETY: the host's wrapper sizes each array as its field says; the set holds only positions
+        // of the batch.
         unsafe {
             bare.sweep::<W, true>(
                 warp,

@@ -27,7 +27,7 @@ pub struct Locate {
 impl Kernel for Locate {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper gives a key and a result for each position of the batch.
         unsafe {
             self.batch.for_each_tile(
                 warp,
@@ -64,7 +64,7 @@ pub struct Refind {
 impl Kernel for Refind {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper gives a key and a row for each position of the batch.
         unsafe {
             self.batch.for_each_tile(
                 warp,
@@ -112,7 +112,8 @@ impl Kernel for Mark {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let table = self.table;
-        // SAFETY: the fields' contracts; the swap gives each slot to one lane.
+        // SAFETY: the host's wrapper sizes each array as its field says; the swap gives each slot to
+        // one lane.
         unsafe {
             if let Phase::Prepare = self.phase {
                 for pool in warp.items(table.pool_count).map(|index| table.pools.at(index)) {
@@ -134,7 +135,8 @@ impl Mark {
     /// Returns whether this lane was the one to mark the slot.
     #[inline(always)]
     unsafe fn mark(&self, slot: Ptr<u64>) -> bool {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's slot is in the index and was found occupied, and the swap gives its row
+        // to one lane.
         unsafe {
             let word = slot.load();
             if word == ERASED || slot.compare_swap(word, ERASED) != word {

@@ -65,7 +65,7 @@ impl Entries {
     #[inline(always)]
     pub unsafe fn gradient(&self, group: &Group, width: u32, entry: u32) -> (Ptr<f32>, f32) {
         if self.dense.is_null() {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's entry exists, and without dense gradients each entry has a source.
             unsafe { self.source(entry) }
         } else {
             (self.dense_rows(group, width)(entry), 1.0)
@@ -124,7 +124,8 @@ impl Kernel for ListGradients {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let Self { table, bags, entries, .. } = *self;
-        // SAFETY: the fields' contracts; `sample_of` returns only samples that exist.
+        // SAFETY: the host's wrapper sizes each array as its field says; `sample_of` returns only
+        // samples that exist.
         unsafe {
             self.batch.for_each_tile(
                 warp,

@@ -127,7 +127,7 @@ impl Index {
         let matches = |words: [u64; 2]| {
             (words[1] == key) & (Tag(words[0]).high() & (Tag::CLAIMED | 0xffff) == space)
         };
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's index is live, and has a vacant slot at which a probe ends.
         let (slot, words) = unsafe { self.slots().find(fold(space, key), matches) };
         (slot, Row(words[0] as u32))
     }
@@ -246,7 +246,7 @@ pub struct Rehash {
 impl Kernel for Rehash {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper gives two separate indexes, the new one vacant and large enough.
         unsafe { self.from.slots().rehash::<Index>(warp, self.to.slots()) }
     }
 }

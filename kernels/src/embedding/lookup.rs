@@ -37,7 +37,7 @@ pub struct AlignedLookup(pub Lookup);
 impl Kernel for Lookup {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper has sized the arrays for the batch.
         unsafe { self.find_all::<W, false>(warp) }
     }
 }
@@ -45,7 +45,7 @@ impl Kernel for Lookup {
 impl Kernel for AlignedLookup {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper has sized the arrays for the batch, and checked their alignment.
         unsafe { self.0.find_all::<W, true>(warp) }
     }
 }
@@ -53,7 +53,7 @@ impl Kernel for AlignedLookup {
 impl Lookup {
     #[inline(always)]
     unsafe fn find_all<W: Warp, const ALIGNED: bool>(&self, warp: W) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's arrays are sized for the batch, and aligned if `ALIGNED` says so.
         unsafe {
             self.sweep::<W, ALIGNED>(
                 warp,
@@ -73,7 +73,8 @@ impl Lookup {
         warp: W,
         find: impl Fn(&Tile, &Space, u32, Option<u64>) -> Row,
     ) {
-        // SAFETY: the fields' contracts; a tile's positions lie in the batch.
+        // SAFETY: the host's wrapper sizes each array as its field says; a tile's positions lie in the
+        // batch.
         unsafe {
             self.batch.for_each_tile(
                 warp,

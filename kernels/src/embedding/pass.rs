@@ -26,7 +26,8 @@ impl Kernel for Place {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         for at in warp.items(self.len) {
-            // SAFETY: the fields' contracts.
+            // SAFETY: the host's wrapper gives `len` distinct keys that the index lacks and has room
+            // for.
             unsafe {
                 self.table.index().insert(self.space, self.keys.read(at), Row(self.first.0 + at))
             }
@@ -49,7 +50,7 @@ pub struct ReportOutsiders {
 impl Kernel for ReportOutsiders {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper gives a row for each position, and a tile lies in the batch.
         unsafe {
             self.batch.for_each_tile(
                 warp,

@@ -227,7 +227,7 @@ impl Numbers {
     /// One number.
     #[inline(always)]
     pub unsafe fn get(self, index: u32) -> f32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps `index` within the numbers, which have this format.
         unsafe {
             match self.format {
                 Format::F32 => self.start.cast::<f32>().read(index),
@@ -239,7 +239,7 @@ impl Numbers {
     /// Sets one number, rounding to nearest.
     #[inline(always)]
     pub unsafe fn set(self, index: u32, value: f32) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps `index` within the numbers, and alone writes that one.
         unsafe {
             match self.format {
                 Format::F32 => self.start.cast::<f32>().write(index, value),
@@ -271,7 +271,7 @@ impl Numbers {
     /// Writes a quad, rounding to nearest.
     #[inline(always)]
     pub unsafe fn store(self, at: Quad, values: [f32; 4]) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps the quad within the numbers, and alone writes it.
         unsafe { self.store_as(at, values, || quad(|i| self.format.nearest(values[i]))) }
     }
 
@@ -282,7 +282,7 @@ impl Numbers {
             let noise = random.bits(at.first);
             quad(|i| self.format.stochastic(values[i], (noise >> (16 * i)) as u16))
         };
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps the quad within the numbers, and alone writes it.
         unsafe { self.store_as(at, values, narrow) }
     }
 

@@ -23,7 +23,7 @@ impl Kernel for ElectIfNeeded {
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper gives a live table, and the arrays that `Elect` needs.
         unsafe {
             if self.table.has_unresolved() {
                 self.elect.run(warp);
@@ -74,8 +74,8 @@ where
 {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts. A row is written by its leader or, only if the leader's
-        // numbers are skipped, by its one creator.
+        // SAFETY: the host's wrapper sizes each array as its field says. A row is written by its leader
+        // or, only if the leader's numbers are skipped, by its one creator.
         unsafe {
             self.batch.for_each_tile(
                 warp,

@@ -63,7 +63,8 @@ impl Kernel for Measure {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         for at in warp.items(self.len) {
-            // SAFETY: the fields' contracts.
+            // SAFETY: the host's wrapper gives `len` entries, each a stored row, and room for their
+            // results.
             unsafe {
                 let Entry { row, space, .. } = self.entries.read(at);
                 let space = self.table.spaces.read(space);
@@ -102,7 +103,8 @@ pub struct Compare {
 impl Kernel for Compare {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts; a key that is found has a slot and a row.
+        // SAFETY: the host's wrapper sizes each array as its field says; a key that is found has a slot
+        // and a row.
         unsafe {
             let space = self.table.spaces.read(self.space);
             for at in warp.items(self.len) {

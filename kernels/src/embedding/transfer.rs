@@ -66,7 +66,7 @@ pub struct ReadRows {
 impl Kernel for ReadRows {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts.
+        // SAFETY: the host's wrapper gives `len` stored rows of this key space, and room for each.
         unsafe {
             let space = self.table.spaces.read(self.space);
             let (shape, arrays) = (space.shape, self.table.arrays(space.pool));

@@ -35,7 +35,8 @@ impl Kernel for ListLeaders {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let Self { table, entries, .. } = *self;
-        // SAFETY: the fields' contracts; a leader lies in the group of those that it leads.
+        // SAFETY: the host's wrapper sizes each array as its field says; a leader lies in the group of
+        // those that it leads.
         unsafe {
             self.batch.for_each_tile(
                 warp,

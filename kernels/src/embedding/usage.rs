@@ -110,7 +110,8 @@ pub struct Touch {
 impl Kernel for Touch {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts; a usage is only used atomically.
+        // SAFETY: the host's wrapper sizes each array as its field says; a usage is only used
+        // atomically.
         unsafe {
             let steps = field!(self.table.header, clock).get().steps;
             self.batch.for_each_tile(

@@ -56,7 +56,8 @@ pub struct Judge {
 impl Kernel for Judge {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts; a tile's positions lie in the batch.
+        // SAFETY: the host's wrapper sizes each array as its field says; a tile's positions lie in the
+        // batch.
         unsafe {
             self.batch.for_each_tile(
                 warp,
@@ -151,7 +152,8 @@ pub struct ListAdmitted {
 impl Kernel for ListAdmitted {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the fields' contracts; a position with a count has a key.
+        // SAFETY: the host's wrapper sizes each array as its field says; a position with a count has a
+        // key.
         unsafe {
             self.batch.for_each_tile(
                 warp,

@@ -32,7 +32,7 @@ impl Column {
     /// Reads an element, extended with zeros.
     #[inline(always)]
     pub unsafe fn read(self, index: impl Offset) -> u64 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps `index` within the column, whose elements have this width.
         unsafe {
             if self.width & 4 != 0 {
                 self.start.cast::<u32>().read(index).into()
@@ -50,14 +50,14 @@ impl Column {
     #[inline(always)]
     pub unsafe fn read_once(self, index: u64) -> u64 {
         let words = self.start.cast::<u32>().once();
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps `index` within the column, whose elements have this width.
         unsafe { if self.width == 4 { words.read(index).into() } else { self.read(index) } }
     }
 
     /// Writes the low bytes of `value`.
     #[inline(always)]
     pub unsafe fn write(self, index: impl Offset, value: u64) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps `index` within the column, and alone writes that element.
         unsafe {
             if self.width & 4 != 0 {
                 self.start.cast::<u32>().write(index, value as u32);
@@ -92,7 +92,7 @@ impl Len {
     /// The count.
     #[inline(always)]
     pub unsafe fn get(self) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: a counter that is not null is a live word, as the host's wrapper made it.
         if self.counter.is_null() { self.known } else { unsafe { self.counter.get() } }
     }
 }

@@ -91,13 +91,13 @@ impl Terms for Exclude {
 
     #[inline(always)]
     unsafe fn count(&self) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's wrapper gives `len` a live counter, if any.
         unsafe { self.len.get() }
     }
 
     #[inline(always)]
     unsafe fn key(&self, at: u32) -> u64 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the sum keeps `at` below the count of edges, whose rows index `vertices`.
         unsafe { pair(self.vertices.read(self.from.rows.read(at)), self.from.neighbors.read(at)) }
     }
 
@@ -127,7 +127,7 @@ impl Terms for Exclude {
 
     #[inline(always)]
     unsafe fn finish(&self, total: u32) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's wrapper gives `kept` a word, and the sum finishes once.
         unsafe { self.kept.set(total) }
     }
 }

@@ -44,7 +44,7 @@ impl Marks {
             return;
         }
         let (zero, own) = (self.base + self.floor, self.base + self.floor + position);
-        // SAFETY: the caller's contract. A cell within this call's span holds a label, which is
+        // SAFETY: the caller's cell exists. One within this call's span holds a label, which is
         // below `own`, or an earlier offer of this round. Of two offers one loses, and only once.
         unsafe {
             if self.repeats.is_null() {
@@ -191,20 +191,20 @@ impl Terms for Number {
 
     #[inline(always)]
     unsafe fn count(&self) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's wrapper gives `len` a live counter, if any.
         unsafe { self.len.get() }
     }
 
     #[inline(always)]
     unsafe fn start(&self) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's wrapper gives `before` a live counter, which this launch does not write.
         unsafe { self.before.get() }
     }
 
     #[inline(always)]
     unsafe fn key(&self, at: u32) -> u64 {
         let repeats = self.marks.repeats;
-        // SAFETY: the caller's contract.
+        // SAFETY: the sum keeps `at` below the count, for which the host's wrapper sized both arrays.
         unsafe {
             let known_first = !repeats.is_null() && repeats.read(at) == 0;
             u64::from(known_first) << 32 | u64::from(self.labels.read(at))
@@ -242,7 +242,7 @@ impl Terms for Number {
 
     #[inline(always)]
     unsafe fn finish(&self, total: u32) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's wrapper gives `after` a word, and the sum finishes once.
         unsafe { self.after.set(total) }
     }
 }

@@ -70,21 +70,21 @@ impl Rows {
     /// The number of rows.
     #[inline(always)]
     pub unsafe fn count(&self) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's wrapper gives both ends a live counter, if any.
         unsafe { self.end.get() - self.first.get() }
     }
 
     /// The vertex of a row.
     #[inline(always)]
     pub unsafe fn vertex(&self, row: u32) -> u64 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps `row` below the count, and `vertices` reaches to `end`.
         unsafe { self.vertices.read(self.first.get() + row) }
     }
 
     /// The position of a row, on which its draws depend.
     #[inline(always)]
     pub unsafe fn position(&self, row: u32) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps `row` below the count, and `positions` has a word for each row.
         unsafe {
             if self.positions.is_null() { self.first.get() + row } else { self.positions.read(row) }
         }
@@ -144,7 +144,7 @@ impl HopPlan {
     /// The random numbers of a row.
     #[inline(always)]
     pub unsafe fn random_of(&self, row: u32) -> Random {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps `row` below the count of rows.
         self.random.branch(unsafe { self.rows.position(row) }.into())
     }
 
@@ -164,13 +164,13 @@ impl Terms for HopPlan {
 
     #[inline(always)]
     unsafe fn count(&self) -> u32 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's wrapper gives the rows live counters, if any.
         unsafe { self.rows.count() }
     }
 
     #[inline(always)]
     unsafe fn key(&self, row: u32) -> u64 {
-        // SAFETY: the caller's contract.
+        // SAFETY: the sum keeps `row` below the count of rows.
         unsafe { self.rows.vertex(row) }
     }
 

@@ -3,11 +3,14 @@
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use warpstore_kernels::embedding::batch::Slot;
+
 use super::operation::{KeyRequest, ShardOperation};
 use crate::cluster::message::Request;
 use crate::cluster::shards::owner;
 use crate::device::{Call, Span, SpanMut, lock};
 use crate::embedding::{BatchPool, Edit, EditRequest, Lease, RowView, Step, TableConfig};
+use crate::ops::concat::concat;
 use crate::ops::route::{RoutedKeys, RoutedRows, Routing};
 use crate::ops::rows::{Batch, Direct, Intent, Layout, Pools, SlotMode, Stamp};
 use crate::{Input, Result, Stream};
@@ -113,7 +116,8 @@ impl ShardClient {
         )
     }
 
-    /// Has `exchange` deliver an edit. Edits are seldom, so the host sorts their keys by shard.
+    /// Has `exchange` deliver an edit. Edits are seldom, so the host sorts their keys by shard. Their
+    /// rows stay on the device.
     pub fn send_edit(
         &self,
         call: &Call,
@@ -122,40 +126,40 @@ impl ShardClient {
         exchange: impl FnOnce(ShardOperation, Request) -> Result<()>,
     ) -> Result<()> {
         let (stream, slots) = (call.stream(), layout.slots());
-        let (operation, values, state) = match edit {
-            Edit::Erase => (ShardOperation::Erase, Vec::new(), Vec::new()),
-            Edit::Assign { values, state: None, .. } => {
-                (ShardOperation::Assign, values.to_vec(stream)?, Vec::new())
-            }
-            Edit::Assign { values, state: Some(state), .. } => {
-                (ShardOperation::Import, values.to_vec(stream)?, state.to_vec(stream)?)
-            }
-        };
-        let (keys, words_each) = (keys.to_vec(stream)?, state.len() / layout.len().max(1));
-        let mut counts = vec![0; self.shards * slots.len()];
-        let mut parts = vec![(Vec::new(), Vec::new(), Vec::new()); self.shards];
+        let given = keys.to_vec(stream)?;
+        // For each slot of each shard, which of that slot's keys it gets.
+        let mut runs = vec![Vec::new(); self.shards * slots.len()];
         for (index, slot) in slots.iter().enumerate() {
             for at in 0..slot.len {
-                let position = (slot.start + at) as usize;
-                let shard = owner(slot.space as usize, keys[position], self.shards);
-                counts[shard * slots.len() + index] += 1;
-                parts[shard].0.push(keys[position]);
-                parts[shard].1.extend_from_slice(&state[position * words_each..][..words_each]);
-                if operation != ShardOperation::Erase {
-                    parts[shard].2.extend_from_slice(
-                        &values[slot.offset_of(at) as usize..][..slot.stride as usize],
-                    );
-                }
+                let key = given[(slot.start + at) as usize];
+                runs[owner(slot.space as usize, key, self.shards) * slots.len() + index].push(at);
             }
         }
-        let (keys, words, values): (Vec<_>, Vec<_>, Vec<_>) = parts.into_iter().collect();
-        let (keys, words, values) = (keys.concat(), words.concat(), values.concat());
-        let mut rows = call.temporary(values.len())?;
-        call.copy_input((&values).into(), rows.reborrow())?;
+        let order = || {
+            let runs = runs.iter().zip(slots.iter().cycle());
+            runs.flat_map(|(run, slot)| run.iter().map(move |&at| (slot, at)))
+        };
+        let positions = || order().map(|(slot, at)| (slot.start + at) as usize);
+        let (mut operation, mut words_each) = (ShardOperation::Erase, 0);
+        let (mut rows, mut words) = (SpanMut::default(), Span::default());
+        if let Edit::Assign { values, state, .. } = edit {
+            let row = |(slot, at): (&Slot, u32)| {
+                slot.offset_of(at) as usize..slot.offset_of(at + 1) as usize
+            };
+            (operation, rows) =
+                (ShardOperation::Assign, concat(call, call.input(values)?, order().map(row))?);
+            if let Some(state) = state {
+                (operation, words_each) =
+                    (ShardOperation::Import, state.len() / given.len().max(1));
+                let ranges = positions().map(|at| at * words_each..(at + 1) * words_each);
+                words = concat(call, call.input(state)?, ranges)?.into_span();
+            }
+        }
+        let keys = Vec::from_iter(positions().map(|position| given[position]));
         let keys = RoutedKeys {
-            counts,
+            counts: runs.iter().map(Vec::len).collect(),
             keys: call.input(&keys)?,
-            repeats: call.input(&words)?,
+            repeats: words,
             rows,
             stored: SpanMut::default(),
         };

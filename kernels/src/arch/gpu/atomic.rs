@@ -13,7 +13,7 @@ macro_rules! width {
             #[inline(always)]
             pub unsafe fn load(address: usize) -> $t {
                 let value;
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                 unsafe {
                     asm!(concat!("ld.relaxed.gpu.global.u", $bits, " {}, [{}];"),
                         out($reg) value, in(reg64) address, options(nostack));
@@ -23,7 +23,7 @@ macro_rules! width {
 
             #[inline(always)]
             pub unsafe fn store(address: usize, value: $t) {
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                 unsafe {
                     asm!(concat!("st.relaxed.gpu.global.u", $bits, " [{}], {};"),
                         in(reg64) address, in($reg) value, options(nostack));
@@ -33,7 +33,7 @@ macro_rules! width {
             #[inline(always)]
             pub unsafe fn compare_swap(address: usize, expected: $t, new: $t) -> $t {
                 let old;
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller's word is live and aligned, and others use it only atomically.
                 unsafe {
                     asm!(concat!("atom.relaxed.gpu.global.cas.b", $bits, " {}, [{}], {}, {};"),
                         out($reg) old, in(reg64) address, in($reg) expected, in($reg) new,
@@ -49,7 +49,7 @@ macro_rules! width {
         #[inline(always)]
         pub unsafe fn $name(address: usize, value: $t) -> $t {
             let old;
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's word is live and aligned, and others use it only atomically.
             unsafe {
                 asm!(concat!("atom.relaxed.gpu.global.", $operation, ".u", $bits, " {}, [{}], {};"),
                     out($reg) old, in(reg64) address, in($reg) value, options(nostack));
@@ -64,7 +64,7 @@ width!(double, u64, reg64, "64");
 /// Adds to a float in global memory. The order of concurrent additions varies.
 #[inline(always)]
 pub unsafe fn add_f32(to: Ptr<f32>, value: f32) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller's word is live and aligned, and others use it only atomically.
     unsafe {
         asm!("red.relaxed.gpu.global.add.f32 [{}], {};", in(reg64) to.address(), in(reg32) value, options(nostack));
     }
@@ -73,7 +73,7 @@ pub unsafe fn add_f32(to: Ptr<f32>, value: f32) {
 #[inline(always)]
 pub(crate) unsafe fn load_acquire(address: usize) -> u64 {
     let value;
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller's word is live and aligned, and others use it only atomically.
     unsafe {
         asm!("ld.acquire.gpu.global.u64 {}, [{}];", out(reg64) value, in(reg64) address, options(nostack))
     };
@@ -82,7 +82,7 @@ pub(crate) unsafe fn load_acquire(address: usize) -> u64 {
 
 #[inline(always)]
 pub(crate) unsafe fn store_release(address: usize, value: u64) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller's word is live and aligned, and others use it only atomically.
     unsafe {
         asm!("st.release.gpu.global.u64 [{}], {};", in(reg64) address, in(reg64) value, options(nostack))
     }

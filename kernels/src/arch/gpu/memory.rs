@@ -10,7 +10,7 @@ macro_rules! accesses {
         #[inline(always)]
         pub unsafe fn read<T>(address: usize) -> T {
             let mut value = core::mem::MaybeUninit::<T>::uninit();
-            // SAFETY: the caller's contract; the units cover the value.
+            // SAFETY: the caller's element is live and aligned, and the units cover it.
             unsafe {
                 match align_of::<T>() {
                     1 => accesses!(@read $space, $address, $reg, address, value, u8, u16, reg16, "u8"),
@@ -25,7 +25,7 @@ macro_rules! accesses {
         /// Writes a value without padding, in units of its alignment.
         #[inline(always)]
         pub unsafe fn write<T>(address: usize, value: T) {
-            // SAFETY: the caller's contract; the units cover the value.
+            // SAFETY: the caller's element is live and aligned, and the units cover it.
             unsafe {
                 match align_of::<T>() {
                     1 => accesses!(@write $space, $address, $reg, address, value, u8, u16, reg16, "u8"),
@@ -39,7 +39,7 @@ macro_rules! accesses {
         #[inline(always)]
         pub unsafe fn load16(address: usize) -> [u32; 4] {
             let (a, b, c, d);
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's 16 bytes are live and aligned, and lie in this kind of memory.
             unsafe {
                 asm!(concat!("ld.", $space, ".v4.b32 {{{}, {}, {}, {}}}, [{}];"),
                     out(reg32) a, out(reg32) b, out(reg32) c, out(reg32) d,
@@ -50,7 +50,7 @@ macro_rules! accesses {
 
         #[inline(always)]
         pub unsafe fn store16(address: usize, [a, b, c, d]: [u32; 4]) {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller's 16 bytes are live and aligned, and nobody else uses them meanwhile.
             unsafe {
                 asm!(concat!("st.", $space, ".v4.b32 [{}], {{{}, {}, {}, {}}};"),
                     in($reg) address as $address, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d,
@@ -84,7 +84,7 @@ accesses!("global", usize, reg64);
 
 #[inline(always)]
 pub unsafe fn prefetch(address: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller's address is in global memory, and a prefetch changes nothing.
     unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) address, options(readonly, nostack)) }
 }
 

@@ -21,7 +21,7 @@ accesses!("shared", u32, reg32);
 
 #[inline(always)]
 pub unsafe fn increment(address: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller's word is live and aligned in this block's shared memory.
     unsafe {
         asm!("red.relaxed.cta.shared.add.u32 [{}], 1;", in(reg32) address as u32, options(nostack))
     }
@@ -30,7 +30,7 @@ pub unsafe fn increment(address: usize) {
 #[inline(always)]
 pub unsafe fn fetch_increment(address: usize) -> u32 {
     let old;
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller's word is live and aligned in this block's shared memory.
     unsafe {
         asm!("atom.relaxed.cta.shared.add.u32 {}, [{}], 1;", out(reg32) old, in(reg32) address as u32, options(nostack));
     }
