@@ -12,6 +12,14 @@ use super::lock;
 /// A loop's work, while the loop lasts. Helpers hold the read lock as they run it.
 type Offer = Arc<RwLock<Option<&'static (dyn Fn() + Sync)>>>;
 
+/// The most requests for help that a thread leaves unanswered. In a busy pool they would pile up.
+const MAX_REQUESTS: usize = 64;
+
+thread_local! {
+    /// Each request of this thread holds a clone until a worker takes it up.
+    static REQUESTS: Arc<()> = Arc::default();
+}
+
 /// Runs `work` on each item, on this thread and on the idle workers of the current rayon pool.
 pub fn for_each_task<I>(items: I, work: impl Fn(I::Item) + Sync)
 where
@@ -56,14 +64,22 @@ fn share(work: &(dyn Fn() + Sync), helpers: usize) {
 /// Asks two workers for help, each of which asks for half of the other helpers.
 fn recruit(offer: &Offer, helpers: usize) {
     for half in [helpers.div_ceil(2), helpers / 2].into_iter().filter(|&half| half > 0) {
+        let Some(request) = new_request() else { return };
         let offer = offer.clone();
         rayon::spawn(move || {
+            drop(request);
             if let Ok(Some(work)) = offer.try_read().as_deref() {
                 recruit(&offer, half - 1);
                 work();
             }
         });
     }
+}
+
+fn new_request() -> Option<Arc<()>> {
+    let unless_full = |own: &Arc<()>| (Arc::strong_count(own) <= MAX_REQUESTS).then(|| own.clone());
+    // A thread that is ending may have lost its count already.
+    REQUESTS.try_with(unless_full).ok().flatten()
 }
 
 #[cfg(test)]
@@ -87,6 +103,26 @@ mod tests {
         });
         workers.sort();
         assert_eq!(workers, [0, 1, 2, 3, 4, 5].map(Some));
+    }
+
+    #[test]
+    fn requests_to_a_busy_pool_do_not_pile_up() {
+        let (pool, both) = (pool(2), Barrier::new(2));
+        let unanswered = pool.broadcast(|_| {
+            both.wait();
+            (0..10 * MAX_REQUESTS).for_each(|_| for_each_task(0..2, drop));
+            let unanswered = REQUESTS.with(Arc::strong_count) - 1;
+            both.wait();
+            unanswered
+        });
+        assert_eq!(unanswered, [MAX_REQUESTS; 2]);
+        // Once it is idle, it helps again.
+        pool.install(|| {
+            while REQUESTS.with(Arc::strong_count) > 1 {
+                std::thread::yield_now();
+            }
+            for_each_task(0..2, |_| _ = both.wait());
+        });
     }
 
     #[test]
