@@ -24,6 +24,7 @@ on_cpu_and_gpu!(
     an_export_leaves_faults_for_check,
     shards_export_and_import_as_one_table_does,
     an_import_that_fails_changes_nothing,
+    an_imported_key_stops_waiting,
 );
 
 const LINE: &str = "42 0 1.5 120 3 -0.25 0.5 7 2 0.125 0.01 -0.02";
@@ -152,6 +153,19 @@ fn an_import_that_fails_changes_nothing(stream: &Stream) {
         assert!(matches!(loaded, Err(ImportError::Data(_))));
         assert_error(loaded, cause);
         assert_eq!(state(table), before);
+    }
+}
+
+fn an_imported_key_stops_waiting(stream: &Stream) {
+    let (scratch, mut config) = (Scratch::new(), TableConfig::ctr([2, 3], Ctr::default()));
+    config.min_count = 2;
+    for shards in [1, 3] {
+        let cluster = Cluster::new(&vec![stream.device().clone(); shards]).unwrap();
+        let mut table = ShardedTable::new(&cluster, config.clone()).unwrap();
+        // The files have key 7 only in the first space, and 60 only in the second.
+        drop(table.pull(stream, Keys::even(&[7, 60, 7, 60]), &mut [0.0_f32; 22]).unwrap());
+        two_dims(&scratch).load_into(stream, &mut table, 0).unwrap();
+        assert_eq!((table.len(stream).unwrap(), table.waiting_keys(stream).unwrap()), (99, 2));
     }
 }
 

@@ -123,13 +123,14 @@ impl Checkpoint {
     }
 }
 
-/// Sets the rows of `source` in a table that keeps its other keys, and fails as a merge does.
+/// Sets the rows of `source`, which has nothing else, in a table that keeps its other keys. It fails as
+/// a merge does.
 pub fn add_rows(
     source: &impl RowSource,
     store: &mut (impl PartsMut + ?Sized),
     stream: &Stream,
 ) -> Result<()> {
-    let changes = survey(source, store, stream, Dropping::Erased)?;
+    let changes = survey(source, store, stream, Dropping::Admitted)?;
     keys_after(store, stream, &changes)?;
     apply(source, store, stream, changes)
 }

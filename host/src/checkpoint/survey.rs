@@ -1,5 +1,7 @@
 //! A merge's first reading of the files, which finds damage and works out what will change.
 
+use foldhash::HashSet;
+
 use super::source::{DistinctKeys, RowSource};
 use crate::embedding::{Changes, Parts};
 use crate::{Result, Stream};
@@ -11,6 +13,8 @@ pub enum Dropping {
     Erased,
     /// All that the files have no row for.
     Others,
+    /// The waiting keys that get a row, from files that neither erase keys nor count any.
+    Admitted,
 }
 
 /// The changes to each part in this process.
@@ -27,6 +31,7 @@ pub fn survey(
     match dropping {
         Dropping::Erased => erased.extend((0..lists).map(|list| source.erased(list))),
         Dropping::Others => parts.iter_mut().try_for_each(|part| part.select_none())?,
+        Dropping::Admitted => erased.resize(lists, HashSet::default()),
     }
 
     source.verify(|block| {
@@ -34,10 +39,14 @@ pub fn survey(
         if let Some(erased) = erased.get_mut(list).filter(|keys| !keys.is_empty()) {
             block.keys.iter().for_each(|key| _ = erased.remove(key));
         }
+        let waiting = list + store.config().spaces.len();
+        if dropping == Dropping::Admitted && waiting < lists {
+            erased[waiting].extend(&block.keys);
+        }
         let shares = split((store, parts.len()), list, block.keys.iter().copied());
         for ((part, changes), keys) in parts.iter_mut().zip(&mut changes).zip(shares) {
             let found = match dropping {
-                Dropping::Erased => part.contains(list, &keys)?,
+                Dropping::Erased | Dropping::Admitted => part.contains(list, &keys)?,
                 // This selects the keys, so that the others can be told from them.
                 Dropping::Others => part.compare(list, &keys, None)?,
             };
