@@ -248,6 +248,8 @@ fn a_mistyped_run_creates_no_folder() {
     let shell = Shell::new("cpu");
     shell.refuses("train --data typo.tsv --save new", "typo.tsv");
     shell.refuses("train --data log.tsv --resume new --save new", "missing");
+    shell.refuses("train --data log.tsv --holdout 1.5 --save new", "1.5");
+    shell.refuses("train --data log.tsv --batch-size 0 --save new", "batch size");
     assert!(!shell.scratch.path("new").exists());
 }
 

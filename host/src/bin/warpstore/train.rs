@@ -117,22 +117,24 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     let Arguments { schedule, saving, .. } = arguments;
     let started = Instant::now();
     // A folder that exists is locked before the model is read, so that no other run can save in
-    // between. A new one is created only once the data has been opened.
+    // between. A new one is created only once the data and the flags have been accepted.
     let exists = saving.exists(cluster)?;
     let locked = exists.then(|| saving.open(cluster)).transpose()?;
     let (mut model, dataset, mut notes) = match &saving.resume {
         Some(folder) => resume(arguments, cluster, Saved::open(folder)?)?,
         None => start(arguments, cluster)?,
     };
-    let mut folder = locked.map_or_else(|| saving.open(cluster), Ok)?;
     // Rows that a saved model was kept from would never be learned.
-    let usual = if folder.is_some() { 0.0 } else { notes.holdout.unwrap_or(DEFAULT_HOLDOUT) };
+    let usual = if saving.save.is_some() { 0.0 } else { notes.holdout.unwrap_or(DEFAULT_HOLDOUT) };
     let holdout = schedule.holdout.unwrap_or(usual);
     let batch_size = schedule.batch_size.or(notes.batch_size).unwrap_or(DEFAULT_BATCH_SIZE);
     (notes.holdout, notes.batch_size) = (Some(holdout), Some(batch_size));
     let flags = format!("epochs {}, batch size {batch_size}, holdout {holdout}", schedule.epochs);
     cluster.ensure_same("its flags", &flags)?;
     ensure_same_data(cluster, &arguments.data, &dataset)?;
+    Holdout::new(holdout)?;
+    drop(dataset.batches(batch_size, Holdout::NONE)?);
+    let mut folder = locked.map_or_else(|| saving.open(cluster), Ok)?;
     say_once(cluster, describe(&model, &dataset));
     if holdout == 0.0 && schedule.holdout.is_none() {
         say_once(cluster, "No row is held out, so the scores are of training rows; see --holdout.");
