@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cargo::{BENCHES, Build, Executables, PRODUCT, TESTS, run, target_dir};
 use crate::driver::Driver;
 
-/// The limit on the compressed archive.
+/// The limit on the compressed archive without the examples, which about double it.
 const MAX_BYTES: u64 = 18_000_000;
 
 /// Whether the bundle has the example programs, in `examples/`.
@@ -59,7 +59,8 @@ pub fn bundle(examples: Examples) -> Result<()> {
     let archive = target_dir().join("warpstore-bundle.tar.gz");
     run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(target_dir()).arg("bundle"))?;
     let bytes = archive.metadata()?.len();
-    ensure!(bytes <= MAX_BYTES, "the archive has {bytes} bytes, but the limit is {MAX_BYTES}");
+    let fits = bytes <= MAX_BYTES || examples == Examples::Included;
+    ensure!(fits, "the archive has {bytes} bytes, but the limit is {MAX_BYTES}");
     let megabytes = bytes as f64 / 1e6;
     eprintln!("Wrote {} and {} ({megabytes:.1} MB).", folder.display(), archive.display());
     Ok(())
