@@ -4,8 +4,12 @@
 //! its lock, or needs a free worker, and all may be waiting for that lock. Here the calling thread
 //! works through the items itself, and waits only for the helpers that have started on some.
 
+use std::collections::VecDeque;
+use std::iter::from_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::thread::yield_now;
 
 use super::lock;
 
@@ -15,23 +19,36 @@ type Offer = Arc<RwLock<Option<&'static (dyn Fn() + Sync)>>>;
 /// The most requests for help that a thread leaves unanswered. In a busy pool they would pile up.
 const MAX_REQUESTS: usize = 64;
 
+/// How often a thread yields to its helpers before it sleeps.
+const PATIENCE: usize = 256;
+
 thread_local! {
     /// Each request of this thread holds a clone until a worker takes it up.
     static REQUESTS: Arc<()> = Arc::default();
 }
 
 /// Runs `work` on each item, on this thread and on the idle workers of the current rayon pool.
-pub fn for_each_task<I>(items: I, work: impl Fn(I::Item) + Sync)
-where
-    I: ExactSizeIterator + Send,
-{
-    let threads = if items.len() > 1 { items.len().min(rayon::current_num_threads()) } else { 1 };
+pub fn for_each_task<T: Send>(
+    mut items: impl ExactSizeIterator<Item = T>,
+    work: impl Fn(T) + Sync,
+) {
+    let len = items.len();
+    let threads = if len > 1 { len.min(rayon::current_num_threads()) } else { 1 };
     if threads == 1 {
         return items.for_each(work);
     }
-    let (items, panic) = (Mutex::new(items), Mutex::new(None));
+    // Each thread starts on neighbouring items, whose data it may still have in its cache.
+    let share_of = |len: usize| Mutex::new(VecDeque::from_iter(items.by_ref().take(len)));
+    let shares = Vec::from_iter((0..threads).map(|at| (len + at) / threads).map(share_of));
+    let (arrivals, panic) = (AtomicUsize::new(0), Mutex::new(None));
     let drain = || {
-        let run = || std::iter::from_fn(|| lock(&items).next()).for_each(&work);
+        let own = arrivals.fetch_add(1, Relaxed) % threads;
+        let run = || {
+            from_fn(|| lock(&shares[own]).pop_front()).for_each(&work);
+            for other in shares[own..].iter().chain(&shares[..own]) {
+                from_fn(|| lock(other).pop_back()).for_each(&work);
+            }
+        };
         if let Err(payload) = catch_unwind(AssertUnwindSafe(run)) {
             lock(&panic).get_or_insert(payload);
         }
@@ -48,6 +65,8 @@ fn share(work: &(dyn Fn() + Sync), helpers: usize) {
 
     impl Drop for Withdraw {
         fn drop(&mut self) {
+            // Helpers are on their last items, which is often less time than it takes to wake up.
+            (0..PATIENCE).take_while(|_| self.0.try_write().is_err()).for_each(|_| yield_now());
             *self.0.write().unwrap_or_else(PoisonError::into_inner) = None;
         }
     }
@@ -119,7 +138,7 @@ mod tests {
         // Once it is idle, it helps again.
         pool.install(|| {
             while REQUESTS.with(Arc::strong_count) > 1 {
-                std::thread::yield_now();
+                yield_now();
             }
             for_each_task(0..2, |_| _ = both.wait());
         });
