@@ -35,6 +35,11 @@ pub struct DistinctKeys {
 pub struct DistinctSlice<'a>(&'a [u64]);
 
 impl DistinctKeys {
+    /// Makes room for this many keys in all.
+    pub fn reserve(&mut self, total: usize) {
+        self.seen.reserve(total.saturating_sub(self.seen.len()));
+    }
+
     pub fn extend(&mut self, keys: impl Iterator<Item = u64>) {
         self.keys.extend(keys.filter(|&key| self.seen.insert(key)));
     }

@@ -89,10 +89,15 @@ impl PassKeys {
         ensure_len("the list of keys", keys.len(), total)?;
         let mut rest = keys;
         let slots: Vec<_> = lengths.iter().filter_map(|&len| rest.split_off(..len)).collect();
-        self.spaces.par_iter_mut().for_each(|SpaceKeys { keys, slots: own, padding, .. }| {
-            let given = own.iter().flat_map(|&slot| slots[slot]).copied();
-            keys.extend(given.filter(|&key| Some(key) != *padding));
-        });
+        self.spaces.par_iter_mut().for_each(
+            |SpaceKeys { keys, slots: own, padding, cost, .. }| {
+                // A large batch would otherwise make the set grow many times.
+                let len: usize = own.iter().map(|&slot| slots[slot].len()).sum();
+                keys.reserve(len.min(self.device_memory / *cost));
+                let given = own.iter().flat_map(|&slot| slots[slot]).copied();
+                keys.extend(given.filter(|&key| Some(key) != *padding));
+            },
+        );
         Ok(())
     }
 
