@@ -223,6 +223,6 @@ fn an_import_that_would_lose_rows_saves_nothing() {
     Writer::open(shell.scratch.path("small")).unwrap().save(stream, &small).unwrap();
     let lines = (1..=100).map(|key| format!("{key} 0 0 1 0 0 0 1 2\n"));
     shell.scratch.write("part-000-00000", String::from_iter(lines));
-    shell.refuses("import --from . --like small --out m", "limit");
+    shell.refuses("import --from . --like small --out m", "needed, but the memory limit is");
     assert!(!shell.scratch.path("m/manifest.json").exists());
 }
