@@ -9,17 +9,17 @@ use anyhow::{Context, Result, ensure};
 use crate::cargo::{BENCHES, Build, Executables, PRODUCT, TESTS, run, target_dir};
 use crate::driver::Driver;
 
-/// The limit on the compressed archive without the examples, which about double it.
+/// The limit on each compressed archive.
 const MAX_BYTES: u64 = 18_000_000;
 
-/// Whether the bundle has the example programs, in `examples/`.
+/// Whether the example programs are packed too.
 #[derive(PartialEq)]
 pub enum Examples {
     Included,
     LeftOut,
 }
 
-/// Writes `target/bundle/` and `target/warpstore-bundle.tar.gz`.
+/// Writes `target/bundle/` and `target/warpstore-bundle.tar.gz`, and likewise for `examples`.
 pub fn bundle(examples: Examples) -> Result<()> {
     let build = match Driver::find() {
         Ok(driver) => Build::Driver(driver.link_folder()?),
@@ -47,27 +47,35 @@ pub fn bundle(examples: Examples) -> Result<()> {
     let programs =
         [(built.command()?, PRODUCT), (built.tests()?, TESTS), (built.benchmarks()?, BENCHES)];
     programs.into_iter().try_for_each(|(path, name)| copy_stripped(path, &folder, name))?;
-    for (path, name) in built.examples() {
-        copy_stripped(path, &folder.join("examples"), name)?;
-    }
     fs::copy(root.join("xtask/bundle/run.sh"), folder.join("run.sh"))?;
     fs::copy(root.join("LICENSE"), folder.join("LICENSE"))?;
     copy_files(&root, &folder, "tests/golden", "json")?;
     copy_files(&root, &folder, "benches", "py")?;
     fs::copy(root.join("benches/peers.json"), folder.join("benches/peers.json"))?;
+    pack("bundle")?;
 
-    let archive = target_dir().join("warpstore-bundle.tar.gz");
-    run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(target_dir()).arg("bundle"))?;
+    if examples == Examples::LeftOut {
+        return Ok(());
+    }
+    let folder = target_dir().join("examples");
+    crate::fresh_folder(&folder)?;
+    built.examples().try_for_each(|(path, name)| copy_stripped(path, &folder, name))?;
+    pack("examples")
+}
+
+/// Compresses the folder of this name in `target/`.
+fn pack(name: &str) -> Result<()> {
+    let folder = target_dir().join(name);
+    let archive = target_dir().join(format!("warpstore-{name}.tar.gz"));
+    run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(target_dir()).arg(name))?;
     let bytes = archive.metadata()?.len();
-    let fits = bytes <= MAX_BYTES || examples == Examples::Included;
-    ensure!(fits, "the archive has {bytes} bytes, but the limit is {MAX_BYTES}");
+    ensure!(bytes <= MAX_BYTES, "the archive has {bytes} bytes, but the limit is {MAX_BYTES}");
     let megabytes = bytes as f64 / 1e6;
     eprintln!("Wrote {} and {} ({megabytes:.1} MB).", folder.display(), archive.display());
     Ok(())
 }
 
 fn copy_stripped(program: &Path, folder: &Path, name: &str) -> Result<()> {
-    fs::create_dir_all(folder)?;
     run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(program))
 }
 
