@@ -9,7 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use warpstore::Error;
 use warpstore::cluster::Cluster;
-use warpstore::data::{Dataset, Holdout};
+use warpstore::data::{Batches, Dataset, Holdout};
 use warpstore::embedding::{Precision, TableConfig};
 use warpstore::models::{EpochError, FactorizationMachine, FmConfig, Scores, run_epoch};
 
@@ -132,8 +132,8 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     let flags = format!("epochs {}, batch size {batch_size}, holdout {holdout}", schedule.epochs);
     cluster.ensure_same("its flags", &flags)?;
     ensure_same_data(cluster, &arguments.data, &dataset)?;
-    Holdout::new(holdout)?;
-    drop(dataset.batches(batch_size, Holdout::NONE)?);
+    let split = Holdout::new(holdout)?;
+    let mut batches = dataset.batches(batch_size, split)?;
     let mut folder = locked.map_or_else(|| saving.open(cluster), Ok)?;
     say_once(cluster, describe(&model, &dataset));
     if holdout == 0.0 && schedule.holdout.is_none() {
@@ -145,7 +145,7 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
         (number, notes.epochs) = (number + 1, notes.epochs.saturating_add(1));
         let title = format!("epoch {}/{last}", notes.epochs);
         let ([training, held_out], scores) =
-            epoch(&mut model, &dataset, title, batch_size, holdout)
+            epoch(&mut model, &dataset, title, batches, holdout)
                 .map_err(|error| keep_after_faults(error, folder.as_mut(), &mut model, &notes))?;
         let is_last = number == schedule.epochs;
         let is_due = is_last || saving.save_every.is_some_and(|every| number % every == 0);
@@ -162,6 +162,7 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
             let rows = [training + held_out, training, held_out];
             return Report::new(&model, rows, scores, schedule.epochs, started);
         }
+        batches = dataset.batches(batch_size, split)?;
     }
 }
 
@@ -229,12 +230,11 @@ fn epoch(
     model: &mut FactorizationMachine,
     dataset: &Dataset,
     title: String,
-    batch_size: usize,
+    batches: Batches,
     holdout: f64,
 ) -> Result<([u64; 2], Scores)> {
     let (cluster, mut progress) = (&model.table().cluster().clone(), Progress::new(title.clone()));
-    let batches = dataset.batches(batch_size, Holdout::new(holdout)?)?.compared_among(cluster);
-    let epoch = run_epoch(model, batches, |batch| {
+    let epoch = run_epoch(model, batches.compared_among(cluster), |batch| {
         progress.update(batch.first_row() + batch.rows() as u64, dataset.known_rows());
     })?;
     drop(progress);
