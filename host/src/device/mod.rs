@@ -45,4 +45,4 @@ pub(crate) use scratch::{CachedUpload, Scratch};
 pub(crate) use span::{Span, SpanMut};
 pub(crate) use staging::Staging;
 pub use stream::Stream;
-pub(crate) use tasks::for_each_task;
+pub(crate) use tasks::{for_each_task, map_tasks};

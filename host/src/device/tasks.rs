@@ -59,6 +59,16 @@ pub fn for_each_task<T: Send>(
     }
 }
 
+/// As [`for_each_task`], and returns the results in the order of the items.
+pub fn map_tasks<T: Send, R: Send>(
+    items: impl ExactSizeIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let mut results = Vec::from_iter((0..items.len()).map(|_| None));
+    for_each_task(items.zip(&mut results), |(item, result)| *result = Some(work(item)));
+    results.into_iter().flatten().collect()
+}
+
 /// Runs `work` here, and on as many as `helpers` workers if they come before that has ended.
 fn share(work: &(dyn Fn() + Sync), helpers: usize) {
     struct Withdraw(Offer);

@@ -7,7 +7,7 @@ use warpstore_kernels::sort::{
     BINS, DIGIT_BITS, Histogram, Pairs, Scatter, Segment, Segments, SortTiles, TILE,
 };
 
-use crate::device::{CachedUpload, Call, Scratch, Span, for_each_task};
+use crate::device::{CachedUpload, Call, Scratch, Span, for_each_task, map_tasks};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{MAX_BATCH, Result};
 
@@ -154,9 +154,10 @@ unsafe fn sort_on_host(segments: Segments, keys: Ptr<u32>, buffers: [Pairs; 2], 
             let keys = unsafe {
                 slice::from_raw_parts(from.keys.at(segment.start).raw(), segment.len as usize)
             };
-            let mut cursors = vec![[0_u32; BINS as usize]; keys.len().div_ceil(CHUNK)];
-            for_each_task(keys.chunks(CHUNK).zip(&mut cursors), |(chunk, counts)| {
+            let mut cursors = map_tasks(keys.chunks(CHUNK), |chunk| {
+                let mut counts = [0_u32; BINS as usize];
                 chunk.iter().for_each(|&key| counts[digit(key)] += 1);
+                counts
             });
             let mut next = segment.start;
             for bin in 0..BINS as usize {

@@ -4,7 +4,7 @@ use warpstore_kernels::Entry;
 use warpstore_kernels::graph::sum::{Sum, Terms};
 
 use crate::Result;
-use crate::device::{Call, SpanMut, for_each_task};
+use crate::device::{Call, SpanMut, for_each_task, map_tasks};
 
 /// The status words of a sum of at most `bound` terms.
 pub fn status_words<T: Terms>(bound: usize) -> usize {
@@ -54,9 +54,8 @@ unsafe fn sum_on_host<T: Terms>(terms: &T) {
     unsafe {
         let len = terms.count();
         let chunk = |index: u32| index * CHUNK..len.min((index + 1) * CHUNK);
-        let mut found = Vec::from_iter((0..len.div_ceil(CHUNK)).map(|_| Vec::new()));
-        for_each_task(found.iter_mut().enumerate(), |(index, found)| {
-            *found = chunk(index as u32).map(|at| terms.term(at, terms.key(at))).collect();
+        let found: Vec<Vec<_>> = map_tasks(0..len.div_ceil(CHUNK), |index| {
+            chunk(index).map(|at| terms.term(at, terms.key(at))).collect()
         });
         let mut total = terms.start();
         let starts: Vec<u32> = (found.iter())

@@ -12,7 +12,7 @@ use warpstore_kernels::graph::column::Column;
 use warpstore_kernels::graph::rows::{Adjacency, MAX_DEGREE};
 
 use super::request::EdgeBounds;
-use crate::device::{Call, FaultLog, Span, for_each_task};
+use crate::device::{Call, FaultLog, Span, map_tasks};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::ops::dictionary::DictionaryView;
 use crate::ops::limits::batch_len;
@@ -59,10 +59,7 @@ impl HostEdges {
         /// Chunks without an early exit are checked with vector instructions.
         fn all<T: Copy + Sync>(values: &[T], is_good: impl Fn(T) -> bool + Sync) -> bool {
             let all_good = |chunk: &[T]| chunk.iter().fold(true, |all, &own| all & is_good(own));
-            let mut verdicts = vec![false; values.len().div_ceil(1 << 16)];
-            let chunks = values.chunks(1 << 16).zip(&mut verdicts);
-            for_each_task(chunks, |(chunk, verdict)| *verdict = all_good(chunk));
-            !verdicts.contains(&false)
+            !map_tasks(values.chunks(1 << 16), all_good).contains(&false)
         }
         let (len, all_weights) = (neighbors.len(), weights.as_deref().unwrap_or_default());
         let limit = batch_len("the number of nodes", vertices)?;
