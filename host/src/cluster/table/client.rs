@@ -3,8 +3,6 @@
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use warpstore_kernels::embedding::batch::Slot;
-
 use super::operation::{KeyRequest, ShardOperation};
 use crate::cluster::message::Request;
 use crate::cluster::shards::owner;
@@ -140,27 +138,25 @@ impl ShardClient {
             runs.flat_map(|(run, slot)| run.iter().map(move |&at| (slot, at)))
         };
         let positions = || order().map(|(slot, at)| (slot.start + at) as usize);
-        let (mut operation, mut words_each) = (ShardOperation::Erase, 0);
-        let (mut rows, mut words) = (SpanMut::default(), Span::default());
-        if let Edit::Assign { values, state, .. } = edit {
-            let row = |(slot, at): (&Slot, u32)| {
-                slot.offset_of(at) as usize..slot.offset_of(at + 1) as usize
-            };
-            (operation, rows) =
-                (ShardOperation::Assign, concat(call, call.input(values)?, order().map(row))?);
-            if let Some(state) = state {
-                (operation, words_each) =
-                    (ShardOperation::Import, state.len() / given.len().max(1));
-                let ranges = positions().map(|at| at * words_each..(at + 1) * words_each);
-                words = concat(call, call.input(state)?, ranges)?.into_span();
+        let (operation, values, state) = match edit {
+            Edit::Erase => (ShardOperation::Erase, None, None),
+            Edit::Assign { values, state: None, .. } => {
+                (ShardOperation::Assign, Some(values), None)
             }
-        }
+            Edit::Assign { values, state, .. } => (ShardOperation::Import, Some(values), state),
+        };
+        let words_each = state.map_or(0, |state| state.len() / given.len().max(1));
+        let value_ranges =
+            order().map(|(slot, at)| slot.offset_of(at) as usize..slot.offset_of(at + 1) as usize);
+        let state_ranges = positions().map(|at| at * words_each..(at + 1) * words_each);
+        let rows = values.map(|all| concat(call, call.input(all)?, value_ranges)).transpose()?;
+        let words = state.map(|all| concat(call, call.input(all)?, state_ranges)).transpose()?;
         let keys = Vec::from_iter(positions().map(|position| given[position]));
         let keys = RoutedKeys {
             counts: runs.iter().map(Vec::len).collect(),
             keys: call.input(&keys)?,
-            repeats: words,
-            rows,
+            repeats: words.unwrap_or_default().into_span(),
+            rows: rows.unwrap_or_default(),
             stored: SpanMut::default(),
         };
         let spaces = &Vec::from_iter(layout.lengths().map(|(space, _)| space));
