@@ -42,3 +42,9 @@ mod manual {
     #[doc = include_str!("../../docs/scaling.md")]
     struct Scaling;
 }
+
+/// TEMP
+pub static KNOBS: [std::sync::atomic::AtomicU32; 16] = [const { std::sync::atomic::AtomicU32::new(0) }; 16];
+pub(crate) fn knob(at: usize, default: u32) -> u32 {
+    match KNOBS[at].load(std::sync::atomic::Ordering::Relaxed) { 0 => default, set => set }
+}

@@ -107,6 +107,22 @@ pub trait Warp: Copy {
         (sum.wrapping_sub(value), self.shuffle(sum, Self::LANES - 1))
     }
 
+    /// Gives each lane, in their order, the next `amount` of a running total that all of them hold.
+    /// Returns where this lane's starts.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn allot(self, total: &mut u64, amount: u64) -> u64 {
+        let (mut sum, mut distance) = (amount, 1);
+        while distance < Self::LANES {
+            let before = self.shuffle64(sum, self.lane().wrapping_sub(distance));
+            sum += if self.lane() >= distance { before } else { 0 };
+            distance *= 2;
+        }
+        let start = *total + sum - amount;
+        *total += self.shuffle64(sum, Self::LANES - 1);
+        start
+    }
+
     /// Those of the lanes in `among` whose `value` has the same bit `bit` as this lane's.
     #[inline(always)]
     fn agree(self, among: u32, value: u32, bit: u32) -> u32 {

@@ -40,6 +40,26 @@ impl Kernel for WriteSmall {
     }
 }
 
+/// Words that an earlier call counted in, and that a kernel sets to zero for a later one on the side.
+/// That saves the later call a launch.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Stale {
+    /// `len` words, which nothing else in the launch uses.
+    pub words: Ptr<u32>,
+    /// The number of words.
+    pub len: u32,
+}
+
+impl Stale {
+    /// Every warp of the launch calls it.
+    #[inline(always)]
+    pub unsafe fn clear(self, warp: impl Warp) {
+        // SAFETY: each word has one writer.
+        warp.items(self.len).for_each(|at| unsafe { self.words.write(at, 0) });
+    }
+}
+
 /// Where a run of words starts in two arrays. It ends where the next one starts in `to`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

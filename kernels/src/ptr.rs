@@ -110,6 +110,13 @@ impl<T: Copy> Once<T> {
 }
 
 impl Local<u32> {
+    /// How many of the `len` words come before the first for which `before` is false.
+    #[inline(always)]
+    pub(crate) unsafe fn partition_point(self, len: u32, before: impl Fn(u32) -> bool) -> u32 {
+        // SAFETY: the caller's words are live.
+        search(len, |at| before(unsafe { self.read(at) }))
+    }
+
     /// Adds one atomically.
     #[inline(always)]
     pub unsafe fn increment(self) {
@@ -194,13 +201,26 @@ impl<T> Ptr<T> {
     /// How many of the `len` elements come before the first for which `before` is false.
     #[inline(always)]
     pub unsafe fn partition_point(self, len: u32, before: impl Fn(Ptr<T>) -> bool) -> u32 {
-        let (mut low, mut high) = (0, len);
-        while low < high {
-            let middle = low + (high - low) / 2;
-            if before(self.at(middle)) { low = middle + 1 } else { high = middle }
-        }
-        low
+        search(len, |at| before(self.at(at)))
     }
+
+    /// Reads 8 aligned bytes in one access.
+    #[inline(always)]
+    pub(crate) unsafe fn load8(self) -> [u32; 2] {
+        // SAFETY: the caller's 8 bytes are live and aligned.
+        unsafe { memory::load8(self.0) }
+    }
+}
+
+/// A binary search of `0..len`.
+#[inline(always)]
+fn search(len: u32, before: impl Fn(u32) -> bool) -> u32 {
+    let (mut low, mut high) = (0, len);
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if before(middle) { low = middle + 1 } else { high = middle }
+    }
+    low
 }
 
 /// The address of a field of the struct behind a [`Ptr`]: `field!(pointer, name)`.
@@ -258,6 +278,15 @@ macro_rules! atomics {
 }
 atomics!(u32, word);
 atomics!(u64, double);
+
+impl Ptr<u32> {
+    /// Adds one after this lane's earlier writes, and returns the old word.
+    #[inline(always)]
+    pub(crate) unsafe fn increment_release(self) -> u32 {
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
+        unsafe { atomic::increment_release(self.0) }
+    }
+}
 
 impl Ptr<u64> {
     /// As [`load`](Self::load), and sees what its writer wrote before a release.

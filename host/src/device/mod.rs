@@ -11,6 +11,7 @@ mod backend;
 mod buffer;
 mod call;
 mod capture;
+mod counters;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -37,6 +38,7 @@ pub use backend::Device;
 pub use buffer::Buffer;
 pub(crate) use call::Call;
 pub(crate) use capture::Recording;
+pub(crate) use counters::Counters;
 pub(crate) use faults::FaultLog;
 pub(crate) use lock::lock;
 pub(crate) use pinned::PinnedWords;

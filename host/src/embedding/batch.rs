@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
 
 use crate::device::lock;
-use crate::ops::rows::{Batch, Intent, SlotMode, Stamp, Widths};
+use crate::ops::rows::{Batch, Intent, SlotMode, SlotPlan, Stamp, Widths};
 use crate::{Error, Result};
 
 /// A batch whose rows have been found. Its push consumes it.
@@ -49,7 +49,7 @@ impl BatchPool {
     /// A batch with slots given as (key space, length), which has not been sent yet.
     pub fn lease(
         self: &Arc<Self>,
-        slots: impl Iterator<Item = (usize, usize)>,
+        slots: impl Iterator<Item = impl Into<SlotPlan>>,
         mode: SlotMode,
         intent: Intent,
     ) -> Result<Lease> {

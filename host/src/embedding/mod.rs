@@ -3,6 +3,7 @@
 
 mod accessor;
 mod ageing;
+mod bags;
 mod batch;
 mod config;
 mod edit;
@@ -20,17 +21,18 @@ mod work;
 
 pub use accessor::{Accessor, Ctr, CtrOptimizer, CtrRule, Optimizer};
 pub use ageing::{Eviction, Serving, Shrink};
+pub use bags::{Bags, Pooling};
 pub use batch::Pulled;
 pub(crate) use batch::{BatchPool, Lease};
 pub use config::{Initializer, MAX_DIM, MAX_SLOTS, Precision, SpaceConfig, TableConfig};
 pub use local::Local;
 pub(crate) use local::{Changes, Origin, RowSink, RowStream, Scope, Size, Staging};
 pub use pointers::{AsTable, AsTableMut};
-pub use request::{Bags, Distinct, Element, Keys, Push};
+pub use request::{Distinct, Element, Keys, Push};
 pub(crate) use rows::RowLayout;
 pub use rows::Rows;
 pub use single::{CapturedStep, Table};
-pub(crate) use store::sealed::{Parts, PartsMut, Reads, RowView, Writes};
+pub(crate) use store::sealed::{Parts, PartsMut, Reads, Writes};
 pub use store::{Store, Trainable};
 pub use table::{Stats, TableOf};
 pub use tier::{HostTier, PassKeys};

@@ -1,14 +1,14 @@
 //! Reading rows: training pulls, which create the missing ones, and inference lookups.
 
+use super::bags::Bags;
 use super::batch::{Lease, Pulled};
 use super::local::Scope;
-use super::request::{Bags, Distinct, Element, Keys};
-use super::store::sealed::RowView;
+use super::request::{Distinct, Element, Keys};
 use super::store::{Store, Trainable};
 use super::table::TableOf;
 use crate::device::{Call, Span};
 use crate::error::ensure_len;
-use crate::ops::rows::{Batch, Direct, Intent, RowsOut, SlotMode, pool_bags};
+use crate::ops::rows::{Batch, Direct, Intent, RowsOut, SlotMode};
 use crate::{Output, Result, Stream};
 
 /// # Training pulls
@@ -28,7 +28,7 @@ impl<S: Trainable + ?Sized> TableOf<S> {
         self.pull_as(stream, Pull { keys, rows: output.into(), form: Form::Positions(None) })
     }
 
-    /// Writes one row for each bag.
+    /// Writes one row for each bag, or for each key of a slot that stays a [sequence](super::Pooling::Sequence).
     pub fn pull_pooled<'a, T: Element>(
         &mut self,
         stream: &Stream,
@@ -56,9 +56,8 @@ impl<S: Trainable + ?Sized> TableOf<S> {
             let mut batch = pull.plan(store, &call, Intent::Push)?;
             store.refresh(&call)?;
             let counts_repeats = store.config().counts_occurrences();
-            pull.run(&call, &mut batch, counts_repeats, |batch, keys, direct| {
-                store.find_or_create(&call, batch, keys, direct)
-            })?;
+            let (keys, direct) = pull.stage(store, &call, &mut batch, counts_repeats)?;
+            store.find_or_create(&call, &mut batch, keys, direct)?;
             call.finish().map(|_| batch.into_handle())
         })
     }
@@ -120,9 +119,8 @@ impl<S: Store + ?Sized> TableOf<S> {
         let _span = tracing::debug_span!("lookup", keys = pull.keys.values.len()).entered();
         let has_waited = self.call(stream, Scope::Capturable, |store, call| {
             let mut batch = pull.plan(store, &call, Intent::Read)?;
-            pull.run(&call, &mut batch, false, |batch, keys, direct| {
-                store.find(&call, batch, keys, direct)
-            })?;
+            let (keys, direct) = pull.stage(store, &call, &mut batch, false)?;
+            store.find(&call, &mut batch, keys, direct)?;
             call.finish()
         })?;
         // Ranks need not agree on whether they have waited.
@@ -156,36 +154,39 @@ impl<'a, T: Element> Pull<'a, T> {
     /// Checks every argument, and lays the batch out.
     fn plan(&self, store: &(impl Store + ?Sized), call: &Call, intent: Intent) -> Result<Lease> {
         let (len, spaces) = (self.keys.values.len(), &store.config().slots);
-        let mode = match &self.form {
+        let batches = store.batches(call.stream())?;
+        let batch = match &self.form {
             Form::Positions(found) => {
-                let flags = found.as_ref().map_or(len, Output::len);
-                ensure_len("the list of found flags", flags, len).map(|()| SlotMode::Positions)?
+                ensure_len("the list of found flags", found.as_ref().map_or(len, Output::len), len)?;
+                batches.lease(self.keys.slots(spaces)?, SlotMode::Positions, intent)?
             }
-            Form::Pooled(bags) => SlotMode::Pooled(bags.pooling(len, spaces.len())?),
+            Form::Pooled(bags) => {
+                let (slots, bagging) = bags.plan(self.keys, spaces, self.rows.len())?;
+                batches.lease(slots.into_iter(), SlotMode::Bags(bagging), intent)?
+            }
             Form::Distinct { restore, counts } => {
                 ensure_len("the restore index", restore.len(), len)?;
                 ensure_len("the list of counts", counts.len(), spaces.len())?;
-                SlotMode::Distinct
+                batches.lease(self.keys.slots(spaces)?, SlotMode::Distinct, intent)?
             }
         };
-        let batch = store.batches(call.stream())?.lease(self.keys.slots(spaces)?, mode, intent)?;
-        ensure_len("the output", self.rows.len(), batch.layout().elements())?;
-        if let Form::Pooled(bags) = &self.form {
-            bags.check_offsets(batch.layout())?;
-        }
-        Ok(batch)
+        ensure_len("the output", self.rows.len(), batch.layout().elements()).map(|()| batch)
     }
 
-    /// Writes the outputs, with the rows that `find` finds. That is the first step to change anything.
-    fn run<'s>(
+    /// Puts the arguments in device memory, and does all that comes before rows are found. Returns
+    /// the keys and the outputs.
+    fn stage<'c>(
         self,
-        call: &Call<'a>,
+        store: &(impl Store + ?Sized),
+        call: &'c Call<'a>,
         batch: &mut Batch,
         counts_repeats: bool,
-        find: impl FnOnce(&mut Batch, Span<u64>, Direct) -> Result<RowView<'s>>,
-    ) -> Result<()> {
+    ) -> Result<(Span<'c, u64>, Direct<'c>)> {
         let keys = call.input(self.keys.values)?;
-        let rows = RowsOut::new(call.output(self.rows)?, T::PRECISION.format());
+        let rows = match batch.layout().may_leave_output() {
+            true => call.output_keeping(self.rows)?,
+            false => call.output(self.rows)?,
+        };
         batch.send(call)?;
         let found = match self.form {
             Form::Positions(found) => found.map(|found| call.output(found)).transpose()?,
@@ -193,12 +194,8 @@ impl<'a, T: Element> Pull<'a, T> {
                 let outputs = (call.output(restore)?, call.output(counts)?);
                 batch.deduplicate(call, keys, outputs, counts_repeats).map(|()| None)?
             }
-            Form::Pooled(bags) => {
-                batch.keep_bags(call, bags.offsets, bags.weights)?;
-                let pools = find(batch, keys, Direct::default())?;
-                return pool_bags(call, &pools, batch, rows);
-            }
+            Form::Pooled(bags) => store.check_bags(call, batch, bags.given).map(|()| None)?,
         };
-        find(batch, keys, Direct { rows: Some(rows), found }).map(drop)
+        Ok((keys, Direct { rows: Some(RowsOut::new(rows, T::PRECISION.format())), found }))
     }
 }

@@ -3,7 +3,7 @@
 use super::accessor::Accessor;
 use super::batch::Pulled;
 use super::local::Scope;
-use super::request::{Push, Subject};
+use super::request::{Element, Push, Subject};
 use super::store::Trainable;
 use super::table::TableOf;
 use super::work::{Part, Step};
@@ -19,11 +19,11 @@ use crate::{Error, Input, MAX_BATCH, Result, Stream};
 /// that of all together.
 impl<S: Trainable + ?Sized> TableOf<S> {
     /// Applies the gradients of one pull. Short for [`apply`](TableOf::apply) with default options.
-    pub fn push<'a>(
+    pub fn push<'a, T: Element>(
         &mut self,
         stream: &Stream,
         pulled: Pulled,
-        gradients: impl Into<Input<'a, f32>>,
+        gradients: impl Into<Input<'a, T>>,
     ) -> Result<()> {
         self.apply(stream, Push::new().pulled(pulled, gradients))
     }
@@ -77,17 +77,17 @@ fn plan<'c, 'a>(
         let layout = batch.layout();
         ensure_len("the gradient", part.gradients.len(), layout.elements())?;
         if let Some(output) = &part.weight_gradients {
-            if !layout.pooling().is_some_and(|pooling| pooling.is_weighted) {
+            if !layout.bagging().is_some_and(|bagging| bagging.is_weighted) {
                 return Err(Error::invalid("weight gradients", "the pull had no weights"));
             }
-            ensure_len("the output for weight gradients", output.len(), layout.len())?;
+            ensure_len("the output for weight gradients", output.len(), layout.given_len())?;
         }
         entries += layout.len();
         ensure_at_most("the number of keys in a push", entries, MAX_BATCH)?;
         let keys = keys.map(|keys| batch.send(call).and_then(|()| call.input(keys))).transpose()?;
         let weight_gradients =
             part.weight_gradients.map(|output| call.output(output)).transpose()?;
-        parts.push(Part { batch, keys, gradients: call.input(part.gradients)?, weight_gradients });
+        parts.push(Part { batch, keys, gradients: part.gradients.stage(call)?, weight_gradients });
     }
     let creates_rows = parts.iter().any(|part| part.keys.is_some());
     Ok(Step { call, parts, creates_rows, merge: push.merge, batch_size: push.batch_size })

@@ -7,7 +7,8 @@ use super::batch::Pulled;
 use super::config::Precision;
 use crate::error::{ensure_at_most, ensure_len};
 use crate::ops::merge::Merge;
-use crate::ops::rows::{Layout, Pooling};
+use crate::device::Call;
+use crate::ops::rows::RowsIn;
 use crate::{Error, Input, MAX_BATCH, Output, Result};
 
 /// The keys of a batch: all keys of slot 0, then all of slot 1, and so on.
@@ -16,120 +17,92 @@ use crate::{Error, Input, MAX_BATCH, Output, Result};
 #[derive(Clone, Copy)]
 pub struct Keys<'a> {
     pub(super) values: Input<'a, u64>,
-    lengths: Option<&'a [usize]>,
+    lengths: Lengths<'a>,
+    /// The slots of the call, unless it has all.
+    only: Option<&'a [usize]>,
+}
+
+/// How many keys each slot of a call has.
+#[derive(Clone, Copy)]
+enum Lengths<'a> {
+    Each(&'a [usize]),
+    Even,
+    InBags,
 }
 
 impl<'a> Keys<'a> {
     /// Keys of which slot `s` has `lengths[s]`. Any slot may have none.
     pub fn new(values: impl Into<Input<'a, u64>>, lengths: &'a [usize]) -> Self {
-        Self { values: values.into(), lengths: Some(lengths) }
+        Self { values: values.into(), lengths: Lengths::Each(lengths), only: None }
     }
 
     /// Keys of which every slot has equally many.
     pub fn even(values: impl Into<Input<'a, u64>>) -> Self {
-        Self { values: values.into(), lengths: None }
+        Self { values: values.into(), lengths: Lengths::Even, only: None }
     }
 
-    /// The key space and the length of each slot, in a table whose slots have these spaces.
+    /// Keys for a pooled pull or lookup, of which each slot has those in its [`Bags`](super::Bags). The
+    /// host need not know how many that is. Keys after the last bag are ignored, so one buffer serves
+    /// for batches of any size, in a captured step too.
+    ///
+    /// If some slots are [sequences](super::Pooling::Sequence), the output may likewise be longer than
+    /// they need, and its end is left as it is.
+    pub fn in_bags(values: impl Into<Input<'a, u64>>) -> Self {
+        Self { values: values.into(), lengths: Lengths::InBags, only: None }
+    }
+
+    /// Leaves out all but these slots, which must be in ascending order. The lengths, the bags and
+    /// the output then have a part only for each of these.
+    pub fn only(self, slots: &'a [usize]) -> Self {
+        Self { only: Some(slots), ..self }
+    }
+
+    /// The key space and the length of each slot of a table whose slots have these spaces.
     pub(super) fn slots(self, spaces: &[usize]) -> Result<impl Iterator<Item = (usize, usize)>> {
-        let (len, slots) = (self.values.len(), spaces.len());
+        let mut lengths = self.lengths(spaces)?.ok_or_else(|| {
+            Error::invalid("keys", "`Keys::in_bags` is for pooled pulls and lookups, which have bags")
+        })?;
+        Ok(self.spread(spaces).map(move |(space, own)| (space, own.and_then(|_| lengths.next()).unwrap_or(0))))
+    }
+
+    /// The number of slots in the call.
+    pub(super) fn slot_count(self, spaces: &[usize]) -> Result<usize> {
+        let Some(only) = self.only else { return Ok(spaces.len()) };
+        if let Some(pair) = only.windows(2).find(|pair| pair[0] >= pair[1]) {
+            let reason = format!("{} comes after {}, but they must ascend", pair[1], pair[0]);
+            return Err(Error::invalid("slots", reason));
+        }
+        match only.last().filter(|&&last| last >= spaces.len()) {
+            Some(last) => Err(Error::invalid("slots", format!("{last} is not among the table's {}", spaces.len()))),
+            None => Ok(only.len()),
+        }
+    }
+
+    /// The length of each slot in the call, unless the bags tell them.
+    pub(super) fn lengths(self, spaces: &[usize]) -> Result<Option<impl Iterator<Item = usize>>> {
+        let (len, slots) = (self.values.len(), self.slot_count(spaces)?);
         ensure_at_most("the number of keys", len, MAX_BATCH)?;
-        if let Some(lengths) = self.lengths {
-            ensure_len("the list of slot lengths", lengths.len(), slots)?;
-            ensure_len(
-                "the list of keys",
-                len,
-                lengths.iter().copied().fold(0, usize::saturating_add),
-            )?;
-        } else if !len.is_multiple_of(slots) {
-            return Err(Error::invalid(
-                "keys",
-                format!("{len} do not divide evenly among {slots} slots"),
-            ));
-        }
-        let length = move |slot: usize| self.lengths.map_or(len / slots, |lengths| lengths[slot]);
-        Ok(spaces.iter().enumerate().map(move |(slot, &space)| (space, length(slot))))
-    }
-}
-
-/// How a pooled pull divides each slot's keys into one bag for each sample.
-///
-/// `offsets` has `slots * samples + 1` positions, and bag `b` of slot `s` is the positions
-/// `offsets[s * samples + b]..offsets[s * samples + b + 1]`. A slot's bags must cover exactly its
-/// keys. An empty bag gives zeros. Weights and means never scale the `ctr` accessor's show and
-/// click.
-#[derive(Clone, Copy)]
-pub struct Bags<'a> {
-    pub(super) offsets: Input<'a, u32>,
-    pub(super) weights: Option<Input<'a, f32>>,
-    is_mean: bool,
-    is_matrix: bool,
-}
-
-impl<'a> Bags<'a> {
-    /// Each bag gives the sum of its rows.
-    pub fn sum(offsets: impl Into<Input<'a, u32>>) -> Self {
-        Self { offsets: offsets.into(), weights: None, is_mean: false, is_matrix: false }
-    }
-
-    /// Each bag gives that sum over the number of its keys, not counting padding.
-    pub fn mean(offsets: impl Into<Input<'a, u32>>) -> Self {
-        Self { is_mean: true, ..Self::sum(offsets) }
-    }
-
-    /// Multiplies each position's row by its weight.
-    pub fn weighted(self, weights: impl Into<Input<'a, f32>>) -> Self {
-        Self { weights: Some(weights.into()), ..self }
-    }
-
-    /// Lays the output out as one `[samples, sum of widths]` matrix, instead of one
-    /// `[samples, width]` matrix for each slot, one after another.
-    pub fn as_matrix(self) -> Self {
-        Self { is_matrix: true, ..self }
-    }
-
-    /// The number of bags: slots times samples.
-    pub fn count(&self) -> usize {
-        self.offsets.len().saturating_sub(1)
-    }
-
-    /// What the bags are, in a batch of so many keys and slots.
-    pub(super) fn pooling(&self, keys: usize, slots: usize) -> Result<Pooling> {
-        ensure_at_most("the number of bags", self.count(), MAX_BATCH)?;
-        let (samples, offsets) = (self.count() / slots, self.offsets.len());
-        if offsets != slots * samples + 1 || (samples == 0 && keys > 0) {
-            let reason = format!(
-                "there are {offsets}, but {slots} slots with keys need `{slots} * samples + 1`"
-            );
-            return Err(Error::invalid("offsets", reason));
-        }
-        ensure_len(
-            "the list of weights",
-            self.weights.map_or(keys, |weights| weights.len()),
-            keys,
-        )?;
-        let Self { is_mean, is_matrix, .. } = *self;
-        Ok(Pooling { samples, is_mean, is_weighted: self.weights.is_some(), is_matrix })
-    }
-
-    /// Offsets on the host are checked before anything changes. The device checks its own.
-    pub(super) fn check_offsets(&self, layout: &Layout) -> Result<()> {
-        let Some(offsets) = self.offsets.on_host() else { return Ok(()) };
-        if let Some(at) = offsets.windows(2).position(|pair| pair[0] > pair[1]) {
-            return Err(Error::invalid("offsets", format!("they decrease after index {at}")));
-        }
-        let samples = self.count() / layout.slots().len();
-        let edges = layout.slots().iter().map(|slot| slot.start).chain([layout.len() as u32]);
-        for (at, edge) in edges.enumerate().map(|(slot, edge)| (slot * samples, edge)) {
-            if offsets[at] != edge {
-                let reason = format!(
-                    "index {at} holds {}, but the slots' lengths put a slot's edge at {edge}",
-                    offsets[at]
-                );
-                return Err(Error::invalid("offsets", reason));
+        let each = match self.lengths {
+            Lengths::InBags => return Ok(None),
+            Lengths::Even if len.is_multiple_of(slots) => None,
+            Lengths::Even => return Err(Error::invalid("keys", format!("{len} do not divide evenly among {slots} slots"))),
+            Lengths::Each(lengths) => {
+                ensure_len("the list of slot lengths", lengths.len(), slots)?;
+                ensure_len("the list of keys", len, lengths.iter().copied().fold(0, usize::saturating_add))?;
+                Some(lengths)
             }
-        }
-        Ok(())
+        };
+        Ok(Some((0..slots).map(move |slot| each.map_or(len / slots, |lengths| lengths[slot]))))
+    }
+
+    /// The key space of each of the table's slots, and its index among the call's if it is one of them.
+    pub(super) fn spread(self, spaces: &[usize]) -> impl Iterator<Item = (usize, Option<usize>)> {
+        let own = move |slot| self.only.map_or(Some(slot), |only| only.binary_search(&slot).ok());
+        spaces.iter().enumerate().map(move |(slot, &space)| (space, own(slot)))
+    }
+
+    pub(super) fn is_in_bags(self) -> bool {
+        matches!(self.lengths, Lengths::InBags)
     }
 }
 
@@ -159,7 +132,8 @@ impl<'a, T> Distinct<'a, T> {
 /// One optimizer step, made of the gradients of any number of pulls. See
 /// [`TableOf::apply`](super::TableOf::apply).
 ///
-/// A gradient has the layout of its pull's output. For the `ctr` accessor, its first two columns
+/// A gradient has the layout of its pull's output, and is of any [`Element`] type that is the same for
+/// the whole push. For the `ctr` accessor, its first two columns
 /// are not gradients but the shows and clicks to add.
 #[derive(Default)]
 #[must_use = "a push does nothing until a table applies it"]
@@ -171,7 +145,7 @@ pub struct Push<'a> {
 
 pub(super) struct PushPart<'a> {
     pub subject: Subject<'a>,
-    pub gradients: Input<'a, f32>,
+    pub gradients: AnyInput<'a>,
     pub weight_gradients: Option<Output<'a, f32>>,
 }
 
@@ -188,16 +162,16 @@ impl<'a> Push<'a> {
     }
 
     /// Adds the gradients of a pull.
-    pub fn pulled(self, pulled: Pulled, gradients: impl Into<Input<'a, f32>>) -> Self {
+    pub fn pulled<T: Element>(self, pulled: Pulled, gradients: impl Into<Input<'a, T>>) -> Self {
         self.with(Subject::Pulled(pulled), gradients.into(), None)
     }
 
     /// Adds the gradients of a weighted pooled pull, and asks for the gradient of each position's
     /// weight, which is taken at the rows' values just before this push.
-    pub fn weighted(
+    pub fn weighted<T: Element>(
         self,
         pulled: Pulled,
-        gradients: impl Into<Input<'a, f32>>,
+        gradients: impl Into<Input<'a, T>>,
         weight_gradients: impl Into<Output<'a, f32>>,
     ) -> Self {
         self.with(Subject::Pulled(pulled), gradients.into(), Some(weight_gradients.into()))
@@ -205,7 +179,7 @@ impl<'a> Push<'a> {
 
     /// Adds a gradient for each key, without a pull. Missing rows are created first, as by one pull
     /// of all the keys that the push is given in this way.
-    pub fn keys(self, keys: Keys<'a>, gradients: impl Into<Input<'a, f32>>) -> Self {
+    pub fn keys<T: Element>(self, keys: Keys<'a>, gradients: impl Into<Input<'a, T>>) -> Self {
         self.with(Subject::Keys(keys), gradients.into(), None)
     }
 
@@ -220,33 +194,59 @@ impl<'a> Push<'a> {
         Self { batch_size: Some(samples), ..self }
     }
 
-    fn with(
+    fn with<T: Element>(
         mut self,
         subject: Subject<'a>,
-        gradients: Input<'a, f32>,
+        gradients: Input<'a, T>,
         weight_gradients: Option<Output<'a, f32>>,
     ) -> Self {
-        self.parts.push(PushPart { subject, gradients, weight_gradients });
+        self.parts.push(PushPart { subject, gradients: T::any(gradients), weight_gradients });
         self
     }
 }
 
-/// A type that rows can be pulled as, whatever they are stored as: `f32`, [`bf16`] or [`f16`](struct@f16).
+/// A type that rows can be pulled as and gradients pushed as, whatever they are stored as: `f32`, [`bf16`] or [`f16`](struct@f16).
 pub trait Element: Pod + sealed::Sealed {
     /// The type, as a value.
     const PRECISION: Precision;
 }
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: Sized {
+        fn any(input: crate::Input<'_, Self>) -> super::AnyInput<'_>;
+    }
 }
 
 macro_rules! elements {
-    ($($t:ty => $precision:ident),+) => {$(
-        impl sealed::Sealed for $t {}
+    ($($t:ty => $precision:ident),+) => {
+        /// An input of any [`Element`] type.
+        #[derive(Clone, Copy)]
+        pub enum AnyInput<'a> {
+            $($precision(Input<'a, $t>),)+
+        }
+
+        impl<'a> AnyInput<'a> {
+            pub fn len(self) -> usize {
+                match self { $(Self::$precision(input) => input.len(),)+ }
+            }
+
+            /// The elements in device memory.
+            pub fn stage(self, call: &'a Call) -> Result<RowsIn<'a>> {
+                Ok(match self {
+                    $(Self::$precision(input) => RowsIn::new(call.input(input)?, Precision::$precision.format()),)+
+                })
+            }
+        }
+
+        $(impl sealed::Sealed for $t {
+            fn any(input: Input<'_, Self>) -> AnyInput<'_> {
+                AnyInput::$precision(input)
+            }
+        }
+
         impl Element for $t {
             const PRECISION: Precision = Precision::$precision;
-        }
-    )+};
+        })+
+    };
 }
 elements!(f32 => F32, bf16 => Bf16, f16 => F16);

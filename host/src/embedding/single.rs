@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::batch::BatchPool;
 use super::config::TableConfig;
 use super::local::{Local, Scope};
-use super::store::sealed::{Parts, PartsMut, Reads, RowView, Writes};
+use super::store::sealed::{Parts, PartsMut, Reads, Writes};
 use super::store::{Store, Trainable};
 use super::table::TableOf;
 use super::work::{EditRequest, Step};
 use crate::device::{Call, Span};
-use crate::ops::rows::{Batch, Direct, RecordedStep, find};
+use crate::ops::rows::{Batch, Direct, GivenBags, RecordedStep, find};
 use crate::{Device, Error, Fault, Input, Result, Stream};
 
 /// An embedding table: trainable rows on one device, keyed by any `u64`. [`TableOf`] has its methods.
@@ -135,15 +135,18 @@ impl Reads for Local {
         Ok(self.batches())
     }
 
+    fn check_bags(&self, call: &Call, batch: &mut Batch, bags: GivenBags) -> Result<()> {
+        batch.check_bags(call, self.rows().pools(), bags)
+    }
+
     fn find(
         &self,
         call: &Call,
         batch: &mut Batch,
         keys: Span<u64>,
         direct: Direct,
-    ) -> Result<RowView<'_>> {
-        find(call, self.rows(), batch, Some(keys), direct)?;
-        Ok(Box::new(self.rows().pools()))
+    ) -> Result<()> {
+        find(call, self.rows(), batch, Some(keys), direct)
     }
 
     fn take_faults(&self, call: &Call) -> Result<Vec<Fault>> {
@@ -162,10 +165,9 @@ impl Writes for Local {
         batch: &mut Batch,
         keys: Span<u64>,
         direct: Direct,
-    ) -> Result<RowView<'_>> {
+    ) -> Result<()> {
         let prepared = self.prepare_pull(call, batch, Some(keys))?;
-        self.pull(call, batch, prepared, direct)?;
-        Ok(Box::new(self.rows().pools()))
+        self.pull(call, batch, prepared, direct)
     }
 
     fn apply(&mut self, steps: &mut [Step]) -> Result<()> {

@@ -14,7 +14,6 @@ pub trait Store: sealed::Reads + Send + Sync {}
 pub trait Trainable: Store + sealed::Writes {}
 
 pub mod sealed {
-    use std::ops::Deref;
     use std::sync::Arc;
 
     use crate::device::{Call, Span};
@@ -22,11 +21,8 @@ pub mod sealed {
     use crate::embedding::config::TableConfig;
     use crate::embedding::local::{Local, RowSink, RowStream, Scope};
     use crate::embedding::work::{EditRequest, Step};
-    use crate::ops::rows::{Batch, Direct, Pools};
+    use crate::ops::rows::{Batch, Direct, GivenBags};
     use crate::{Error, Fault, Input, Result, Stream};
-
-    /// The pools that hold the rows of a batch, for as long as this lives.
-    pub type RowView<'a> = Box<dyn Deref<Target = Pools> + 'a>;
 
     /// A store is made of *parts*: local tables that have no key in common. They may be in several
     /// processes, which then make every call together. The defaults are for one process.
@@ -109,6 +105,9 @@ pub mod sealed {
         /// The batches of the calls on this stream.
         fn batches(&self, stream: &Stream) -> Result<&Arc<BatchPool>>;
 
+        /// Keeps and checks the bags of a batch that has been sent, before its rows are found.
+        fn check_bags(&self, call: &Call, batch: &mut Batch, bags: GivenBags) -> Result<()>;
+
         /// Finds the rows of a batch, whose keys are `keys` unless it has kept some.
         fn find(
             &self,
@@ -116,7 +115,7 @@ pub mod sealed {
             batch: &mut Batch,
             keys: Span<u64>,
             direct: Direct,
-        ) -> Result<RowView<'_>>;
+        ) -> Result<()>;
 
         /// Waits for all queued work, and returns the faults that have not been reported.
         fn take_faults(&self, call: &Call) -> Result<Vec<Fault>>;
@@ -135,7 +134,7 @@ pub mod sealed {
             batch: &mut Batch,
             keys: Span<u64>,
             direct: Direct,
-        ) -> Result<RowView<'_>>;
+        ) -> Result<()>;
 
         /// Makes one optimizer step of the pushes of some callers.
         fn apply(&mut self, steps: &mut [Step]) -> Result<()>;

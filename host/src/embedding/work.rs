@@ -6,6 +6,7 @@ use super::batch::Lease;
 use crate::Input;
 use crate::device::{Call, Span, SpanMut};
 use crate::ops::merge::{Gradients, Merge};
+use crate::ops::rows::RowsIn;
 
 /// One caller's part in an optimizer step.
 pub struct Step<'c, 'a> {
@@ -22,7 +23,7 @@ pub struct Part<'c> {
     pub batch: Lease,
     /// Present if the batch has had no pull.
     pub keys: Option<Span<'c, u64>>,
-    pub gradients: Span<'c, f32>,
+    pub gradients: RowsIn<'c>,
     pub weight_gradients: Option<SpanMut<'c, f32>>,
 }
 

@@ -13,6 +13,7 @@ pub mod label;
 pub mod limits;
 pub mod map;
 pub mod merge;
+mod pieces;
 pub mod ragged;
 pub mod route;
 pub mod rows;

@@ -12,7 +12,7 @@ use warpstore_kernels::embedding::table::Space;
 use warpstore_kernels::{Ptr, field};
 
 use super::merge::{Gradients, Merge, Merger};
-use super::rows::{Batch, Direct, Intent, Pools, RowFormat, SlotMode, Stamp};
+use super::rows::{Batch, Direct, Intent, Pools, RowFormat, SlotMode, Stamp, pool_found};
 use super::scan::Scanner;
 use super::unique::{set_cells, vacant_set};
 use crate::device::{CachedUpload, Call, Scratch, Span, SpanMut};
@@ -274,11 +274,12 @@ impl RoutedRows {
         call: &Call,
         batch: &mut Batch,
         knows_stored: bool,
-        direct: Direct,
+        mut direct: Direct,
     ) -> Result<()> {
         let (numbering, len, threads) =
             (batch.route.numbering, batch.layout().len(), batch.layout().threads());
         assert!(self.partitioned == Some(numbering) && self.pools.numbering() == numbering);
+        let pooled = direct.rows.take_if(|_| batch.layout().bagging().is_some());
         let (output, found) = direct.checked(batch.layout())?;
         let words = self.words.span(call, 2 * len)?;
         let restore = Restore {
@@ -298,10 +299,11 @@ impl RoutedRows {
         // the outputs are checked, and the aligned kernel gets only an aligned one.
         unsafe {
             match self.pools.is_aligned(output) {
-                true => call.stream().launch(AlignedRestore(restore), threads),
-                false => call.stream().launch(restore, threads),
+                true => call.stream().launch(AlignedRestore(restore), threads)?,
+                false => call.stream().launch(restore, threads)?,
             }
         }
+        pooled.map_or(Ok(()), |output| pool_found(call, &self.pools, batch, output))
     }
 
     /// Makes room for the keys that a batch was routed with. Does nothing and returns false if some

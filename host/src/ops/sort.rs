@@ -4,20 +4,34 @@ use std::slice;
 
 use warpstore_kernels::Ptr;
 use warpstore_kernels::sort::{
-    BINS, DIGIT_BITS, Histogram, Pairs, Scatter, Segment, Segments, SortTiles, TILE,
+    BINS, DIGIT_BITS, Histogram, Pairs, Scatter, Segment, Segments, SortShort, TILE, digit,
 };
 
-use crate::device::{CachedUpload, Call, Scratch, Span, for_each_task, map_tasks};
-use crate::error::{ensure_at_most, ensure_len};
+use crate::device::{CachedUpload, Call, Counters, Scratch, Span, for_each_task, map_tasks};
+use crate::error::ensure_at_most;
 use crate::{MAX_BATCH, Result};
+
+/// Words of the counters that hold each pass's next tile.
+const TICKET_WORDS: usize = 4;
 
 /// The scratch of a sort, which also holds its result.
 #[derive(Default)]
 pub struct Sorter {
-    list: Vec<Segment>,
-    segments: CachedUpload<Segment>,
+    only_segment: CachedUpload<Segment>,
     pairs: Scratch<u32>,
-    counters: Scratch<u32>,
+    counters: Counters,
+    status: Scratch<u32>,
+}
+
+/// What the host knows of a sort's segments.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    /// Their number.
+    pub segments: u32,
+    /// The most keys that they have together.
+    pub total: u32,
+    /// The most keys that one has.
+    pub longest: u32,
 }
 
 /// The result of a sort.
@@ -26,108 +40,95 @@ pub struct Sorted<'a> {
     pub keys: Span<'a, u32>,
     /// Where each key was.
     pub origins: Span<'a, u32>,
-    pub segments: Span<'a, Segment>,
-    /// The tiles of all segments.
-    pub tiles: u32,
+}
+
+impl Extent {
+    /// The tiles, if the sort takes a launch for each pass.
+    fn tiles(self, call: &Call) -> Option<u32> {
+        let is_long = call.device().has_blocks() && self.longest > crate::knob(9, SortShort::<32>::CAPACITY);
+        is_long.then(|| Segments::tiles(self.segments, self.total, TILE))
+    }
+
+    /// The words of an array of keys or origins.
+    fn stride(self) -> usize {
+        self.total.next_multiple_of(32) as usize
+    }
 }
 
 impl Sorter {
-    /// Allocates all that a sort of these lengths needs, by up to `bits` bits.
-    pub fn reserve(
-        &mut self,
-        call: &Call,
-        lengths: impl Iterator<Item = u32>,
-        bits: u32,
-    ) -> Result<()> {
-        let (total, tiles) = self.list_segments(lengths)?;
-        self.segments.reserve(call, self.list.len())?;
-        self.pairs.reserve(call, 4 * total.next_multiple_of(32))?;
-        let words = self.counter_words(call, tiles).map_or(0, |(counts, status)| counts + status);
-        self.counters.reserve(call, passes(bits) as usize * words)
+    /// Allocates all that [`sort_segments`](Sorter::sort_segments) needs, for up to `bits` bits.
+    pub fn reserve(&mut self, call: &Call, extent: Extent, bits: u32) -> Result<()> {
+        self.pairs.reserve(call, 4 * extent.stride())?;
+        let Some(tiles) = extent.tiles(call) else { return Ok(()) };
+        let bins = (passes(bits) * BINS) as usize;
+        self.counters.reserve(call, TICKET_WORDS + bins * extent.segments as usize)?;
+        self.status.reserve(call, bins * tiles as usize)
     }
 
-    /// Sorts consecutive segments of `keys`, which have the given lengths, by their low `bits` bits
-    /// or more.
-    pub fn sort<'s>(
+    /// Sorts keys by their low `bits` bits or more.
+    pub fn sort<'s>(&'s mut self, call: &'s Call, keys: Span<u32>, bits: u32) -> Result<Sorted<'s>> {
+        ensure_at_most("the number of keys in a sort", keys.len(), MAX_BATCH)?;
+        let len = keys.len() as u32;
+        let first = self.only_segment.send(call, &[Segment { start: 0, len }])?.ptr();
+        let (segments, extent) = (Segments { first, stride: 0, len: 1 }, Extent { segments: 1, total: len, longest: len });
+        // SAFETY: the segment is all of the keys.
+        unsafe { self.sort_segments(call, (segments, extent, keys.ptr()), bits) }
+    }
+
+    /// Sorts each segment of some keys likewise. The result is arbitrary beyond the last segment.
+    ///
+    /// # Safety
+    /// The call's stream must be free to read the segments and their keys, and the extent must hold
+    /// of them.
+    pub unsafe fn sort_segments<'s>(
         &'s mut self,
         call: &'s Call,
-        keys: Span<u32>,
-        lengths: impl Iterator<Item = u32>,
+        (segments, extent, keys): (Segments, Extent, Ptr<u32>),
         bits: u32,
     ) -> Result<Sorted<'s>> {
-        let (total, tiles) = self.list_segments(lengths)?;
-        ensure_len("the keys of a sort", keys.len(), total)?;
-        let (stream, keys, passes) = (call.stream(), keys.ptr(), passes(bits));
-        let (counter_words, stride) = (self.counter_words(call, tiles), total.next_multiple_of(32));
-        let list = self.segments.send(call, &self.list)?;
-        let segments = Segments { list: list.ptr(), len: list.len() as u32 };
+        let (stream, passes, stride) = (call.stream(), passes(bits), extent.stride());
         let mut words = self.pairs.span_mut(call, 4 * stride)?;
-        let mut arrays = [(); 4].map(|()| words.take(stride).slice(0..total));
-        let [pairs, spare] =
-            [0, 2].map(|at| Pairs { keys: arrays[at].ptr(), origins: arrays[at + 1].ptr() });
+        let mut arrays = [(); 4].map(|()| words.take(stride).slice(0..extent.total as usize));
+        let [to, spare] = [0, 2].map(|at| Pairs { keys: arrays[at].ptr(), origins: arrays[at + 1].ptr() });
 
         if !call.device().has_blocks() {
-            // SAFETY: the segments tile the keys, and each of the four arrays is as long.
-            stream.run_on_host(move || unsafe {
-                sort_on_host(segments, keys, [pairs, spare], passes)
-            });
-        } else if let Some((counts_len, status_len)) = counter_words {
-            let mut all =
-                self.counters.span_mut(call, passes as usize * (counts_len + status_len))?;
-            call.fill(all.reborrow(), 0)?;
-            let mut counts = all.take(passes as usize * counts_len);
-            // SAFETY: the segments tile the keys, and there is a zero for each bin of each pass.
-            unsafe {
-                stream.launch_blocks(
-                    Histogram { segments, keys, counts: counts.ptr(), passes },
-                    tiles,
-                )?
-            };
-            let mut from = Pairs { keys, origins: Ptr::NULL };
+            // SAFETY: the segments lie within the keys, and each of the four arrays is as long.
+            stream.run_on_host(move || unsafe { sort_on_host(segments, keys, [to, spare], passes) });
+        } else if let Some(tiles) = extent.tiles(call) {
+            let (bins, status_len) = ((extent.segments * BINS) as usize, tiles as usize * BINS as usize);
+            let status = self.status.span_mut(call, passes as usize * status_len)?.ptr();
+            let (tickets, counts) = self.counters.start(call, TICKET_WORDS + passes as usize * bins, |mut zeros, stale| {
+                let (tickets, counts) = (zeros.take(TICKET_WORDS).ptr(), zeros.ptr());
+                let histogram = Histogram { segments, keys, counts, status, stale, tiles, passes };
+                // SAFETY: each pass has a zero for each bin of each segment, and a status for each
+                // bin of each tile.
+                unsafe { stream.launch_blocks(histogram, tiles) }.map(|()| (tickets, counts))
+            })?;
+            let mut from = keys;
             for pass in 0..passes {
-                let (to, counts) = (
-                    [pairs, spare][(passes - 1 - pass) as usize % 2],
-                    counts.take(counts_len).ptr(),
-                );
-                let (next_tile, status) = (all.take(32).ptr(), all.take(status_len - 32).ptr());
-                let scatter = Scatter { segments, from, to, counts, status, next_tile, pass };
-                // SAFETY: the arrays are as long as the keys and alternate, the counts are this
-                // pass's histogram, and the status has a zero for each bin of each tile.
+                let words = [to, spare][(passes - 1 - pass) as usize % 2].keys;
+                let to = if pass + 1 == passes { to } else { Pairs { keys: words, origins: Ptr::NULL } };
+                let (counts, status) = (counts.at(pass as usize * bins), status.at(pass as usize * status_len));
+                let scatter = Scatter { segments, from, to, counts, status, next_tile: tickets.at(pass), pass };
+                // SAFETY: two adjacent arrays hold a word for each key, and those pairs of arrays
+                // alternate. The histogram has readied this pass's counts and status.
                 unsafe { stream.launch_blocks(scatter, tiles)? };
-                from = to;
+                from = words;
             }
-        } else {
-            // SAFETY: the segments tile the keys and the result, and each fits a tile.
-            unsafe {
-                stream.launch_blocks(SortTiles { segments, keys, to: pairs, passes }, tiles)?
-            };
+        } else if extent.longest > SortShort::<8>::CAPACITY {
+            // SAFETY: the segments lie within the keys and the result, and each fits a block.
+            unsafe { stream.launch_blocks(SortShort::<32> { segments, keys, to, passes }, extent.segments)? };
+        } else if extent.longest > 0 {
+            // SAFETY: likewise.
+            unsafe { stream.launch_blocks(SortShort::<8> { segments, keys, to, passes }, extent.segments)? };
         }
         let [keys, origins, ..] = arrays.map(|array| array.into_span());
-        Ok(Sorted { keys, origins, segments: list, tiles })
-    }
-
-    /// Returns the numbers of keys and of tiles.
-    fn list_segments(&mut self, lengths: impl Iterator<Item = u32>) -> Result<(usize, u32)> {
-        let (mut total, mut tiles) = (0, 0);
-        self.list.clear();
-        for len in lengths {
-            self.list.push(Segment { start: total as u32, len, first_tile: tiles });
-            total += len as usize;
-            ensure_at_most("the number of keys in a sort", total, MAX_BATCH)?;
-            tiles += len.div_ceil(TILE);
-        }
-        Ok((total, tiles))
-    }
-
-    /// The words of one pass's histogram and status, if the sort takes a launch for each pass.
-    fn counter_words(&self, call: &Call, tiles: u32) -> Option<(usize, usize)> {
-        let is_long = call.device().has_blocks() && self.list.iter().any(|own| own.len > TILE);
-        is_long.then(|| (self.list.len() * BINS as usize, tiles as usize * BINS as usize + 32))
+        Ok(Sorted { keys, origins })
     }
 
     /// The device memory held.
     pub fn bytes(&self) -> usize {
-        self.pairs.bytes() + self.counters.bytes()
+        self.pairs.bytes() + self.counters.bytes() + self.status.bytes()
     }
 }
 
@@ -143,13 +144,13 @@ fn passes(bits: u32) -> u32 {
 unsafe fn sort_on_host(segments: Segments, keys: Ptr<u32>, buffers: [Pairs; 2], passes: u32) {
     const CHUNK: usize = 1 << 16;
     // SAFETY: the list has `len` segments.
-    let segments = unsafe { slice::from_raw_parts(segments.list.raw(), segments.len as usize) };
-    let filled = Vec::from_iter(segments.iter().filter(|segment| segment.len > 0));
+    let segments = (0..segments.len).map(|index| unsafe { segments.get(index) });
+    let filled = Vec::from_iter(segments.filter(|segment| segment.len > 0));
     for_each_task(filled.into_iter(), |segment| {
         let mut from = Pairs { keys, origins: Ptr::NULL };
         for pass in 0..passes {
             let to = buffers[(passes - 1 - pass) as usize % 2];
-            let digit = |key: u32| ((key >> (pass * DIGIT_BITS)) % BINS) as usize;
+            let digit = |key: u32| digit(key, pass) as usize;
             // SAFETY: the segment lies within the keys, and this pass writes the other buffer.
             let keys = unsafe {
                 slice::from_raw_parts(from.keys.at(segment.start).raw(), segment.len as usize)
@@ -175,7 +176,7 @@ unsafe fn sort_on_host(segments: Segments, keys: Ptr<u32>, buffers: [Pairs; 2], 
                             to.keys.write(*cursor, key);
                             to.origins.write(
                                 *cursor,
-                                if from.origins.is_null() { at } else { from.origins.read(at) },
+                                from.origin(at),
                             );
                         }
                         *cursor += 1;
@@ -196,10 +197,12 @@ mod tests {
 
     #[test]
     fn segments_are_sorted_stably() {
-        let cases: [(&[u32], u32); 5] = [
+        let cases: [(&[u32], u32); 7] = [
             (&[0], 1),
             (&[1, 0, 4096, 700], 32),
-            (&[4097, 0, 3], 9),
+            (&[2048, 33], 27),
+            (&[8192, 0, 2049], 18),
+            (&[8193, 0, 3, 4096], 9),
             (&[5, 70_000], 18),
             (&[9000], 32),
         ];
@@ -219,8 +222,16 @@ mod tests {
 
                 let buffer = Buffer::from_slice(&stream, &keys).unwrap();
                 let call = Call::new(&stream);
-                let (given, lengths) = (buffer.span(&call).unwrap(), lengths.iter().copied());
-                let sorted = sorter.sort(&call, given, lengths.clone(), bits).unwrap();
+                let mut total = 0;
+                let mut list = Vec::from_iter(lengths.iter().map(|&len| Segment { start: 0, len }));
+                for segment in &mut list {
+                    (segment.start, total) = (total, total + segment.len);
+                }
+                let (len, longest) = (list.len() as u32, *lengths.iter().max().unwrap());
+                let segments = Segments { first: call.input(&list).unwrap().ptr(), stride: 8, len };
+                let given = (segments, Extent { segments: len, total, longest }, buffer.span(&call).unwrap().ptr());
+                // SAFETY: the segments tile the keys, as the extent says.
+                let sorted = unsafe { sorter.sort_segments(&call, given, bits) }.unwrap();
                 let [sorted_keys, origins] =
                     [sorted.keys, sorted.origins].map(|span| call.download(span).unwrap());
                 assert!(origins == expected, "{lengths:?} on {stream:?}");

@@ -112,6 +112,12 @@ pub mod atomic {
         unsafe { double::cell(address) }.store(value, Release)
     }
 
+    #[inline(always)]
+    pub(crate) unsafe fn increment_release(address: usize) -> u32 {
+        // SAFETY: the caller's word is live and aligned, and others use it only atomically.
+        unsafe { word::cell(address) }.fetch_add(1, AcqRel)
+    }
+
     /// An acquire and release fence at device scope.
     #[inline(always)]
     pub fn fence() {
@@ -150,6 +156,13 @@ pub(crate) mod memory {
     pub unsafe fn write<T>(address: usize, value: T) {
         // SAFETY: the caller's element is live and aligned, and nobody else uses it meanwhile.
         unsafe { Ptr::<T>::new(address).raw().write(value) }
+    }
+
+    #[inline(always)]
+    pub unsafe fn load8(address: usize) -> [u32; 2] {
+        debug_assert!(address.is_multiple_of(8));
+        // SAFETY: the caller's 8 bytes are live and aligned, and nobody writes them meanwhile.
+        unsafe { read(address) }
     }
 
     #[inline(always)]

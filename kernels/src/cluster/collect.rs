@@ -68,6 +68,6 @@ impl<const HEAD: u32, const COUNTERS: u32> Accessor for Collect<HEAD, COUNTERS> 
 
 entry!(route_merge:
     cluster_collect_plain_aligned [registers: 64] => Apply<Collect<0, 0>, true>,
-    cluster_collect_plain [registers: 80] => Apply<Collect<0, 0>, false>,
+    cluster_collect_plain [registers: 96] => Apply<Collect<0, 0>, false>,
     cluster_collect_ctr [registers: 80] => Apply<Collect<3, 2>, false>,
 );

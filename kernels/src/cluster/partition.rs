@@ -6,7 +6,7 @@
 use super::owner;
 use crate::embedding::batch::{Batch, TILE, Tile};
 use crate::embedding::index::fold;
-use crate::embedding::pooling::Bags;
+use crate::embedding::bags::{Bags, Verdict};
 use crate::embedding::row::Row;
 use crate::embedding::table::Space;
 use crate::first::FirstSet;
@@ -25,7 +25,7 @@ pub struct Positions {
     pub keys: Ptr<u64>,
     /// Null, or receives a copy of the keys.
     pub kept_keys: Ptr<u64>,
-    /// If they have offsets, a position outside every valid bag takes no part.
+    /// They have been checked. A position outside every valid bag takes no part.
     pub bags: Bags,
     /// Null, or a row for each position. A position without a real one takes no part.
     pub mask: Ptr<Row>,
@@ -100,6 +100,7 @@ impl Kernel for Claim {
                 #[inline(always)]
                 |tile| {
                     let (slot, space) = (&tile.slot, spaces.read(tile.slot.space));
+                    let bags = bags.of_slot(tile.slot_index, slot);
                     for position in tile.positions(warp) {
                         if !tile.has_key(position)
                             || !mask.is_null() && !mask.read(position).exists()
@@ -115,8 +116,7 @@ impl Kernel for Claim {
                             |other| keys.read(other) == key && batch.in_space_of(slot, other);
                         let cell = if space.is_padding(key) {
                             Row::PADDING.0
-                        } else if !bags.offsets.is_null()
-                            && bags.sample_of(tile.slot_index, slot, position).is_none()
+                        } else if bags.verdict == Verdict::Bad && bags.search(position).is_none()
                         {
                             Row::MISSING.0
                         } else {

@@ -5,7 +5,6 @@
 //! left for a second launch, which ends at once if there are none.
 
 use super::accessor::{Accessor, Ctr, Plain};
-use super::batch::Tile;
 use super::index::{Index, Probe, fold};
 use super::lookup::Lookup;
 use super::row::{Numbers, Row, team_shift};
@@ -48,43 +47,17 @@ where
 {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Lookup { table, batch, .. } = self.admission.lookup;
         // SAFETY: the host's wrapper has sized the arrays for the batch, and made room for its new
         // keys.
         unsafe {
-            for index in warp.items(batch.slot_count) {
-                let slot = batch.slots.read(index);
-                let pool = table.pools.at(field!(table.spaces.at(slot.space), pool).get());
-                field!(pool, offered).fetch_add(slot.len.into());
-            }
-            let launch = field!(table.header, next_launch).get();
-            if warp.is_first() {
-                field!(table.header, launch).set(launch);
-            }
+            let launch = self.begin(warp);
             self.admission.lookup.sweep::<W, ALIGNED>(
                 warp,
                 #[inline(always)]
                 |tile, space, position, key| {
-                    let probe = key.map_or(Probe::Found(Row::MISSING), |key| {
-                        table.index().probe(tile.slot.space, key, launch)
-                    });
-                    let mut row = if let Probe::Found(row) = probe { row } else { Row::PENDING };
-                    let mut is_unresolved = !self.created.is_null() && row.exists();
-                    let mut created = Row::MISSING;
-                    if warp.any(row == Row::PENDING) {
-                        created = self.create(warp, tile, space, position, key.unwrap_or(0), probe);
-                        row = if created.exists() { created } else { row };
-                        is_unresolved |= row == Row::PENDING;
-                    }
+                    let (row, is_new) = self.find(warp, launch, (tile.slot.space, space), position, key);
                     if !self.created.is_null() && position < tile.end {
-                        self.created.write(position, created.exists().into());
-                    }
-                    let unresolved = field!(table.header, unresolved);
-                    if warp.any(is_unresolved)
-                        && warp.lane() == 0
-                        && unresolved.load() != launch.wrapping_add(1)
-                    {
-                        unresolved.store(launch.wrapping_add(1));
+                        self.created.write(position, is_new.into());
                     }
                     row
                 },
@@ -94,13 +67,65 @@ where
 }
 
 impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
+    /// Counts the positions that ask for a row, and returns the number of the launch. Every warp calls it.
+    #[inline(always)]
+    pub(super) unsafe fn begin(&self, warp: impl Warp) -> u32 {
+        let Lookup { table, batch, .. } = self.admission.lookup;
+        // SAFETY: the slots' key spaces exist, and no lane writes the number that all read.
+        unsafe {
+            for index in warp.items(batch.slot_count) {
+                let slot = batch.slots.read(index);
+                let pool = table.pools.at(field!(table.spaces.at(slot.space), pool).get());
+                field!(pool, offered).fetch_add(slot.offered.into());
+            }
+            let launch = field!(table.header, next_launch).get();
+            if warp.is_first() {
+                field!(table.header, launch).set(launch);
+            }
+            launch
+        }
+    }
+
+    /// The row of a position's key in a key space, and whether this lane created it. The whole warp
+    /// calls it, some lanes without a key.
+    #[inline(always)]
+    pub(super) unsafe fn find<W: Warp>(
+        &self,
+        warp: W,
+        launch: u32,
+        space: (u32, &Space),
+        position: u32,
+        key: Option<u64>,
+    ) -> (Row, bool) {
+        let table = self.admission.lookup.table;
+        // SAFETY: the host has made room, and the mark of unresolved positions is used only atomically.
+        unsafe {
+            let probe = key.map_or(Probe::Found(Row::MISSING), |key| table.index().probe(space.0, key, launch));
+            let mut row = match probe {
+                Probe::Found(row) => row,
+                Probe::Unsettled { vacant: true, .. } if self.admission.lookup.is_barred(position) => Row::MISSING,
+                Probe::Unsettled { .. } => Row::PENDING,
+            };
+            let (mut is_unresolved, mut created) = (!self.created.is_null() && row.exists(), Row::MISSING);
+            if warp.any(row == Row::PENDING) {
+                created = self.create(warp, space, position, key.unwrap_or(0), probe);
+                row = if created.exists() { created } else { row };
+                is_unresolved |= row == Row::PENDING;
+            }
+            let unresolved = field!(table.header, unresolved);
+            if warp.any(is_unresolved) && warp.lane() == 0 && unresolved.load() != launch.wrapping_add(1) {
+                unresolved.store(launch.wrapping_add(1));
+            }
+            (row, created.exists())
+        }
+    }
+
     /// The whole warp calls it. Returns the row that this lane's key got, if it won the slot.
     #[inline(always)]
     unsafe fn create<W: Warp>(
         &self,
         warp: W,
-        tile: &Tile,
-        space: &Space,
+        (space_index, space): (u32, &Space),
         position: u32,
         key: u64,
         probe: Probe,
@@ -115,7 +140,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                 && (cutoffs.is_null() || position < cutoffs.read(space.pool))
             {
                 claimed =
-                    table.index().claim(slot, vacant, tile.slot.space, lookup.keys, position, key);
+                    table.index().claim(slot, vacant, space_index, lookup.keys, position, key);
             }
             let mut row = Row::MISSING;
             if !warp.any(!claimed.is_null()) {
@@ -132,7 +157,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                 });
                 Index::publish(
                     claimed,
-                    tile.slot.space,
+                    space_index,
                     row,
                     field!(table.header, next_launch).get(),
                 );
@@ -150,7 +175,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                     continue;
                 }
                 if self.created.is_null() {
-                    let random = table.random_for(tile.slot.space, key);
+                    let random = table.random_for(space_index, key);
                     self.accessor.initialise(team, space, arrays.values(shape, row), random);
                 }
                 for word in Steps::new(team.lane(), shape.state_words, team.size()) {

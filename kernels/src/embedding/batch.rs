@@ -2,36 +2,67 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::sort::Segments;
 use crate::{Ptr, Steps, Warp, field};
 
 /// Positions in a tile. A tile never spans two slots, so its rows have one shape.
 pub const TILE: u32 = 32;
 
-/// One slot's part of a batch.
+/// What a slot's keys become in the output.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Mode(u32);
+
+impl Mode {
+    /// A line for each position.
+    pub const SEQUENCE: Self = Self(0);
+    /// Nothing: the slot has no key and no bag.
+    pub const LEFT_OUT: Self = Self(1);
+    /// A line for each bag, with the sum of its rows.
+    pub const SUM: Self = Self(2);
+    /// A line for each bag, with the mean of its rows.
+    pub const MEAN: Self = Self(3);
+
+    /// Whether there is a line for each bag.
+    #[inline(always)]
+    pub fn is_pooled(self) -> bool {
+        self.0 >= Self::SUM.0
+    }
+}
+
+/// One slot's part of a batch. It starts as a [`Segment`](crate::sort::Segment) does.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Slot {
-    /// Where its first output row starts, in elements. Gradients are laid out the same way.
-    pub offset: u64,
-    /// Elements from one of its output rows to the next.
-    pub stride: u32,
-    /// Its key space.
-    pub space: u32,
     /// Its first position.
     pub start: u32,
     /// Its number of positions.
     pub len: u32,
-    /// The tiles of all earlier slots.
+    /// Where the first line of its output starts, in elements. Gradients are laid out the same way.
+    pub offset: u64,
+    /// Elements from one line to the next.
+    pub stride: u32,
+    /// Its number of lines.
+    pub lines: u32,
+    /// Its key space.
+    pub space: u32,
+    /// Its mode.
+    pub mode: Mode,
+    /// The number of its first tile. Tiles beyond a slot's end are skipped.
     pub first_tile: u32,
     /// The pooling tasks of all earlier slots.
     pub first_task: u32,
+    /// The bags of all earlier slots.
+    pub first_bag: u32,
+    /// The new keys that the host has made room for on its account.
+    pub offered: u32,
 }
 
 impl Slot {
-    /// Where output row `row` of the slot starts.
+    /// Where a line of its output starts.
     #[inline(always)]
-    pub fn offset_of(&self, row: u32) -> u64 {
-        self.offset + u64::from(row) * u64::from(self.stride)
+    pub fn offset_of(&self, line: u32) -> u64 {
+        self.offset + u64::from(line) * u64::from(self.stride)
     }
 }
 
@@ -47,7 +78,7 @@ pub struct Batch {
     pub slot_count: u32,
     /// The tiles of all slots.
     pub tiles: u32,
-    /// The positions of all slots.
+    /// The positions of all slots, or more if only the device knows their lengths.
     pub len: u32,
 }
 
@@ -69,9 +100,9 @@ pub struct Tile {
 impl Tile {
     /// The first position of each round in which a warp takes the tile. The GPU needs one.
     #[inline(always)]
-    pub fn rounds<W: Warp>(&self) -> Steps {
-        let end = if W::LANES == TILE { self.start + 1 } else { self.end };
-        Steps::new(self.start, end, W::LANES)
+    pub fn rounds<W: Warp>(&self) -> impl Iterator<Item = u32> + use<W> {
+        let (start, len) = (self.start, if W::LANES == TILE { 1 } else { self.end - self.start });
+        Steps::new(0, len, W::LANES).map(move |skipped| start + skipped)
     }
 
     /// This lane's positions. Lanes finish apart, so the loop cannot hold a collective.
@@ -105,8 +136,16 @@ impl Batch {
             };
             let start = slot.start + (number - slot.first_tile) * TILE;
             let end = (start + TILE).min(slot.start + slot.len);
-            body(&Tile { slot_index, slot, start, end, filled_end: slot.start + filled });
+            if start < end {
+                body(&Tile { slot_index, slot, start, end, filled_end: slot.start + filled });
+            }
         }
+    }
+
+    /// The slots' positions, as the segments of a sort.
+    #[inline(always)]
+    pub fn segments(&self) -> Segments {
+        Segments { first: self.slots.cast(), stride: size_of::<Slot>() as u32, len: self.slot_count }
     }
 
     /// The slot of a position.

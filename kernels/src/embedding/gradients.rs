@@ -1,39 +1,24 @@
-//! Lists the gradients of a push.
+//! Where the gradients of a push are.
 //!
 //! A push works on *entries*: the positions of all its pulls, ordered by key space, then by pull,
-//! then by position. The entries of one space form a [`Group`]. When there is one pull, it is not
-//! pooled and no two slots share a space, entries are positions and no list is needed.
+//! then by position. The entries of one space form a *group*, which has the form of a [`Slot`]. When
+//! there is one pull and no two of its slots share a space, entries are positions and groups are
+//! slots. Otherwise [`join`](super::join) lists them.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::batch::Batch;
-use super::pooling::Bags;
+use super::bags::{Bags, SlotBags};
+use super::batch::{Batch, Slot};
 use super::row::{Numbers, Quad, Row, quad};
 use super::table::TableView;
 use crate::{Kernel, Ptr, Steps, Warp, entry};
-
-/// The entries of one key space.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Group {
-    /// Where its gradient rows start, in elements, if they lie one after another.
-    pub offset: u64,
-    /// Its first entry.
-    pub start: u32,
-    /// The key space.
-    pub space: u32,
-    /// Where its pool's list of whole runs starts.
-    pub whole_base: u32,
-    /// Where its pool's list of pieces of long runs starts.
-    pub split_base: u32,
-}
 
 /// Where an entry's gradient is.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Source {
     /// The gradient row.
-    pub gradient: Ptr<f32>,
+    pub gradient: Ptr<u8>,
     /// What pooling multiplied the row by.
     pub scale: f32,
     /// The position in its pull.
@@ -45,47 +30,45 @@ pub struct Source {
 #[repr(C)]
 pub struct Entries {
     /// The groups.
-    pub groups: Ptr<Group>,
+    pub groups: Ptr<Slot>,
     /// A row for each entry.
     pub rows: Ptr<Row>,
     /// A key for each entry.
     pub keys: Ptr<u64>,
-    /// A slot for each entry. Null if entries are positions, when groups are slots.
+    /// A slot for each entry. Null if entries are positions.
     pub slots: Ptr<u32>,
     /// A source for each entry. Null if entries are positions.
     pub sources: Ptr<Source>,
-    /// The gradient rows at the groups' offsets. If null, the sources say where they are.
-    pub dense: Ptr<f32>,
+    /// The gradients, laid out as the groups say. If they start at null, the sources say where they are.
+    pub gradients: Numbers,
+    /// The groups' bags.
+    pub bags: Bags,
     /// The table's number of slots.
     pub slot_count: u32,
 }
 
+/// The gradients of one group.
+pub struct GroupGradients {
+    sources: Ptr<Source>,
+    first: Ptr<u8>,
+    /// Bytes from one line to the next.
+    stride: u64,
+    bags: SlotBags,
+}
+
 impl Entries {
-    /// The gradient row of an entry of `group`, and its scale.
+    /// The gradients of group number `index`.
     #[inline(always)]
-    pub unsafe fn gradient(&self, group: &Group, width: u32, entry: u32) -> (Ptr<f32>, f32) {
-        if self.dense.is_null() {
-            // SAFETY: the caller's entry exists, and without dense gradients each entry has a source.
-            unsafe { self.source(entry) }
-        } else {
-            (self.dense_rows(group, width)(entry), 1.0)
+    pub unsafe fn of_group(&self, index: u32) -> GroupGradients {
+        // SAFETY: the caller's group exists.
+        let (group, gradients) = (unsafe { self.groups.read(index) }, self.gradients);
+        GroupGradients {
+            sources: if gradients.start.is_null() { self.sources } else { Ptr::NULL },
+            first: gradients.skip(group.offset).start,
+            stride: u64::from(group.stride) * u64::from(gradients.format.bytes()),
+            // SAFETY: the bags are those of the groups.
+            bags: unsafe { self.bags.of_slot(index, &group) },
         }
-    }
-
-    /// The gradient row of an entry and its scale, if there are sources.
-    #[inline(always)]
-    pub unsafe fn source(&self, entry: u32) -> (Ptr<f32>, f32) {
-        // SAFETY: the caller's entry exists.
-        let source: Source = unsafe { self.sources.at(entry).load16() };
-        (source.gradient, source.scale)
-    }
-
-    /// The gradient row of each entry of `group`, if they are dense.
-    #[inline(always)]
-    pub fn dense_rows(&self, group: &Group, width: u32) -> impl Fn(u32) -> Ptr<f32> + use<> {
-        let origin =
-            self.dense.at(group.offset.wrapping_sub(u64::from(group.start) * u64::from(width)));
-        move |entry| origin.cast::<u8>().at(u64::from(entry) * u64::from(4 * width)).cast()
     }
 
     /// The position of an entry in its pull.
@@ -96,102 +79,82 @@ impl Entries {
     }
 }
 
-/// Lists the positions of one pull among the entries, and finds the gradients of its weights.
+impl GroupGradients {
+    /// Whether any scale may differ from one.
+    #[inline(always)]
+    pub fn is_scaled(&self) -> bool {
+        !self.sources.is_null() || self.bags.is_scaled()
+    }
+
+    /// The gradient row and the scale of some entries that have a real row. Their loads overlap.
+    #[inline(always)]
+    pub unsafe fn find<const N: usize>(&self, entries: [Option<u32>; N]) -> [(Ptr<u8>, f32); N] {
+        let mut found = [(Ptr::NULL, 1.0); N];
+        // SAFETY: the caller's entries are in the group, and with a real row each has a source or a bag.
+        unsafe {
+            if !self.sources.is_null() {
+                for (found, entry) in found.iter_mut().zip(entries) {
+                    if let Some(entry) = entry {
+                        let source: Source = self.sources.at(entry).load16();
+                        *found = (source.gradient, source.scale);
+                    }
+                }
+                return found;
+            }
+            let lines = self.bags.lines(entries);
+            for ((found, entry), line) in found.iter_mut().zip(entries).zip(lines) {
+                if let Some(entry) = entry {
+                    *found = (self.first.at(u64::from(line) * self.stride), self.bags.scale(entry, line));
+                }
+            }
+        }
+        found
+    }
+}
+
+/// Finds the gradient of each position's weight.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct ListGradients {
+pub struct WeightGradients {
     /// The table.
     pub table: TableView,
     /// The pull's slots.
     pub batch: Batch,
-    /// The pull's bags.
-    pub bags: Bags,
-    /// The pull's rows.
-    pub rows: Ptr<Row>,
-    /// The pull's keys.
-    pub keys: Ptr<u64>,
-    /// The gradients, laid out as the pull's output.
-    pub gradients: Ptr<f32>,
-    /// Null, or receives the gradient of each position's weight.
-    pub weight_gradients: Ptr<f32>,
-    /// The first entry of each slot.
-    pub starts: Ptr<u32>,
-    /// Receives the entries.
-    pub entries: Entries,
+    /// The pull's positions.
+    pub pull: Entries,
+    /// Receives a gradient for each position.
+    pub to: Ptr<f32>,
 }
 
-impl Kernel for ListGradients {
+impl Kernel for WeightGradients {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Self { table, bags, entries, .. } = *self;
-        // SAFETY: the host's wrapper sizes each array as its field says; `sample_of` returns only
-        // samples that exist.
+        let Self { table, pull, .. } = *self;
+        // SAFETY: the host's wrapper sizes each array as its field says, and the rows are real.
         unsafe {
             self.batch.for_each_tile(
                 warp,
                 #[inline(always)]
                 |tile| {
+                    let (space, gradients) = (table.spaces.read(tile.slot.space), pull.of_group(tile.slot_index));
+                    let (shape, team) = (space.shape, warp.team(space.shape.team_shift()));
                     for first in tile.rounds::<W>() {
-                        let (slot, position) = (&tile.slot, first + warp.lane());
-                        let (mut row, mut output_row, mut scale) =
-                            (Row::MISSING, position - slot.start, 1.0);
-                        if position < tile.end {
-                            row = self.rows.read(position);
-                            if !bags.offsets.is_null() {
-                                let sample = bags.sample_of(tile.slot_index, slot, position);
-                                (row, output_row) =
-                                    sample.map_or((Row::MISSING, 0), |sample| (row, sample));
-                            }
-                            let entry = self.starts.read(tile.slot_index) + (position - slot.start);
-                            entries.rows.write(entry, row);
-                            if row.exists() {
-                                if !bags.weights.is_null() {
-                                    scale = bags.weights.read(position);
-                                }
-                                if !bags.scales.is_null() {
-                                    scale *= bags
-                                        .scales
-                                        .read(tile.slot_index * bags.samples + output_row);
-                                }
-                                let gradient = self.gradients.at(slot.offset_of(output_row));
-                                entries.sources.at(entry).store16(Source {
-                                    gradient,
-                                    scale,
-                                    position,
-                                });
-                                entries.keys.write(entry, self.keys.read(position));
-                                entries.slots.write(entry, tile.slot_index);
-                            }
-                        }
-                        if self.weight_gradients.is_null() {
-                            continue;
-                        }
-
-                        let space = table.spaces.read(slot.space);
-                        let (shape, team) = (space.shape, warp.team(space.shape.team_shift()));
+                        let position = first + warp.lane();
+                        let row = if position < tile.end { pull.rows.read(position) } else { Row::MISSING };
+                        let [(gradient, _)] = gradients.find([row.exists().then_some(position)]);
                         for lane in Steps::new(team.index(), W::LANES, team.count()) {
-                            let (row, output_row) =
-                                (Row(warp.shuffle(row.0, lane)), warp.shuffle(output_row, lane));
+                            let row = Row(warp.shuffle(row.0, lane));
+                            let start = Ptr::new(warp.shuffle64(gradient.address() as u64, lane) as usize);
                             let mut dot = 0.0;
-                            for at in
-                                Quad::share(team, if row.exists() { shape.width() } else { 0 })
-                            {
-                                let values =
-                                    shape.columns(table.arrays(space.pool).values(shape, row), at);
-                                let gradient =
-                                    Numbers::from(self.gradients.at(slot.offset_of(output_row)))
-                                        .load(at);
-                                dot += at.sum(quad(|i| {
-                                    if at.first + (i as u32) < bags.counters {
-                                        0.0
-                                    } else {
-                                        values[i] * gradient[i]
-                                    }
-                                }));
+                            for at in Quad::share(team, if row.exists() { shape.width() } else { 0 }) {
+                                let values = shape.columns(table.arrays(space.pool).values(shape, row), at);
+                                let gradient = Numbers { start, ..pull.gradients }.load(at);
+                                let is_counter = |i| at.first + (i as u32) < pull.bags.counters;
+                                dot += at.sum(quad(|i| if is_counter(i) { 0.0 } else { values[i] * gradient[i] }));
                             }
                             let dot = team.sum(dot);
                             if team.lane() == 0 && first + lane < tile.end {
-                                self.weight_gradients.write(first + lane, dot);
+                                self.to.write(first + lane, dot);
                             }
                         }
                     }
@@ -201,4 +164,4 @@ impl Kernel for ListGradients {
     }
 }
 
-entry!(merge: embedding_list_gradients => ListGradients);
+entry!(join: embedding_weight_gradients => WeightGradients);

@@ -2,29 +2,37 @@
 //!
 //! | step | kernels |
 //! |---|---|
-//! | find rows, and copy them out | [`lookup`], [`gather`], [`pooling`], [`distinct`] |
+//! | find rows, and copy them out | [`lookup`], [`gather`], [`distinct`] |
+//! | find rows, and sum each bag's | [`edges`], [`bags`], [`pooling`], [`pool_kernels`] |
 //! | create the missing rows | [`admit`], [`waiting`] |
-//! | group a push by row | [`gradients`], the radix sort, [`pieces`]; or [`unsorted`] |
+//! | group a push by row | [`gradients`], [`join`], the radix sort or [`unsorted`], [`runs`] |
 //! | merge gradients and run the optimizer | [`apply`], [`accessor`] |
+//! | what pooling and merging share | [`sum`], [`pieces`] |
 //! | upkeep | [`store`], [`erase`], [`compact`], [`transfer`], [`index`] |
 //! | saves, ageing and passes | [`sweep`], [`usage`], [`pass`] |
 
 pub mod accessor;
 pub mod admit;
 pub mod apply;
+pub mod bags;
 pub mod batch;
 pub mod compact;
 pub mod distinct;
+pub mod edges;
 pub mod erase;
 pub mod gather;
 pub mod gradients;
 pub mod index;
+pub mod join;
 pub mod lookup;
 pub mod pass;
 pub mod pieces;
+pub mod pool_kernels;
 pub mod pooling;
 pub mod row;
+pub mod runs;
 pub mod store;
+pub mod sum;
 pub mod sweep;
 pub mod table;
 pub mod transfer;

@@ -71,15 +71,20 @@ impl Format {
         if value.is_nan() { 0x7fc0 } else { ((bits + 0x7fff + (bits >> 16 & 1)) >> 16) as u16 }
     }
 
-    /// One of the two 16-bit numbers around `value`, so that its expectation is `value`.
+    /// One of the two 16-bit numbers around a finite `value`, so that its expectation is `value`. It
+    /// adds noise to the bits that it then drops.
     #[inline(always)]
     fn stochastic(self, value: f32, noise: u16) -> u16 {
-        let near = self.nearest(value);
-        let error = value.abs() - self.widen(near).abs();
-        let far = if error > 0.0 { near.wrapping_add(1) } else { near.wrapping_sub(1) };
-        let gap = (self.widen(far) - self.widen(near)).abs();
-        // False when the gap is not finite, which happens only at zero and at the largest value.
-        if (f32::from(noise) + 0.5) * (1.0 / 65536.0) * gap < error.abs() { far } else { near }
+        const SMALLEST_NORMAL_F16: f32 = 1.0 / (1 << 14) as f32;
+        let (size, noise) = (value.abs(), u32::from(noise));
+        let bits = if self == Self::BF16 {
+            ((size.to_bits() + noise) >> 16).min(0x7f7f)
+        } else {
+            // Subnormal numbers are as far apart as the smallest normal ones.
+            let (size, exponent) = if size < SMALLEST_NORMAL_F16 { (size + SMALLEST_NORMAL_F16, 113) } else { (size, 112) };
+            ((size.to_bits() - (exponent << 23) + (noise >> 3)) >> 13).min(0x7bff)
+        };
+        (value.to_bits() >> 16 & 0x8000 | bits) as u16
     }
 }
 
@@ -105,6 +110,12 @@ impl Shape {
     #[inline(always)]
     pub fn width(self) -> u32 {
         self.head + self.dim
+    }
+
+    /// Whether the values are whole quads of one format.
+    #[inline(always)]
+    pub fn has_quads(self) -> bool {
+        self.head == 0 && self.dim.is_multiple_of(4)
     }
 
     /// Bytes from one row's values to the next.
@@ -170,19 +181,39 @@ pub struct Quad {
     pub first: u32,
     /// The end of the row.
     pub end: u32,
+    /// A promise that it has four columns, and that one access can move them.
+    pub is_aligned: bool,
 }
 
 impl Quad {
+    /// The columns `0..end`, of which there are at most four.
+    #[inline(always)]
+    pub fn first(end: u32) -> Self {
+        Self { first: 0, end, is_aligned: false }
+    }
+
+    /// Four columns that one access can move.
+    #[inline(always)]
+    pub fn aligned(first: u32) -> Self {
+        Self { first, end: first + 4, is_aligned: true }
+    }
+
+    /// Whether one access can move it, if it lies at `start`.
+    #[inline(always)]
+    fn is_whole_at<T>(self, start: Ptr<T>) -> bool {
+        self.is_aligned || self.has(3) && start.address().is_multiple_of(4 * size_of::<T>())
+    }
+
     /// This lane's share of the columns `0..end`.
     #[inline(always)]
     pub fn share(team: Team<impl Warp>, end: u32) -> impl Iterator<Item = Quad> {
-        Steps::new(4 * team.lane(), end, 4 * team.size()).map(move |first| Quad { first, end })
+        Steps::new(4 * team.lane(), end, 4 * team.size()).map(move |first| Quad { first, end, is_aligned: false })
     }
 
     /// Whether the row has column `first + i`.
     #[inline(always)]
     pub fn has(self, i: usize) -> bool {
-        self.first + (i as u32) < self.end
+        self.is_aligned || self.first + (i as u32) < self.end
     }
 
     /// Whether all these values are finite in the columns that exist.
@@ -256,11 +287,11 @@ impl Numbers {
         // SAFETY: only columns that exist are read.
         unsafe {
             match self.format {
-                Format::F32 if at.has(3) && singles.address().is_multiple_of(16) => {
+                Format::F32 if at.is_whole_at(singles) => {
                     singles.load16()
                 }
                 Format::F32 => quad(|i| if at.has(i) { singles.read(i) } else { 0.0 }),
-                format if at.has(3) && halves.address().is_multiple_of(8) => {
+                format if at.is_whole_at(halves) => {
                     format.widen4(halves.cast().get())
                 }
                 format => quad(|i| format.widen(if at.has(i) { halves.read(i) } else { 0 })),
@@ -275,12 +306,28 @@ impl Numbers {
         unsafe { self.store_as(at, values, || quad(|i| self.format.nearest(values[i]))) }
     }
 
-    /// Writes a quad, rounding stochastically so that small steps add up.
+    /// As [`store`](Self::store), for an aligned quad that nothing reads soon.
     #[inline(always)]
-    pub unsafe fn store_dithered(self, at: Quad, values: [f32; 4], random: Random) {
+    pub unsafe fn store_once(self, at: Quad, values: [f32; 4]) {
+        let narrow = |format: Format| bytemuck::must_cast(quad(|i| format.nearest(values[i])));
+        let halves = self.start.at(2 * at.first).cast::<u64>().once();
+        // SAFETY: the caller keeps the quad within the numbers, and alone writes it.
+        unsafe {
+            match self.format {
+                Format::F32 => self.start.at(4 * at.first).once().store16(values),
+                Format::BF16 => halves.set(narrow(Format::BF16)),
+                _ => halves.set(narrow(Format::F16)),
+            }
+        }
+    }
+
+    /// Writes a quad of finite numbers, rounding stochastically so that small steps add up.
+    #[inline(always)]
+    pub unsafe fn store_dithered(self, at: Quad, values: [f32; 4], random: impl Fn() -> Random) {
         let narrow = || {
-            let noise = random.bits(at.first);
-            quad(|i| self.format.stochastic(values[i], (noise >> (16 * i)) as u16))
+            let noise = random().bits(at.first);
+            let round = |format: Format| quad(|i| format.stochastic(values[i], (noise >> (16 * i)) as u16));
+            if self.format == Format::BF16 { round(Format::BF16) } else { round(Format::F16) }
         };
         // SAFETY: the caller keeps the quad within the numbers, and alone writes it.
         unsafe { self.store_as(at, values, narrow) }
@@ -294,11 +341,11 @@ impl Numbers {
         unsafe {
             if self.format != Format::F32 {
                 let bits = narrow();
-                if at.has(3) && halves.address().is_multiple_of(8) {
+                if at.is_whole_at(halves) {
                     return halves.cast::<u64>().set(bytemuck::must_cast(bits));
                 }
                 unroll!(i < 4 => { if at.has(i) { halves.write(i, bits[i]) } });
-            } else if at.has(3) && singles.address().is_multiple_of(16) {
+            } else if at.is_whole_at(singles) {
                 singles.store16(values);
             } else {
                 unroll!(i < 4 => { if at.has(i) { singles.write(i, values[i]) } });

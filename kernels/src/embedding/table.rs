@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::index::Index;
 use super::row::{Quad, Row, Shape, quad};
+use crate::arch::math::sqrt_f64;
 use crate::fault::Faults;
 use crate::hash::Random;
 use crate::{Ptr, field};
@@ -42,6 +43,16 @@ pub struct Clock {
     pub correction: f32,
     /// Keeps the struct free of padding.
     pub unused: u32,
+}
+
+impl Clock {
+    /// The clock one push later. `betas` are Adam's decay rates, or zeros.
+    #[inline(always)]
+    pub fn after_push(self, betas: [f64; 2]) -> Self {
+        let powers = [self.powers[0] * betas[0], self.powers[1] * betas[1]];
+        let correction = (sqrt_f64(1.0 - powers[1]) / (1.0 - powers[0])) as f32;
+        Self { steps: self.steps + 1, powers, correction, ..self }
+    }
 }
 
 /// Where the rows of one dim are.
@@ -82,11 +93,6 @@ pub struct Pool {
     pub live: u32,
     /// The most rows ever in use, as of the latest erase.
     pub high_water: u32,
-
-    /// The current push's pieces that are a whole run.
-    pub whole_pieces: u32,
-    /// The current push's pieces that are part of a long run.
-    pub split_pieces: u32,
 }
 
 /// A key space.

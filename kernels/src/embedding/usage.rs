@@ -3,7 +3,6 @@
 //! These are launches of their own, so that a table that counts nothing pays nothing.
 
 use super::batch::Batch;
-use super::pieces::{Piece, Split};
 use super::row::{Row, Shape};
 use super::table::{Arrays, TableView};
 use crate::{Kernel, Ptr, Warp, entry, field};
@@ -85,8 +84,8 @@ impl Usage {
 pub enum Use {
     /// They are in the coming push, and their keys' occurrences count.
     Pushed,
-    /// Their keys have occurred, which only adds to the counts.
-    Seen,
+    /// Likewise, but the clock has counted that push.
+    Applied,
     /// They have been assigned.
     Assigned,
 }
@@ -105,6 +104,8 @@ pub struct Touch {
     pub repeats: Ptr<u32>,
     /// The use.
     pub kind: Use,
+    /// Whether equal rows are mostly adjacent, which makes them quicker to count.
+    pub is_sorted: bool,
 }
 
 impl Kernel for Touch {
@@ -133,7 +134,7 @@ impl Kernel for Touch {
                         let usage = Usage::of(self.table.arrays(space.pool), space.shape, row);
                         match self.kind {
                             Use::Pushed => usage.set_step(steps + 1),
-                            Use::Seen => {}
+                            Use::Applied => usage.set_step(steps),
                             Use::Assigned => usage.note_use_after(steps),
                         }
                         if self.kind != Use::Assigned {
@@ -150,7 +151,7 @@ impl Touch {
     /// The occurrences that this lane records. One lane speaks for all that have its row, which
     /// spares a hot row a queue of atomics. The whole warp calls it.
     #[inline(always)]
-    unsafe fn occurrences(&self, warp: impl Warp, position: u32, row: Row) -> u32 {
+    unsafe fn occurrences<W: Warp>(&self, warp: W, position: u32, row: Row) -> u32 {
         if !self.repeats.is_null() {
             return if row.exists() {
                 // SAFETY: a position with a real row lies in the batch.
@@ -158,6 +159,13 @@ impl Touch {
             } else {
                 0
             };
+        }
+        if self.is_sorted {
+            let before = warp.shuffle(row.0, warp.lane().wrapping_sub(1));
+            let is_first = warp.lane() == 0 || row.0 != before;
+            let later = warp.ballot(is_first) >> warp.lane() >> 1;
+            let len = (later.trailing_zeros() + 1).min(W::LANES - warp.lane());
+            return if is_first && row.exists() { len } else { 0 };
         }
         let (mut rest, mut own) = (warp.ballot(row.exists()), 0);
         while rest != 0 {
@@ -170,41 +178,4 @@ impl Touch {
     }
 }
 
-/// As a [`Touch`] for [`Use::Pushed`], from the pieces of a sorted push. A hot row then gets one
-/// addition for each piece, and not one for each position.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct TouchPieces {
-    /// The table, whose clock has counted the push.
-    pub table: TableView,
-    /// The pool's short runs.
-    pub whole: Ptr<Piece>,
-    /// The pool's pieces of long runs.
-    pub split: Ptr<Split>,
-    /// The pool's shape, which has a [`Usage`].
-    pub shape: Shape,
-    /// The pool.
-    pub pool: u32,
-}
-
-impl Kernel for TouchPieces {
-    #[inline(always)]
-    unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the lists hold the counted pieces, whose rows are real; a usage is only used atomically.
-        unsafe {
-            let (pool, arrays) = (self.table.pools.at(self.pool), self.table.arrays(self.pool));
-            let (wholes, steps) =
-                (field!(pool, whole_pieces).get(), field!(self.table.header, clock).get().steps);
-            for at in warp.items(wholes + field!(pool, split_pieces).get()) {
-                let list =
-                    if at < wholes { self.whole.at(at) } else { self.split.at(at - wholes).cast() };
-                let piece: Piece = list.load16();
-                let usage = Usage::of(arrays, self.shape, piece.row);
-                usage.set_step(steps);
-                usage.add(piece.size());
-            }
-        }
-    }
-}
-
-entry!(usage: embedding_touch => Touch, embedding_touch_pieces => TouchPieces);
+entry!(usage: embedding_touch => Touch);

@@ -1,16 +1,15 @@
 //! One caller's side of a sharded table.
 
-use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::operation::{KeyRequest, ShardOperation};
 use crate::cluster::message::Request;
 use crate::cluster::shards::owner;
 use crate::device::{Call, Span, SpanMut, lock};
-use crate::embedding::{BatchPool, Edit, EditRequest, Lease, RowView, Step, TableConfig};
+use crate::embedding::{BatchPool, Edit, EditRequest, Lease, Step, TableConfig};
 use crate::ops::concat::concat;
 use crate::ops::route::{RoutedKeys, RoutedRows, Routing};
-use crate::ops::rows::{Batch, Direct, Intent, Layout, Pools, SlotMode, Stamp};
+use crate::ops::rows::{Batch, Direct, Intent, Layout, SlotMode, Stamp};
 use crate::{Input, Result, Stream};
 
 pub struct ShardClient {
@@ -49,15 +48,14 @@ impl ShardClient {
         (batch, keys): (&mut Batch, Option<Span<u64>>),
         (operation, direct): (ShardOperation, Direct),
         exchange: impl FnOnce(Request) -> Result<()>,
-    ) -> Result<RowView<'_>> {
+    ) -> Result<()> {
         let mut rows = lock(&self.rows);
         rows.route(call, batch, keys)?;
         exchange(self.request(call, &mut rows, batch, operation)?)?;
         if operation.returns_rows() {
             rows.repack(call, false)?;
         }
-        rows.restore(call, batch, operation.returns_flags(), direct)?;
-        Ok(Box::new(Held(rows)))
+        rows.restore(call, batch, operation.returns_flags(), direct)
     }
 
     /// The message for the keys of a batch that has been routed.
@@ -187,15 +185,5 @@ impl Outgoing<'_, '_, '_> {
             self.rows.repack(call, false)?;
         }
         self.rows.merge(call, &mut self.step.gradients(), method, batch_size.unwrap_or(1) as f32)
-    }
-}
-
-struct Held<'a>(MutexGuard<'a, RoutedRows>);
-
-impl Deref for Held<'_> {
-    type Target = Pools;
-
-    fn deref(&self) -> &Pools {
-        self.0.pools()
     }
 }

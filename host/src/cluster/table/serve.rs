@@ -7,7 +7,7 @@ use super::operation::{ReceivedKeys, ShardOperation};
 use crate::Result;
 use crate::device::{Call, SpanMut};
 use crate::embedding::{Edit, Lease, Merge, Part, Step, Table};
-use crate::ops::rows::{Direct, Intent, RowsOut, find};
+use crate::ops::rows::{Direct, Intent, RowsIn, RowsOut, find};
 
 /// Fails unless every rank's shards have their memory.
 type Ready<'a> = &'a mut dyn FnMut() -> Result<()>;
@@ -61,7 +61,7 @@ pub fn push(
         let parts = vec![Part {
             batch,
             keys: Some(got.keys),
-            gradients: got.rows_in,
+            gradients: RowsIn::new(got.rows_in, Format::F32),
             weight_gradients: None,
         }];
         let merge = if got.senders > 1 { Merge::Deterministic } else { Merge::AlreadyMerged };

@@ -11,10 +11,10 @@ use crate::cluster::message::{Request, Subject};
 use crate::cluster::shards::{Cluster, owner};
 use crate::device::{Call, Span, lock};
 use crate::embedding::{
-    BatchPool, Edit, EditRequest, Local, Parts, PartsMut, Reads, RowView, Scope, Step, Store,
+    BatchPool, Edit, EditRequest, Local, Parts, PartsMut, Reads, Scope, Step, Store,
     Table, TableConfig, Trainable, Writes,
 };
-use crate::ops::rows::{Batch, Direct, Stamp};
+use crate::ops::rows::{Batch, Direct, GivenBags, Stamp};
 use crate::{Error, Fault, FaultKind, Input, Result, Stream};
 
 /// The [`Store`] of a [`ShardedTable`](super::ShardedTable).
@@ -103,7 +103,7 @@ impl Sharded {
         let refind = |client: &ShardClient, call: &Call, batch: &mut Batch| {
             let operation = (ShardOperation::Contains, Direct::default());
             let exchange = |request: Request| self.look_up(ShardOperation::Contains, vec![request]);
-            client.fetch(call, (batch, None), operation, exchange).map(drop)
+            client.fetch(call, (batch, None), operation, exchange)
         };
         self.clients.iter().zip(self.cluster.callers()).try_for_each(|(client, stream)| {
             let (call, mut none) = (&Call::new(stream), client.empty_batch()?);
@@ -224,13 +224,23 @@ impl Reads for Sharded {
         }
     }
 
+    fn check_bags(&self, call: &Call, batch: &mut Batch, bags: GivenBags) -> Result<()> {
+        if let Some(lone) = self.lone() {
+            return lone.check_bags(call, batch, bags);
+        }
+        let client = &self.clients[self.cluster.caller(call.stream())?];
+        batch.check_bags(call, lock(&client.rows).pools(), bags)?;
+        // The host sizes the messages to the shards.
+        batch.close_layout(call)
+    }
+
     fn find(
         &self,
         call: &Call,
         batch: &mut Batch,
         keys: Span<u64>,
         direct: Direct,
-    ) -> Result<RowView<'_>> {
+    ) -> Result<()> {
         if let Some(lone) = self.lone() {
             return lone.find(call, batch, keys, direct);
         }
@@ -297,7 +307,7 @@ impl Writes for Sharded {
         batch: &mut Batch,
         keys: Span<u64>,
         direct: Direct,
-    ) -> Result<RowView<'_>> {
+    ) -> Result<()> {
         let Self { cluster, subject, shards, clients, latest_pull, .. } = self;
         *latest_pull = None;
         let Some(client) = clients.get(cluster.caller(call.stream())?) else {
@@ -307,13 +317,13 @@ impl Writes for Sharded {
         let config = shards[0].config();
         let may_refuse = config.min_count > 1 || config.memory_limit.is_some();
         let operation = if may_refuse { ShardOperation::PullFound } else { ShardOperation::Pull };
-        let rows = client.fetch(call, (batch, Some(keys)), (operation, direct), |request| {
+        client.fetch(call, (batch, Some(keys)), (operation, direct), |request| {
             exchange(cluster.router_for(*subject), operation, vec![request], |received, ready| {
                 serve::pull(shards, operation, received, ready)
             })
         })?;
         *latest_pull = Some(batch.route_stamp());
-        Ok(rows)
+        Ok(())
     }
 
     fn apply(&mut self, steps: &mut [Step]) -> Result<()> {

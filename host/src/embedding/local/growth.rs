@@ -48,7 +48,7 @@ impl Growth {
         (batch, candidates): (&Batch, Candidates),
         outlook: Outlook,
     ) -> Result<Room> {
-        let offered = rows.pools().by_pool(batch.layout().lengths());
+        let offered = rows.pools().by_pool(batch.layout().offers());
         // A replay makes its own room.
         if batch.layout().len() == 0
             || call.stream().is_capturing()

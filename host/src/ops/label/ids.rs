@@ -58,14 +58,15 @@ pub fn count_up<T: Pod>(call: &Call, to: SpanMut<T>) -> Result<()> {
 
 /// The ids in ascending order, read as unsigned: a stable sort by each 32 bits.
 pub fn sort_ids<T: Pod>(call: &Call, mut ids: Buffer<T>) -> Result<Buffer<T>> {
-    let (len, mut sorter) = (batch_len("the number of ids", ids.len())?, Sorter::default());
+    batch_len("the number of ids", ids.len())?;
+    let mut sorter = Sorter::default();
     let mut keys = call.temporary::<u32>(ids.len())?;
     for shift in (0..8 * size_of::<T>() as u32).step_by(32) {
         let mut sorted = Buffer::uninit(call.stream(), ids.len())?;
         let from = Column::of(ids.span(call)?.ptr());
         // SAFETY: there are as many ids as keys.
         unsafe { take(call, from, Column::IDENTITY, shift, keys.reborrow())? };
-        let order = sorter.sort(call, keys.as_span(), [len].into_iter(), 32)?.origins;
+        let order = sorter.sort(call, keys.as_span(), 32)?.origins;
         // SAFETY: the sort's origins are a permutation of the ids' positions.
         unsafe { take(call, from, Column::of(order.ptr()), 0, sorted.span_mut(call)?)? };
         ids = sorted;

@@ -85,7 +85,7 @@ impl Adder {
         let runs = if len > RUN { len.div_ceil(RUN) as usize } else { 0 };
         let words = (runs * addends.transfer.bytes as usize).div_ceil(8);
         let sums = self.sums.span_mut(call, words)?.ptr().cast();
-        let sorted = self.sorter.sort(call, labels, [len].into_iter(), len.ilog2() + 1)?;
+        let sorted = self.sorter.sort(call, labels, len.ilog2() + 1)?;
         let (labels, positions) = (sorted.keys.ptr(), sorted.origins.ptr());
         let repeats = Repeats { labels, positions, addends, sums, len };
         // SAFETY: our caller vouches for the addends and for the labels, which are at most `len` and

@@ -1,20 +1,24 @@
 //! Orders the positions of a push's pulls by key space.
 
 use warpstore_kernels::Ptr;
-use warpstore_kernels::embedding::gradients::{Entries, Group, ListGradients, Source};
-use warpstore_kernels::embedding::pieces::PIECE;
-use warpstore_kernels::embedding::table::TableView;
+use warpstore_kernels::embedding::bags::Bags;
+use warpstore_kernels::embedding::batch::{Batch as BatchView, Slot, TILE};
+use warpstore_kernels::embedding::gradients::{Entries, Source, WeightGradients};
+use warpstore_kernels::embedding::join::{ListEntries, Member, PlaceSlots};
+use warpstore_kernels::embedding::row::{Format, Numbers};
+use warpstore_kernels::sort::Segments;
 
-use crate::Result;
-use crate::device::{CachedUpload, Call, Scratch, Span, SpanMut};
-use crate::error::ensure_len;
-use crate::ops::rows::{Batch, Layout, Pools, SlotMode, Stamp};
+use crate::device::{CachedUpload, Call, Scratch, SpanMut};
+use crate::error::{ensure_at_most, ensure_len};
+use crate::ops::rows::{Batch, Pools, RowsIn, Stamp};
+use crate::ops::sort::Extent;
+use crate::{Error, MAX_BATCH, Result};
 
 /// The gradients of one pull.
 pub struct Gradients<'a> {
     pub batch: &'a mut Batch,
     /// Laid out as the pull's output.
-    pub rows: Span<'a, f32>,
+    pub rows: RowsIn<'a>,
     /// Receives the gradient of each position's weight.
     pub of_weights: Option<SpanMut<'a, f32>>,
 }
@@ -22,92 +26,73 @@ pub struct Gradients<'a> {
 /// The entries of a push, and the scratch that holds them.
 #[derive(Default)]
 pub(super) struct EntryList {
-    /// One slot for each group.
-    pub layout: Layout,
-    pub shares: Vec<Share>,
+    /// The groups and the entries.
+    pub extent: Extent,
+    /// The most quads that the rows of all entries have together.
+    pub quads: usize,
+    /// A key space whose rows are as wide as any entry's.
+    pub widest: usize,
+    /// Whether all rows have quads, and every gradient row starts at a quad's boundary.
+    pub is_aligned: bool,
     /// Whether entries are the positions of the only pull.
     is_direct: bool,
     /// The batch and the gradients' address of each pull that was planned for.
     planned: Vec<(Stamp, usize)>,
-    groups: Vec<Group>,
-    /// For each key space, its number of entries and then its next free entry.
-    cursors: Vec<usize>,
-    /// The first entry of each slot of each pull.
-    starts: Vec<u32>,
-    sent_groups: CachedUpload<Group>,
-    sent_starts: CachedUpload<u32>,
+    /// The key space of each slot that may have keys, with its pull, its number in that, its number
+    /// among the slots of all pulls, and the most keys that it has.
+    used: Vec<[u32; 5]>,
+    members: Vec<Member>,
+    sent_members: CachedUpload<Member>,
+    groups: Scratch<Slot>,
     sources: Scratch<Source>,
     keys: Scratch<u64>,
     words: Scratch<u32>,
 }
 
-/// One pool's part of a push.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Share {
-    pub entries: u32,
-    pub whole_base: u32,
-    pub split_base: u32,
-    /// Whether some gradient row does not start on a 16-byte boundary.
-    pub is_unaligned: bool,
-}
-
-impl Share {
-    /// A guess at its number of pieces, which only the device knows. Kernels loop over the rest.
-    pub fn pieces(&self) -> usize {
-        (self.entries as usize).div_ceil(4)
-    }
-
-    /// The most pieces that its long runs can have.
-    pub fn splits(&self) -> u32 {
-        self.entries / (PIECE / 2)
-    }
-}
-
 impl EntryList {
-    /// Works out where the entries go, and allocates. The pulls need no rows yet.
-    pub fn plan(&mut self, call: &Call, pools: &Pools, pulls: &[Gradients]) -> Result<()> {
+    /// Works out how many entries there can be, and allocates. The pulls need no rows yet. With
+    /// `needs_lines`, the groups are laid out with a line for each entry.
+    pub fn plan(&mut self, call: &Call, pools: &Pools, pulls: &[Gradients], needs_lines: bool) -> Result<()> {
         self.planned.clear();
-        self.cursors.clear();
-        self.cursors.resize(pools.widths().len(), 0);
-        self.shares.clear();
-        self.shares.resize(pools.count(), Share::default());
-        self.is_direct = pulls.len() == 1;
-        for Gradients { batch, rows, of_weights } in pulls {
-            let layout = batch.layout();
+        self.used.clear();
+        (self.quads, self.widest, self.is_aligned) = (0, 0, true);
+        let (mut len, mut slots, mut widest) = (0, 0, 0);
+        for (pull, Gradients { batch, rows, of_weights }) in pulls.iter().enumerate() {
+            let (layout, gradients) = (batch.layout(), rows.numbers(batch.layout())?);
             pools.assert_fits(layout);
-            ensure_len("the gradient", rows.len(), layout.elements())?;
-            let weights = of_weights.as_ref().map_or(layout.len(), SpanMut::len);
-            ensure_len("the output for weight gradients", weights, layout.len())?;
-            self.is_direct &= layout.pooling().is_none() && of_weights.is_none();
-            for slot in layout.slots().iter().filter(|slot| slot.len > 0) {
-                let space = slot.space as usize;
-                self.is_direct &= self.cursors[space] == 0;
-                self.cursors[space] += slot.len as usize;
-                let address = rows.ptr().at(slot.offset).address();
-                self.shares[pools.pool_of(space)].is_unaligned |=
-                    !(address | (4 * slot.stride as usize)).is_multiple_of(16);
+            let weights = of_weights.as_ref().map_or(layout.given_len(), SpanMut::len);
+            ensure_len("the output for weight gradients", weights, layout.given_len())?;
+            if rows.format() != pulls[0].rows.format() {
+                return Err(Error::invalid("push", "its gradients are of several types"));
             }
+            for (index, slot) in layout.used() {
+                let (space, start) = (slot.space as usize, gradients.skip(slot.offset).start.address());
+                let most = if layout.is_open() { layout.len() as u32 } else { slot.len };
+                self.used.push([slot.space, pull as u32, index as u32, (slots + index) as u32, most]);
+                self.is_aligned &= pools.shape(pools.pool_of(space)).has_quads()
+                    && slot.stride.is_multiple_of(4)
+                    && start.is_multiple_of(4 * gradients.format.bytes() as usize);
+                if pools.widths()[space] > widest {
+                    (self.widest, widest) = (space, pools.widths()[space]);
+                }
+            }
+            (len, slots) = (len + layout.len(), slots + layout.slots().len());
+            self.quads += layout.quads();
         }
-        let (widths, mode) = (pools.widths(), SlotMode::Positions);
-        match self.is_direct {
-            true => self.layout.plan(widths, pulls[0].batch.layout().lengths(), mode)?,
-            false => self.layout.plan(widths, self.cursors.iter().copied().enumerate(), mode)?,
-        }
-        self.plan_groups(pools);
-        self.sent_groups.send(call, &self.groups)?;
+        ensure_at_most("the number of keys in a push", len, MAX_BATCH)?;
+        ensure_at_most("the number of slots in a push", slots, MAX_BATCH)?;
+        self.used.sort_unstable();
+        let groups = self.used.chunk_by(|a, b| a[0] == b[0]);
+        let lengths = groups.map(|group| group.iter().map(|slot| slot[4] as usize).sum::<usize>());
+        let (groups, longest) = lengths.fold((0, 0), |(count, longest), len| (count + 1, len.max(longest)));
+        self.is_direct = groups == self.used.len()
+            && matches!(pulls, [only] if !needs_lines || only.batch.layout().bagging().is_none());
+        let segments = if self.is_direct { slots } else { groups };
+        self.extent = Extent { segments: segments as u32, total: len as u32, longest: longest.min(len) as u32 };
         if !self.is_direct {
-            self.cursors
-                .iter_mut()
-                .zip(&self.groups)
-                .for_each(|(next, group)| *next = group.start as usize);
-            self.starts.clear();
-            for (space, len) in pulls.iter().flat_map(|pull| pull.batch.layout().lengths()) {
-                self.starts.push(self.cursors[space] as u32);
-                self.cursors[space] += len;
-            }
-            self.sent_starts.send(call, &self.starts)?;
-            let len = self.layout.len();
-            self.words.reserve(call, 2 * len)?;
+            self.sent_members.reserve(call, self.used.len())?;
+            self.groups.reserve(call, groups)?;
+            self.words.reserve(call, 2 * len + slots)?;
             self.keys.reserve(call, len)?;
             self.sources.reserve(call, len)?;
         }
@@ -115,88 +100,88 @@ impl EntryList {
         Ok(())
     }
 
-    /// Gives each pool its part of the lists of pieces.
-    fn plan_groups(&mut self, pools: &Pools) {
-        for slot in self.layout.slots() {
-            self.shares[pools.pool_of(slot.space as usize)].entries += slot.len;
-        }
-        let (mut whole, mut split) = (0, 0);
-        for share in &mut self.shares {
-            (share.whole_base, share.split_base) = (whole, split);
-            whole += share.entries;
-            split += share.splits();
-        }
-        self.groups.clear();
-        self.groups.extend(self.layout.slots().iter().map(|slot| {
-            let Share { whole_base, split_base, .. } =
-                self.shares[pools.pool_of(slot.space as usize)];
-            Group {
-                offset: slot.offset,
-                start: slot.start,
-                space: slot.space,
-                whole_base,
-                split_base,
-            }
-        }));
-    }
-
-    /// Lists the entries, and writes the gradients of weights. The table has `slot_count` slots.
+    /// Lists the entries and their groups, and writes the gradients of weights. The table has
+    /// `slot_count` slots.
     ///
     /// # Panics
     /// Unless these are the pulls of the plan, and their rows are current.
-    pub fn build(
-        &mut self,
-        call: &Call,
-        pools: &Pools,
-        pulls: &mut [Gradients],
-        slot_count: u32,
-    ) -> Result<Entries> {
+    pub fn build(&mut self, call: &Call, pools: &Pools, pulls: &mut [Gradients], slot_count: u32) -> Result<(Entries, BatchView)> {
         assert!(pulls.iter().map(identify).eq(self.planned.drain(..)), "the push was not planned");
-        pools.assert_fits(&self.layout);
-        let groups = self.sent_groups.sent(call)?.ptr();
-        if self.is_direct {
-            let Gradients { batch, rows: gradients, .. } = &pulls[0];
-            let (rows, keys) = (batch.rows(call, pools)?.ptr(), batch.keys(call, None)?.ptr());
-            let (slots, sources, dense) = (Ptr::NULL, Ptr::NULL, gradients.ptr());
-            return Ok(Entries { groups, rows, keys, slots, sources, dense, slot_count });
+        let (table, stream, counters) = (pools.read(call)?, call.stream(), pools.format().counters());
+        for pull in pulls.iter_mut().filter(|pull| pull.of_weights.is_some()) {
+            let ((positions, batch), layout) = (positions(call, pools, pull, slot_count)?, pull.batch.layout());
+            let mut to = pull.of_weights.as_mut().expect("it was asked for").reborrow();
+            if layout.bounds().is_some() {
+                call.fill(to.reborrow(), 0)?;
+            }
+            // SAFETY: the rows are real, and `plan` checked the lengths of the gradients and the output.
+            unsafe { stream.launch(WeightGradients { table, batch, pull: positions, to: to.ptr() }, layout.threads())? };
         }
-        let (table, len): (TableView, _) = (pools.read(call)?, self.layout.len());
-        let mut words = self.words.span_mut(call, 2 * len)?;
-        let entries = Entries {
-            groups,
+        if self.is_direct {
+            return positions(call, pools, &mut pulls[0], slot_count);
+        }
+
+        self.members.clear();
+        let views = pulls.iter().map(|pull| pull.batch.view(call)).collect::<Result<Vec<_>>>()?;
+        for (group, slots) in self.used.chunk_by(|a, b| a[0] == b[0]).enumerate() {
+            let member = |&[_, pull, index, number, _]: &[u32; 5]| Member {
+                slot: views[pull as usize].slots.at(index),
+                number,
+                group: group as u32,
+            };
+            self.members.extend(slots.iter().map(member));
+        }
+        let Extent { segments: group_count, total, .. } = self.extent;
+        let (len, slots) = (total as usize, views.iter().map(|view| view.slot_count as usize).sum::<usize>());
+        let mut words = self.words.span_mut(call, 2 * len + slots)?;
+        let format = pulls.first().map_or(Format::F32, |pull| pull.rows.format());
+        let to = Entries {
+            groups: self.groups.span_mut(call, group_count as usize)?.ptr(),
             rows: words.take(len).ptr().cast(),
             keys: self.keys.span_mut(call, len)?.ptr(),
-            slots: words.ptr(),
+            slots: words.take(len).ptr(),
             sources: self.sources.span_mut(call, len)?.ptr(),
-            dense: Ptr::NULL,
+            gradients: Numbers { start: Ptr::NULL, format },
+            bags: Bags::none(counters),
             slot_count,
         };
-        let mut starts = self.sent_starts.sent(call)?.ptr();
-        for Gradients { batch, rows: gradients, of_weights } in pulls {
-            let list = ListGradients {
-                table,
-                batch: batch.view(call)?,
-                bags: batch.bags(call, pools.format().counters())?,
-                rows: batch.rows(call, pools)?.ptr(),
-                keys: batch.keys(call, None)?.ptr(),
-                gradients: gradients.ptr(),
-                weight_gradients: of_weights.as_mut().map_or(Ptr::NULL, SpanMut::ptr),
-                starts,
-                entries,
-            };
-            starts = starts.at(list.batch.slot_count);
-            // SAFETY: the rows are real, `plan` checked the gradients' lengths, and its starts tile
-            // the list with the slots of these very pulls.
-            unsafe { call.stream().launch(list, batch.layout().threads())? };
+        let (members, mut starts) = (self.sent_members.send(call, &self.members)?, words.ptr());
+        let place = PlaceSlots { table, members: members.ptr(), starts, groups: to.groups, len: members.len() as u32, group_count };
+        // SAFETY: the members are sent slots of this table in the order of their groups, and there is a
+        // start for the number of each.
+        unsafe { stream.launch(place, members.len().min(1))? };
+        for pull in pulls {
+            let (positions, batch) = positions(call, pools, pull, slot_count)?;
+            // SAFETY: the rows are real, `plan` checked the gradients' lengths, and the starts tile the
+            // list with those slots of these very pulls that have keys.
+            unsafe { stream.launch(ListEntries { batch, pull: positions, starts, to }, pull.batch.layout().threads())? };
+            starts = starts.at(batch.slot_count);
         }
-        Ok(entries)
+        let tiles = if group_count > 0 { Segments::tiles(group_count, total, TILE) } else { 0 };
+        Ok((to, BatchView { slots: to.groups, filled: Ptr::NULL, slot_count: group_count, tiles, len: total }))
     }
 
     pub fn bytes(&self) -> usize {
-        self.sources.bytes() + self.keys.bytes() + self.words.bytes()
+        self.groups.bytes() + self.sources.bytes() + self.keys.bytes() + self.words.bytes()
     }
 }
 
+/// The positions of one pull as entries, and its slots as their groups.
+fn positions(call: &Call, pools: &Pools, pull: &mut Gradients, slot_count: u32) -> Result<(Entries, BatchView)> {
+    let Gradients { batch, rows: gradients, .. } = pull;
+    let entries = Entries {
+        groups: batch.view(call)?.slots,
+        rows: batch.rows(call, pools)?.ptr(),
+        keys: batch.keys(call, None)?.ptr(),
+        slots: Ptr::NULL,
+        sources: Ptr::NULL,
+        gradients: gradients.numbers(batch.layout())?,
+        bags: batch.pooled_bags(call, pools.format().counters())?,
+        slot_count,
+    };
+    Ok((entries, batch.view(call)?))
+}
+
 fn identify(pull: &Gradients) -> (Stamp, usize) {
-    (pull.batch.layout_stamp(), pull.rows.ptr().address())
+    (pull.batch.layout_stamp(), pull.rows.address())
 }

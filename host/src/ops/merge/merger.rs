@@ -1,20 +1,24 @@
 //! Groups the entries of a push by row, by a sort or by finding each row's first entry.
 
 use warpstore_kernels::Ptr;
-use warpstore_kernels::embedding::batch::{Batch, Slot};
+use warpstore_kernels::embedding::apply::merged_words;
+use warpstore_kernels::embedding::batch::{Batch, TILE};
 use warpstore_kernels::embedding::distinct::Elect;
-use warpstore_kernels::embedding::pieces::{Begin, CHUNK, ListPieces, Piece, Split};
+use warpstore_kernels::embedding::gradients::Entries;
+use warpstore_kernels::embedding::row::Row;
+use warpstore_kernels::embedding::runs::{CHUNK, ListRuns};
 use warpstore_kernels::embedding::table::TableView;
-use warpstore_kernels::embedding::unsorted::ListLeaders;
-use warpstore_kernels::embedding::usage::Use;
-use warpstore_kernels::sort::{Pairs, Segments, TILE};
+use warpstore_kernels::embedding::unsorted::KeepLeaders;
+use warpstore_kernels::embedding::usage::{Touch, Use};
+use warpstore_kernels::sort::{Pairs, Segments};
 
-use super::entries::{EntryList, Gradients, Share};
-use super::pieces::{Action, Pieces, PoolPieces};
+use super::apply::{Action, ListedPush};
+use super::entries::{EntryList, Gradients};
 use crate::Result;
-use crate::device::{CachedUpload, Call, Scratch, Span};
+use crate::device::{Call, Counters, Scratch};
+use crate::ops::pieces::{COUNT_WORDS, PieceList};
 use crate::ops::rows::{FirstPositions, KeyedRows, Pools, touch};
-use crate::ops::sort::Sorter;
+use crate::ops::sort::{Extent, Sorter};
 
 /// How a push adds up the gradients of a key that occurs several times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,12 +45,12 @@ pub struct Merger {
     method: Merge,
     list: EntryList,
     sorter: Sorter,
-    whole: Scratch<Piece>,
-    split: Scratch<Split>,
-    /// The partial sums of long runs, or the sums of an atomic merge.
+    counters: Counters,
+    pieces: PieceList,
+    /// The sums of an atomic merge.
     sums: Scratch<f32>,
     firsts: FirstPositions,
-    groups: CachedUpload<Slot>,
+    leaders: Scratch<Row>,
 }
 
 impl Merger {
@@ -57,11 +61,11 @@ impl Merger {
             method: Merge::default(),
             list: EntryList::default(),
             sorter: Sorter::default(),
-            whole: Scratch::default(),
-            split: Scratch::default(),
+            counters: Counters::default(),
+            pieces: PieceList::default(),
             sums: Scratch::default(),
             firsts: FirstPositions::default(),
-            groups: CachedUpload::default(),
+            leaders: Scratch::default(),
         }
     }
 
@@ -75,18 +79,18 @@ impl Merger {
         method: Merge,
     ) -> Result<()> {
         self.method = method;
-        self.list.plan(call, pools, pulls)?;
-        let (layout, (sums, splits)) = (&self.list.layout, self.sizes(pools));
-        self.whole.reserve(call, layout.len())?;
-        self.sums.reserve(call, sums)?;
+        self.list.plan(call, pools, pulls, method == Merge::Atomic)?;
+        let (extent, widest) = (self.list.extent, pools.shape(pools.pool_of(self.list.widest)));
+        let len = extent.total as usize;
+        let pieces = ListRuns::most_pieces(len, chunks(extent), widest, rounds(extent));
+        self.pieces.reserve(call, pieces, if method == Merge::Deterministic { self.list.quads } else { 0 })?;
+        self.counters.reserve(call, COUNT_WORDS)?;
         if method == Merge::Deterministic {
-            self.split.reserve(call, splits)?;
-            let lengths = layout.slots().iter().map(|group| group.len);
-            self.sorter.reserve(call, lengths, row_bits(call, pools))
-        } else {
-            self.groups.send(call, layout.slots())?;
-            self.firsts.reserve(call, layout.len())
+            return self.sorter.reserve(call, extent, row_bits(call, pools));
         }
+        self.sums.reserve(call, self.sum_len())?;
+        self.leaders.reserve(call, len)?;
+        self.firsts.reserve(call, len)
     }
 
     /// Runs the optimizer on the prepared pulls, whose rows are current, and counts a step and the
@@ -98,19 +102,19 @@ impl Merger {
         pulls: &mut [Gradients],
         batch_size: f32,
     ) -> Result<()> {
-        // The pieces of a sort count positions, each of which must then stand for one occurrence.
-        let mut pieces_count =
+        // A sort counts positions, each of which must then stand for one occurrence.
+        let mut sort_counts =
             rows.pools().format().tracks_usage() && self.method == Merge::Deterministic;
         for pull in pulls.iter() {
-            pieces_count = pieces_count && pull.batch.repeats(call)?.is_none();
+            sort_counts = sort_counts && pull.batch.repeats(call)?.is_none();
         }
-        if !pieces_count {
+        if !sort_counts {
             pulls.iter().try_for_each(|pull| touch(call, rows, pull.batch, Use::Pushed))?;
         }
         let (table, action) = (rows.write(call)?, (Action::Update, batch_size));
-        // SAFETY: the stream may write the table, whose accessor has shaped its pools. The pieces
-        // count only if they come from a sort and the rows have a usage.
-        unsafe { self.run(call, (table, rows.pools()), pulls, action, pieces_count) }
+        // SAFETY: the stream may write the table, whose accessor has shaped its pools. The sort
+        // counts only if there is one and the rows have a usage.
+        unsafe { self.run(call, (table, rows.pools()), pulls, action, sort_counts) }
     }
 
     /// Replaces the values of each row of the prepared pulls by its merged gradient.
@@ -132,99 +136,89 @@ impl Merger {
 
     /// # Safety
     /// The stream must be free to write `table`, which is `pools` and has the rows that the action needs.
-    /// If the pieces count as uses, the merge must be deterministic and the rows must have a usage.
+    /// If the sort counts uses, the merge must be deterministic and the rows must have a usage.
     unsafe fn run(
         &mut self,
         call: &Call,
         (table, pools): (TableView, &Pools),
         pulls: &mut [Gradients],
         action: (Action, f32),
-        pieces_count: bool,
+        sort_counts: bool,
     ) -> Result<()> {
-        let entries = self.list.build(call, pools, pulls, self.slot_count)?;
-        let (stream, layout, (sums, splits)) =
-            (call.stream(), &self.list.layout, self.sizes(pools));
-        let (whole, mut sums) =
-            (self.whole.span_mut(call, layout.len())?.ptr(), self.sums.span_mut(call, sums)?);
-        let (order, split, partials) = (Ptr::NULL, Ptr::NULL, sums.ptr());
-        let mut pieces = Pieces { table, entries, order, whole, split, partials };
-        // SAFETY: the stream may write the table, which has this many pools.
-        let begin = || unsafe { stream.launch(Begin { table, betas: self.betas }, pools.count()) };
-        if self.method == Merge::Deterministic {
-            // SAFETY: the list has a row for each entry, written on this stream.
-            let rows = unsafe { Span::new(entries.rows.cast(), layout.len()) };
-            let lengths = layout.slots().iter().map(|group| group.len);
-            let sorted = self.sorter.sort(call, rows, lengths, row_bits(call, pools))?;
-            (pieces.order, pieces.split) =
-                (sorted.origins.ptr(), self.split.span_mut(call, splits)?.ptr());
-            let list = ListPieces {
-                table,
-                sorted: Pairs { keys: sorted.keys.ptr(), origins: pieces.order },
-                segments: Segments {
-                    list: sorted.segments.ptr(),
-                    len: sorted.segments.len() as u32,
-                },
-                groups: entries.groups,
-                whole,
-                split: pieces.split,
-                tiles: sorted.tiles,
-            };
-            begin()?;
-            // SAFETY: the segments are the groups, sorted by all bits of their rows. The lists are
-            // empty, and have room for the pieces of every entry.
-            unsafe { stream.launch(list, sorted.tiles as usize * (TILE / CHUNK * 32) as usize)? };
-        } else {
-            let (slots, slot_count) = (self.groups.sent(call)?.ptr(), layout.slots().len() as u32);
-            let (tiles, len) = (layout.tiles(), layout.len() as u32);
-            let batch = Batch { slots, filled: Ptr::NULL, slot_count, tiles, len };
-            call.fill(sums.reborrow(), 0)?;
-            let sums = if self.method == Merge::Atomic { sums.ptr() } else { Ptr::NULL };
-            pieces.entries.dense = if sums.is_null() { entries.dense } else { sums };
-            let (leaders, counters) =
-                (self.firsts.vacant(call, layout.len())?, pools.format().counters());
-            // SAFETY: the batch's slots are the groups, the set is vacant with room for every entry,
-            // the sums are zeros in the groups' layout, and the list of pieces is empty.
-            unsafe {
-                stream.launch(
-                    Elect { batch, rows: entries.rows, keys: Ptr::NULL, leaders },
-                    layout.threads(),
-                )?;
-                begin()?;
-                let list = ListLeaders { table, batch, entries, leaders, whole, sums, counters };
-                stream.launch(list, layout.threads())?;
-            }
-        }
-        for (pool, &share) in self.list.shares.iter().enumerate() {
-            let share =
-                Share { is_unaligned: share.is_unaligned || self.method == Merge::Atomic, ..share };
-            let pool = PoolPieces { pool, shape: pools.shape(pool), share };
-            // SAFETY: the pieces are listed above, and our caller vouches for the table.
-            unsafe {
-                pieces.finish(stream, pool, pools.format().accessor, action)?;
-                if pieces_count {
-                    pieces.touch(stream, pool)?;
+        let (mut entries, groups) = self.list.build(call, pools, pulls, self.slot_count)?;
+        let (stream, extent) = (call.stream(), self.list.extent);
+        // SAFETY: the entries and their groups were listed on this stream, as the extent says.
+        let sorted = unsafe {
+            match self.method {
+                Merge::Deterministic => {
+                    let keys = (groups.segments(), extent, entries.rows.cast());
+                    let sorted = self.sorter.sort_segments(call, keys, row_bits(call, pools))?;
+                    Pairs { keys: sorted.keys.ptr(), origins: sorted.origins.ptr() }
                 }
+                _ => self.keep_leaders(call, table, (&mut entries, groups))?,
             }
+        };
+        let (rows, chunks, rounds) = (sorted.keys.cast(), chunks(extent), rounds(extent));
+        let pieces = self.counters.start(call, COUNT_WORDS, |mut zeros, stale| {
+            let pieces = self.pieces.view(call, zeros.ptr())?;
+            let list = ListRuns { table, groups, rows, pieces, stale, betas: self.betas, chunks, rounds };
+            // SAFETY: the stream may write the table. A sort by all their bits, or else keeping one of
+            // each, has made equal rows adjacent. The list is empty, with room for these rounds.
+            unsafe { stream.launch(list, 32 * chunks.max(1) as usize) }.map(|()| pieces)
+        })?;
+        let shapes = (0..pools.count()).map(|pool| merged_words(pools.shape(pool)));
+        let (merged_words, is_aligned) = (shapes.max().unwrap_or(0), self.list.is_aligned);
+        // SAFETY: the pieces are listed above, and our caller vouches for the table and its usage.
+        unsafe {
+            let push = ListedPush { table, entries, sorted, pieces, merged_words, is_aligned };
+            push.finish(stream, pools.format().accessor, action)?;
+            let (repeats, kind) = (Ptr::NULL, Use::Applied);
+            let touch = Touch { table, batch: groups, rows, repeats, kind, is_sorted: true };
+            stream.launch(touch, if sort_counts { (groups.tiles * TILE) as usize } else { 0 })
         }
-        Ok(())
     }
 
-    /// The elements of `sums` and of `split` that the planned push needs.
-    fn sizes(&self, pools: &Pools) -> (usize, usize) {
-        let splits = self.list.shares.iter().map(|share| share.splits() as usize);
-        let partials =
-            splits.clone().enumerate().map(|(pool, n)| n * pools.shape(pool).width() as usize);
-        match self.method {
-            Merge::Deterministic => (partials.max().unwrap_or(0), splits.sum()),
-            Merge::Atomic => (self.list.layout.elements(), 0),
-            Merge::AlreadyMerged => (0, 0),
+    /// Stands in for the sort: leaves each row with its first entry. An atomic merge adds the others'
+    /// gradients to that one's.
+    ///
+    /// # Safety
+    /// The entries must be those of the prepared push, in these groups, listed on the call's stream.
+    unsafe fn keep_leaders(&mut self, call: &Call, table: TableView, (entries, groups): (&mut Entries, Batch)) -> Result<Pairs> {
+        let (len, sum_len, threads) = (groups.len as usize, self.sum_len(), (groups.tiles * TILE) as usize);
+        let mut sums = self.sums.span_mut(call, sum_len)?;
+        call.fill(sums.reborrow(), 0)?;
+        let sums = if self.method == Merge::Atomic { sums.ptr() } else { Ptr::NULL };
+        let (leaders, rows) = (self.firsts.vacant(call, len)?, self.leaders.span_mut(call, len)?.ptr());
+        // SAFETY: the set is vacant, the sums are zeros in the groups' layout, and there is room in
+        // both, and in the rows, for every entry.
+        unsafe {
+            call.stream().launch(Elect { batch: groups, rows: entries.rows, keys: Ptr::NULL, leaders }, threads)?;
+            call.stream().launch(KeepLeaders { table, groups, entries: *entries, leaders, rows, sums }, threads)?;
         }
+        if !sums.is_null() {
+            entries.gradients = sums.into();
+        }
+        Ok(Pairs { keys: rows.cast(), origins: Ptr::NULL })
+    }
+
+    /// The elements of the sums of the planned push.
+    fn sum_len(&self) -> usize {
+        if self.method == Merge::Atomic { 4 * self.list.quads } else { 0 }
     }
 
     pub fn bytes(&self) -> usize {
-        let lists = self.whole.bytes() + self.split.bytes() + self.sums.bytes();
-        self.list.bytes() + self.sorter.bytes() + self.firsts.bytes() + lists
+        let unsorted = self.sums.bytes() + self.firsts.bytes() + self.leaders.bytes();
+        self.list.bytes() + self.sorter.bytes() + self.pieces.bytes() + unsorted
     }
+}
+
+fn chunks(Extent { segments, total, .. }: Extent) -> u32 {
+    if segments > 0 { Segments::tiles(segments, total, CHUNK) } else { 0 }
+}
+
+/// A small push has small pieces, so that they fill a GPU.
+fn rounds(extent: Extent) -> u32 {
+    (extent.total >> crate::knob(8, 16)).clamp(1, crate::knob(6, 8))
 }
 
 /// The bits that tell rows apart. The markers for "no row" are the two largest numbers of any width,

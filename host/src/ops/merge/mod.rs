@@ -1,8 +1,8 @@
 //! The push: lists the gradients, groups them by row, adds them up and runs the optimizer.
 
+mod apply;
 mod entries;
 mod merger;
-mod pieces;
 
 pub use entries::Gradients;
 pub use merger::{Merge, Merger};

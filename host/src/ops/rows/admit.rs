@@ -3,10 +3,11 @@
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::admit::{Admission, Admit, CountNew, Resolve};
 use warpstore_kernels::embedding::lookup::Lookup;
+use warpstore_kernels::embedding::pool_kernels::PoolAdmitted;
 use warpstore_kernels::first::{FirstSet, VACANT};
 
 use super::batch::Batch;
-use super::find::{Direct, lookup};
+use super::find::{Direct, Pooler, is_pooled, lookup};
 use super::keyed::KeyedRows;
 use super::pools::KernelAccessor;
 use super::stamp::Stamp;
@@ -119,9 +120,10 @@ impl NewKeyCounter {
             firsts.retain(|&position| position != VACANT);
             firsts.sort_unstable();
             cutoffs.fill(u32::MAX);
+            let slots = batch.placed_slots(call)?;
             for position in firsts {
-                let slot = layout.slots().partition_point(|slot| slot.start <= position) - 1;
-                let pool = pools.pool_of(layout.slots()[slot].space as usize);
+                let slot = slots.partition_point(|slot| slot.start <= position) - 1;
+                let pool = pools.pool_of(slots[slot].space as usize);
                 match position < cutoffs[pool] && fits_one_more(lengths, pool) {
                     true => lengths[pool] += 1,
                     false => cutoffs[pool] = cutoffs[pool].min(position),
@@ -168,7 +170,7 @@ pub(super) unsafe fn create_rows(
 ) -> Result<()> {
     rows.pools().assert_has_spaces(batch.layout());
     let (offered, barred) =
-        (rows.pools().by_pool(batch.layout().lengths()), flags(batch, candidates)?);
+        (rows.pools().by_pool(batch.layout().offers()), flags(batch, candidates)?);
     let mut cutoffs = Ptr::NULL;
     match &room {
         Room::ForAll => assert!(
@@ -189,18 +191,31 @@ pub(super) unsafe fn create_rows(
     unsafe {
         let lookup = lookup(call, (table, rows.pools()), batch, candidates.given, direct)?;
         assert!(!lookup.rows.is_null(), "a batch that creates rows keeps them");
+        let pooler = is_pooled(batch, lookup).then(|| Pooler::new(call, rows.pools(), batch, lookup)).transpose()?;
         rows.begin_admission(call, &offered)?;
         let admission = Admission { lookup: Lookup { barred, ..lookup }, cutoffs };
-        let has_usage = rows.pools().format().tracks_usage();
-        match rows.pools().format().accessor {
-            KernelAccessor::Plain(accessor) if rows.pools().is_aligned(lookup.output) => stream
-                .launch(Admit::<_, true> { admission, created, has_usage, accessor }, threads)?,
-            KernelAccessor::Plain(accessor) => stream
-                .launch(Admit::<_, false> { admission, created, has_usage, accessor }, threads)?,
-            KernelAccessor::Ctr(accessor) => stream
-                .launch(Admit::<_, false> { admission, created, has_usage, accessor }, threads)?,
+        let (has_usage, is_aligned) = (
+            rows.pools().format().tracks_usage(),
+            pooler.as_ref().map_or(rows.pools().is_aligned(lookup.output), |pooler| pooler.is_aligned),
+        );
+        macro_rules! launch {
+            ($accessor:ident, $aligned:literal) => {{
+                let admit = Admit::<_, $aligned> { admission, created, has_usage, accessor: $accessor };
+                match pooler {
+                    Some(Pooler { pooling, threads, .. }) => stream.launch(PoolAdmitted { admit, pooling }, threads)?,
+                    None => stream.launch(admit, threads)?,
+                }
+            }};
         }
-        stream.launch(Resolve { admission, vacate }, threads)
+        match rows.pools().format().accessor {
+            KernelAccessor::Plain(plain) if is_aligned => launch!(plain, true),
+            KernelAccessor::Plain(plain) => launch!(plain, false),
+            KernelAccessor::Ctr(ctr) => launch!(ctr, false),
+        }
+        match pooler {
+            Some(pooler) => pooler.pool(call, admission.lookup, true),
+            None => stream.launch(Resolve { admission, vacate }, threads),
+        }
     }
 }
 

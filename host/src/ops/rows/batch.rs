@@ -1,22 +1,26 @@
 //! A batch on the device: its slots, and all that a pull finds out and keeps for the push.
 
+use std::borrow::Cow;
+
 use warpstore_kernels::Ptr;
+use warpstore_kernels::embedding::bags::Bags;
 use warpstore_kernels::embedding::batch::{Batch as BatchView, Slot};
-use warpstore_kernels::embedding::pooling::Bags;
+use warpstore_kernels::embedding::pooling::Pooling;
 use warpstore_kernels::embedding::row::Row;
 
+use super::bags::{BagMemory, GivenBags};
 use super::distinct::Deduplicator;
-use super::layout::{Layout, Pooling, SlotMode, Widths};
+use super::layout::{Layout, SlotMode, SlotPlan, Widths};
 use super::pools::Pools;
 use super::stamp::Stamp;
 use crate::device::{CachedUpload, Call, Scratch, Span, SpanMut};
 use crate::error::ensure_len;
-use crate::{Error, Input, Result};
+use crate::{Error, Result};
 
 /// What a batch is for, which decides what it keeps.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Intent {
-    /// Its rows are only copied out, or pooled.
+    /// Its rows are only read.
     #[default]
     Read,
     /// Its rows are changed within the call.
@@ -33,10 +37,9 @@ pub struct Batch {
     slots: CachedUpload<Slot>,
     keys: Scratch<u64>,
     rows: Scratch<Row>,
-    /// The offsets of bags, or each slot's number of distinct keys.
-    bounds: Scratch<u32>,
-    weights: Scratch<f32>,
-    scales: Scratch<f32>,
+    bags: BagMemory,
+    /// Each slot's number of distinct keys.
+    counts: Scratch<u32>,
     repeats: Scratch<u32>,
     deduplicator: Deduplicator,
     pub(in crate::ops) route: Route,
@@ -51,11 +54,20 @@ struct State {
     intent: Intent,
     is_sent: bool,
     has_keys: bool,
-    /// Whether each slot's kept keys are its distinct ones, as many as `bounds` says.
+    /// Whether each slot's kept keys are its distinct ones, as many as `counts` says.
     is_deduplicated: bool,
     has_repeats: bool,
+    bags: BagState,
     /// The numbering that the rows are of.
     numbering: Option<Stamp>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum BagState {
+    #[default]
+    Unchecked,
+    Checked,
+    Pooled,
 }
 
 /// In a sharded table, the distinct keys of a batch, by shard and then by slot.
@@ -82,7 +94,7 @@ impl Batch {
     pub fn lay_out(
         &mut self,
         widths: &Widths,
-        slots: impl Iterator<Item = (usize, usize)>,
+        slots: impl Iterator<Item = impl Into<SlotPlan>>,
         mode: SlotMode,
         intent: Intent,
     ) -> Result<()> {
@@ -99,26 +111,36 @@ impl Batch {
         let len = self.layout.len();
         self.rows.reserve(call, if self.keeps_rows() { len } else { 0 })?;
         self.keys.reserve(call, if self.state.intent == Intent::Push { len } else { 0 })?;
-        if let Some(Pooling { is_mean, is_weighted, .. }) = self.layout.pooling() {
-            self.bounds.reserve(call, self.bag_count() + 1)?;
-            self.weights.reserve(call, if is_weighted { len } else { 0 })?;
-            self.scales.reserve(call, if is_mean { self.bag_count() } else { 0 })?;
-        }
         self.slots.send(call, self.layout.slots())?;
         self.state.is_sent = true;
         Ok(())
     }
 
-    /// Keeps the bags, which the push needs and the caller may reuse before it.
-    pub fn keep_bags(
-        &mut self,
-        call: &Call,
-        offsets: Input<u32>,
-        weights: Option<Input<f32>>,
-    ) -> Result<()> {
-        call.copy_input(offsets, self.bounds.span_mut(call, self.bag_count() + 1)?)?;
-        let Some(weights) = weights else { return Ok(()) };
-        call.copy_input(weights, self.weights.span_mut(call, self.layout.len())?)
+    /// Keeps and checks the bags of a batch that has been sent. Their faults go to `pools`.
+    pub fn check_bags(&mut self, call: &Call, pools: &Pools, given: GivenBags) -> Result<()> {
+        assert!(self.state.bags == BagState::Unchecked);
+        let (view, is_pushed) = (self.view_of(self.slots.sent(call)?.ptr()), self.state.intent == Intent::Push);
+        // SAFETY: the view is of this batch's slots, which it has asserted to be sent.
+        unsafe { self.bags.check(call, (pools, &self.layout, view), (given, is_pushed))? };
+        self.state.bags = BagState::Checked;
+        Ok(())
+    }
+
+    /// The slots with their positions. It waits if only the device knows them.
+    pub fn placed_slots(&self, call: &Call) -> Result<Cow<'_, [Slot]>> {
+        if !self.layout.is_open() {
+            return Ok(self.layout.slots().into());
+        }
+        assert!(self.state.bags != BagState::Unchecked);
+        Ok(call.download(self.bags.slots.span(call, self.layout.slots().len())?)?.into())
+    }
+
+    /// If the layout is open, waits for the slots' lengths.
+    pub fn close_layout(&mut self, call: &Call) -> Result<()> {
+        if let Cow::Owned(slots) = self.placed_slots(call)? {
+            self.layout.close(slots);
+        }
+        Ok(())
     }
 
     /// Keeps, for each position, how many more occurrences it stands for than its own.
@@ -150,7 +172,7 @@ impl Batch {
     ) -> Result<()> {
         let (view, len, slots) = (self.view(call)?, self.layout.len(), self.layout.slots().len());
         assert!(self.layout.mode() == SlotMode::Distinct && !self.state.is_deduplicated);
-        let mut own_counts = self.bounds.span_mut(call, slots)?;
+        let mut own_counts = self.counts.span_mut(call, slots)?;
         let repeats = counts_repeats.then(|| self.repeats.span_mut(call, len)).transpose()?;
         let outputs = (self.keys.span_mut(call, len)?, restore, own_counts.reborrow(), repeats);
         // SAFETY: the view is of this batch's slots, all of whose positions hold a key.
@@ -172,20 +194,12 @@ impl Batch {
 
     /// The device memory held.
     pub fn bytes(&self) -> usize {
-        let words =
-            [self.bounds.bytes(), self.weights.bytes(), self.scales.bytes(), self.repeats.bytes()];
-        self.keys.bytes()
-            + self.rows.bytes()
-            + self.deduplicator.bytes()
-            + words.iter().sum::<usize>()
-    }
-
-    fn bag_count(&self) -> usize {
-        self.layout.pooling().map_or(0, |pooling| pooling.samples * self.layout.slots().len())
+        let words = self.rows.bytes() + self.counts.bytes() + self.repeats.bytes();
+        self.keys.bytes() + words + self.deduplicator.bytes() + self.bags.bytes()
     }
 
     fn keeps_rows(&self) -> bool {
-        self.state.intent != Intent::Read || self.layout.pooling().is_some()
+        self.state.intent != Intent::Read
     }
 
     pub(in crate::ops) fn layout_stamp(&self) -> Stamp {
@@ -198,18 +212,22 @@ impl Batch {
 
     /// The slots, for kernels of `call`.
     pub(in crate::ops) fn view(&self, call: &Call) -> Result<BatchView> {
-        assert!(self.state.is_sent, "the batch has not been sent");
-        let (count, mut filled) = (self.layout.slots().len(), Ptr::NULL);
+        let count = self.layout.slots().len();
+        assert!(self.layout.bagging().is_none() || self.state.bags != BagState::Unchecked);
+        let mut view = self.view_of(match self.layout.bounds().is_some_and(|bounds| bounds.is_open) {
+            true => self.bags.slots.span(call, count)?.ptr(),
+            false => self.slots.sent(call)?.ptr(),
+        });
         if self.state.is_deduplicated {
-            filled = self.bounds.span(call, count)?.ptr();
+            view.filled = self.counts.span(call, count)?.ptr();
         }
-        Ok(BatchView {
-            slots: self.slots.sent(call)?.ptr(),
-            filled,
-            slot_count: count as u32,
-            tiles: self.layout.tiles(),
-            len: self.layout.len() as u32,
-        })
+        Ok(view)
+    }
+
+    fn view_of(&self, slots: Ptr<Slot>) -> BatchView {
+        assert!(self.state.is_sent, "the batch has not been sent");
+        let (slot_count, len) = (self.layout.slots().len() as u32, self.layout.len() as u32);
+        BatchView { slots, filled: Ptr::NULL, slot_count, tiles: self.layout.tiles(), len }
     }
 
     /// A key for each position: those that are kept if there are any, and otherwise `given`.
@@ -222,7 +240,8 @@ impl Batch {
             return self.keys.span(call, self.layout.len());
         }
         let given = given.expect("the batch has kept no keys");
-        ensure_len("the list of keys", given.len(), self.layout.len()).map(|()| given)
+        ensure_len("the list of keys", given.len(), self.layout.given_len())?;
+        Ok(given.slice(0..self.layout.len()))
     }
 
     /// Null, or where the next kernel must copy the keys that it is given.
@@ -303,26 +322,29 @@ impl Batch {
         })
     }
 
-    /// The bags, for kernels of `call`. They have no offsets unless the batch is pooled.
+    /// The bags, for kernels of `call`. They have no offsets unless the batch has bags.
     pub(in crate::ops) fn bags(&mut self, call: &Call, counters: u32) -> Result<Bags> {
-        let mut bags = Bags {
-            offsets: Ptr::NULL,
-            weights: Ptr::NULL,
-            scales: Ptr::NULL,
-            samples: 0,
-            counters,
-        };
-        if let Some(Pooling { samples, is_mean, is_weighted, .. }) = self.layout.pooling() {
-            let count = self.bag_count();
-            (bags.offsets, bags.samples) =
-                (self.bounds.span(call, count + 1)?.ptr(), samples as u32);
-            if is_weighted {
-                bags.weights = self.weights.span(call, self.layout.len())?.ptr();
-            }
-            if is_mean {
-                bags.scales = self.scales.span_mut(call, count)?.ptr();
-            }
+        if self.layout.bagging().is_none() {
+            return Ok(Bags::none(counters));
         }
-        Ok(bags)
+        assert!(self.state.bags != BagState::Unchecked);
+        self.bags.view(call, &self.layout, counters)
+    }
+
+    /// Likewise, with what the pooling has kept for the push.
+    pub(in crate::ops) fn pooled_bags(&mut self, call: &Call, counters: u32) -> Result<Bags> {
+        let is_kept = self.state.bags == BagState::Pooled && self.state.intent == Intent::Push;
+        assert!(self.layout.bagging().is_none() || is_kept);
+        self.bags(call, counters)
+    }
+
+    /// The pooling of the bags, and the GPU threads for it.
+    ///
+    /// # Safety
+    /// The caller must launch it, or stop using the batch.
+    pub(super) unsafe fn pooling(&mut self, call: &Call, counters: u32) -> Result<(Pooling, usize)> {
+        assert!(self.state.bags == BagState::Checked, "bags are pooled once, after their check");
+        self.state.bags = BagState::Pooled;
+        self.bags.pooling(call, &self.layout, counters)
     }
 }

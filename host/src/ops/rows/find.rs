@@ -1,58 +1,36 @@
 //! Finding the rows of a batch, and copying or pooling them into an output.
 
-use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::erase::Refind;
 use warpstore_kernels::embedding::lookup::{AlignedLookup, Lookup};
-use warpstore_kernels::embedding::pooling::PoolBags;
+use warpstore_kernels::embedding::batch::{Mode, Slot};
+use warpstore_kernels::embedding::pool_kernels::PoolRows;
+use warpstore_kernels::embedding::pooling::Pooling;
 use warpstore_kernels::embedding::row::{Format, Numbers};
 use warpstore_kernels::embedding::table::TableView;
 
 use super::batch::Batch;
 use super::keyed::KeyedRows;
 use super::layout::Layout;
+use super::numbers::RowsOut;
 use super::pools::Pools;
 use crate::Result;
 use crate::device::{Call, Span, SpanMut};
 use crate::error::ensure_len;
 
-/// Room for rows, in any format.
-pub struct RowsOut<'a> {
-    bytes: SpanMut<'a, u8>,
-    format: Format,
-}
-
-impl<'a> RowsOut<'a> {
-    /// # Panics
-    /// Unless a `T` has the size and alignment of a number in this format.
-    pub fn new<T: Pod>(elements: SpanMut<'a, T>, format: Format) -> Self {
-        assert!(size_of::<T>() == format.bytes() as usize && align_of::<T>() == size_of::<T>());
-        Self { bytes: elements.cast(), format }
-    }
-
-    fn numbers(mut self, layout: &Layout) -> Result<Numbers> {
-        ensure_len(
-            "the output",
-            self.bytes.len() / self.format.bytes() as usize,
-            layout.elements(),
-        )?;
-        Ok(Numbers { start: self.bytes.ptr(), format: self.format })
-    }
-}
-
-/// What the launch that finds rows also writes, for each position.
+/// What the launch that finds rows also writes.
 #[derive(Default)]
 pub struct Direct<'a> {
-    /// Its row, unless the batch is pooled.
+    /// Each position's row, or what the batch's bags make of them.
     pub rows: Option<RowsOut<'a>>,
-    /// Whether it has one.
+    /// Whether each position has a row, unless the batch has bags.
     pub found: Option<SpanMut<'a, u8>>,
 }
 
 impl Direct<'_> {
     /// The two outputs, or nulls, checked against `layout`.
     pub(in crate::ops) fn checked(self, layout: &Layout) -> Result<(Numbers, Ptr<u8>)> {
-        assert!(self.rows.is_none() || layout.pooling().is_none(), "bags are pooled apart");
+        assert!(self.found.is_none() || layout.bagging().is_none());
         let none = Numbers { start: Ptr::NULL, format: Format::F32 };
         let found = |mut found: SpanMut<u8>| {
             ensure_len("the list of found flags", found.len(), layout.len()).map(|()| found.ptr())
@@ -75,11 +53,19 @@ pub fn find(
     // the layout against the table, and the aligned kernel gets only an aligned output.
     unsafe {
         let lookup = lookup(call, (table, rows.pools()), batch, given, direct)?;
+        if is_pooled(batch, lookup) {
+            return Pooler::new(call, rows.pools(), batch, lookup)?.pool(call, lookup, false);
+        }
         match rows.pools().is_aligned(lookup.output) {
             true => call.stream().launch(AlignedLookup(lookup), threads),
             false => call.stream().launch(lookup, threads),
         }
     }
+}
+
+/// Whether a lookup's output is made of bags.
+pub(super) fn is_pooled(batch: &Batch, lookup: Lookup) -> bool {
+    batch.layout().bagging().is_some() && !lookup.output.start.is_null()
 }
 
 /// The arguments of a lookup that bars no key.
@@ -123,16 +109,59 @@ pub fn refind(call: &Call, rows: &KeyedRows, batch: &mut Batch, is_pass: bool) -
     }
 }
 
-/// Writes a row for each bag of a pooled batch, whose rows are current.
-pub fn pool_bags(call: &Call, pools: &Pools, batch: &mut Batch, output: RowsOut) -> Result<()> {
+/// Writes the output of a batch with bags, whose rows are current.
+pub fn pool_found(call: &Call, pools: &Pools, batch: &mut Batch, output: RowsOut) -> Result<()> {
     pools.assert_fits(batch.layout());
-    let (output, tasks) = (output.numbers(batch.layout())?, batch.layout().tasks());
-    let (table, bags) = (pools.read(call)?, batch.bags(call, pools.format().counters())?);
-    let (rows, batch) = (batch.rows(call, pools)?.ptr(), batch.view(call)?);
-    // SAFETY: the rows are real, the bags and the output have the layout's lengths, and the kernel
-    // checks the offsets. A batch that is not pooled has no task.
-    unsafe {
-        call.stream()
-            .launch(PoolBags { table, batch, bags, rows, output, tasks }, 32 * tasks as usize)
+    let lookup = Lookup {
+        table: pools.read(call)?,
+        batch: batch.view(call)?,
+        keys: Ptr::NULL,
+        kept_keys: Ptr::NULL,
+        rows: batch.rows(call, pools)?.ptr(),
+        found: Ptr::NULL,
+        output: output.numbers(batch.layout())?,
+        barred: Ptr::NULL,
+    };
+    // SAFETY: the rows are real, and the output has the layout's length.
+    unsafe { Pooler::new(call, pools, batch, lookup)?.pool(call, lookup, false) }
+}
+
+/// The pooling of a batch's bags.
+pub(super) struct Pooler {
+    pub pooling: Pooling,
+    pub threads: usize,
+    pub is_aligned: bool,
+}
+
+impl Pooler {
+    /// A launch that usually has nothing to do gets about as many threads as a GPU runs at once.
+    const RESOLVING_THREADS: usize = 1 << 17;
+
+    /// # Safety
+    /// The caller must pool the bags, or stop using the batch.
+    pub unsafe fn new(call: &Call, pools: &Pools, batch: &mut Batch, Lookup { output, .. }: Lookup) -> Result<Self> {
+        assert!(!output.start.is_null(), "bags need an output");
+        let shape = |slot: &Slot| pools.shape(pools.pool_of(slot.space as usize));
+        let is_aligned = output.start.address().is_multiple_of(4 * output.format.bytes() as usize)
+            && batch.layout().slots().iter().all(|slot| slot.mode == Mode::LEFT_OUT || shape(slot).has_quads());
+        // SAFETY: our caller has the same obligation.
+        let (pooling, threads) = unsafe { batch.pooling(call, pools.format().counters())? };
+        Ok(Self { pooling, threads, is_aligned })
+    }
+
+    /// Launches a [`PoolRows`].
+    ///
+    /// # Safety
+    /// The lookup must be the one that this was made for, with arrays that are sized for its batch.
+    pub unsafe fn pool(self, call: &Call, lookup: Lookup, resolves: bool) -> Result<()> {
+        let Self { pooling, threads, is_aligned } = self;
+        let threads = if resolves { threads.min(crate::knob(7, Self::RESOLVING_THREADS as u32) as usize) } else { threads };
+        // SAFETY: the bags are checked, and the aligned kernel gets only aligned rows and outputs.
+        unsafe {
+            match is_aligned {
+                true => call.stream().launch(PoolRows::<true> { lookup, pooling, resolves }, threads),
+                false => call.stream().launch(PoolRows::<false> { lookup, pooling, resolves }, threads),
+            }
+        }
     }
 }

@@ -9,12 +9,14 @@
 //! | that there is room for new keys | [`admit`] takes a [`Room`], and checks it |
 
 mod admit;
+mod bags;
 mod batch;
 mod distinct;
 mod edit;
 mod find;
 mod keyed;
 mod layout;
+mod numbers;
 mod pass;
 mod pools;
 mod replay;
@@ -24,12 +26,15 @@ mod usage;
 mod waiting;
 
 pub use admit::{Candidates, NewKeyCounter, Room, admit};
+pub use bags::{Division, GivenBags};
 pub use batch::{Batch, Intent};
 pub use distinct::FirstPositions;
 pub use edit::{Assigner, Eraser, Given};
-pub use find::{Direct, RowsOut, find, pool_bags, refind};
+pub use find::{Direct, find, refind};
+pub(super) use find::pool_found;
 pub use keyed::KeyedRows;
-pub use layout::{Layout, Pooling, SlotMode, Widths};
+pub use layout::{Bagging, Bounds, Layout, SlotMode, SlotPlan, Widths};
+pub use numbers::{RowsIn, RowsOut};
 pub use pass::{Loan, Located, report_outsiders};
 pub use pools::{KernelAccessor, Pools, RowFormat};
 pub use replay::RecordedStep;

@@ -19,6 +19,7 @@ pub fn touch(call: &Call, rows: &mut KeyedRows, batch: &Batch, kind: Use) -> Res
         rows: batch.rows(call, rows.pools())?.ptr(),
         repeats: batch.repeats(call)?.map_or(Ptr::NULL, |repeats| repeats.ptr()),
         kind,
+        is_sorted: false,
     };
     // SAFETY: the rows are real and have a usage, and the repeats have an element for each position.
     unsafe { call.stream().launch(touch, batch.layout().threads()) }

@@ -88,6 +88,16 @@ pub(crate) unsafe fn store_release(address: usize, value: u64) {
     }
 }
 
+#[inline(always)]
+pub(crate) unsafe fn increment_release(address: usize) -> u32 {
+    let old;
+    // SAFETY: the caller's word is live and aligned, and others use it only atomically.
+    unsafe {
+        asm!("atom.release.gpu.global.add.u32 {}, [{}], 1;", out(reg32) old, in(reg64) address, options(nostack))
+    };
+    old
+}
+
 /// An acquire and release fence at device scope.
 #[inline(always)]
 pub fn fence() {

@@ -83,6 +83,16 @@ pub(super) use accesses;
 accesses!("global", usize, reg64);
 
 #[inline(always)]
+pub unsafe fn load8(address: usize) -> [u32; 2] {
+    let (a, b);
+    // SAFETY: the caller's 8 bytes are live and aligned, and lie in global memory.
+    unsafe {
+        asm!("ld.global.v2.b32 {{{}, {}}}, [{}];", out(reg32) a, out(reg32) b, in(reg64) address, options(readonly, nostack));
+    }
+    [a, b]
+}
+
+#[inline(always)]
 pub unsafe fn prefetch(address: usize) {
     // SAFETY: the caller's address is in global memory, and a prefetch changes nothing.
     unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) address, options(readonly, nostack)) }

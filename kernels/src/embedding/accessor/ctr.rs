@@ -174,13 +174,13 @@ impl Accessor for Ctr {
 
             let (gain, decay) =
                 (-self.batch_size / if shown > 0.0 { shown } else { 1.0 }, space.weight_decay);
-            let vector = update.vector(if has_vector { shape.dim } else { 0 });
+            let vector = update.vector(team, if has_vector { shape.dim } else { 0 });
             let numbers = values.cast::<f32>().at(2u32).into();
             let weight =
-                Weights { numbers, gradient: gradient.at(2u32), len: active.into(), ..vector };
+                Weights::new(team, (numbers, active.into(), false), gradient.at(2u32), update.noise);
             let weight =
                 self.weight.begin(team, weight, state.at(1u32), [gain, decay, space.head_rate]);
-            let (only, has_weight) = (Quad { first: 0, end: 1 }, active && team.lane() == 0);
+            let (only, has_weight) = (Quad::first(1), active && team.lane() == 0);
             let next_weight =
                 if has_weight { self.weight.next(&weight, only) } else { Next::NOTHING };
             let vector_state = state.at(1 + self.weight.state_words(1));
@@ -192,7 +192,7 @@ impl Accessor for Ctr {
             );
 
             let scalars = [[show, click, delta_score, 0.0], weight.scalars, vector.scalars];
-            let is_finite = is_finite && Quad { first: 0, end: 4 }.are_finite(scalars);
+            let is_finite = is_finite && Quad::first(4).are_finite(scalars);
             let is_finite = !team.any(!(is_finite & next_weight.is_finite & last.is_finite));
             team.warp.sync();
             if !is_finite {
@@ -245,7 +245,7 @@ impl Step {
     #[inline(always)]
     unsafe fn load(&self, at: Quad) -> ([f32; 4], [f32; 4]) {
         // SAFETY: the caller's quad lies within the weights.
-        let (w, g) = unsafe { (self.weights.numbers.load(at), self.weights.gradient_at(at)) };
+        let (w, g) = unsafe { (self.weights.at(at), self.weights.gradient_at(at)) };
         (w, quad(|i| self.gain * g[i] - self.decay * w[i]))
     }
 }

@@ -100,7 +100,7 @@ impl Accessor for Plain {
         // it after.
         unsafe {
             let Space { mut rate, weight_decay, .. } = update.space();
-            let mut weights = update.vector(if update.active { update.shape.dim } else { 0 });
+            let mut weights = update.vector(team, if update.active { update.shape.dim } else { 0 });
             let (mut state, mut sum) = (PerWeight { start: update.state.into(), arrays: 0 }, 0.0);
             match self.optimizer {
                 Optimizer::Sgd => {}
@@ -154,7 +154,7 @@ impl Plain {
     unsafe fn next(&self, &Step { weights, state, rate, weight_decay }: &Step, at: Quad) -> Next {
         // SAFETY: the quad lies within the weights, and each array of state is as long.
         unsafe {
-            let (w, g) = (weights.numbers.load(at), weights.gradient_at(at));
+            let (w, g) = (weights.at(at), weights.gradient_at(at));
             let g = quad(|i| g[i] + weight_decay * w[i]);
             let damped = |by: [f32; 4], sum: [f32; 4]| {
                 quad(|i| w[i] - rate * (by[i] / (sqrt(sum[i]) + self.epsilon)))

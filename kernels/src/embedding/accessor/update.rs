@@ -2,10 +2,10 @@
 
 use super::weights::Weights;
 use crate::embedding::gradients::Entries;
-use crate::embedding::row::{Format, Shape};
+use crate::embedding::row::Shape;
 use crate::embedding::table::{Space, TableView};
 use crate::hash::Random;
-use crate::{Local, Ptr, Team, Warp, field};
+use crate::{Local, Ptr, Team, Warp};
 
 /// The definition of a row.
 ///
@@ -80,6 +80,10 @@ pub struct Update<'a> {
     pub state: Ptr<f32>,
     /// The merged gradient, whose vector part is aligned to 16 bytes.
     pub gradient: Local<f32>,
+    /// The random numbers that round the row, if it has 16 bits.
+    pub noise: Local<Random>,
+    /// A promise that the row [has quads](Shape::has_quads).
+    pub is_aligned: bool,
     /// False for a team without a row, which must leave global memory alone.
     pub active: bool,
 }
@@ -114,17 +118,9 @@ impl Update<'_> {
 
     /// The row's vector and its gradient, with length `len`: zero leaves the vector alone.
     #[inline(always)]
-    pub(super) unsafe fn vector(&self, len: u32) -> Weights {
-        let mut noise = self.table.random;
-        if len > 0 && self.shape.format != Format::F32 {
-            // SAFETY: the header is live, and a team with a length has a row.
-            noise = unsafe { self.random().branch(field!(self.table.header, clock).get().steps) };
-        }
-        Weights {
-            numbers: self.shape.vector(self.values),
-            gradient: self.gradient.at(self.shape.head),
-            len,
-            noise,
-        }
+    pub(super) unsafe fn vector(&self, team: Team<impl Warp>, len: u32) -> Weights {
+        let (numbers, gradient) = (self.shape.vector(self.values), self.gradient.at(self.shape.head));
+        // SAFETY: a team with a length has a row.
+        unsafe { Weights::new(team, (numbers, len, self.is_aligned), gradient, self.noise) }
     }
 }

@@ -1,0 +1,106 @@
+//! The launches that [pool](super::pooling), one for each way of finding rows.
+
+use super::accessor::{Accessor, Ctr, Plain};
+use super::admit::{Admission, Admit, Resolve};
+use super::lookup::Lookup;
+use super::pooling::{Pooling, Tasks};
+use super::row::{Numbers, Row};
+use crate::first::FirstSet;
+use crate::{Entry, Kernel, Ptr, Warp, entry};
+
+/// Pools the rows that exist.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct PoolRows<const ALIGNED: bool> {
+    /// The batch. If it has no keys, its rows have been found, and are read and not written.
+    pub lookup: Lookup,
+    /// Its bags.
+    pub pooling: Pooling,
+    /// Whether it follows a [`PoolAdmitted`], as a [`Resolve`] follows an [`Admit`]. Then it does only
+    /// what that left unfinished.
+    pub resolves: bool,
+}
+
+impl<const ALIGNED: bool> Kernel for PoolRows<ALIGNED>
+where
+    Self: Entry,
+{
+    const WAVES: u32 = 64;
+
+    fn scratch_words(&self, _lanes: u32) -> u32 {
+        self.pooling.scratch_words()
+    }
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        let (mut lookup, table, found) = (self.lookup, &self.lookup.table, self.lookup.rows);
+        // SAFETY: the host's wrapper has sized the arrays for the batch. While pending rows are being
+        // resolved, the pooling neither reads nor writes the rows.
+        unsafe {
+            if self.resolves {
+                let output = Numbers { start: Ptr::NULL, ..lookup.output };
+                let admission = Admission { lookup: Lookup { output, found: Ptr::NULL, ..lookup }, cutoffs: Ptr::NULL };
+                Resolve { admission, vacate: FirstSet { cells: Ptr::NULL, len: 0 } }.run(warp);
+                if !table.has_unresolved() {
+                    return;
+                }
+            }
+            if self.resolves || lookup.keys.is_null() {
+                (lookup.rows, lookup.kept_keys) = (Ptr::NULL, Ptr::NULL);
+            }
+            self.pooling.run::<W, ALIGNED>(
+                warp,
+                (&lookup, if self.resolves { Tasks::Unfinished } else { Tasks::All }),
+                #[inline(always)]
+                |space, _, position, key| match key {
+                    None => Row::MISSING,
+                    Some(_) if lookup.keys.is_null() => found.read(position),
+                    Some(key) => table.index().find(space, key).1,
+                },
+            );
+        }
+    }
+}
+
+/// Pools as an [`Admit`] copies: it creates the rows that it misses. A task with a pending row is left
+/// to a [`PoolRows`].
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct PoolAdmitted<A, const ALIGNED: bool> {
+    /// The batch, for which no `created` flags are wanted.
+    pub admit: Admit<A, ALIGNED>,
+    /// Its bags, with room for the flags of unfinished tasks.
+    pub pooling: Pooling,
+}
+
+impl<A: Accessor, const ALIGNED: bool> Kernel for PoolAdmitted<A, ALIGNED>
+where
+    Self: Entry,
+{
+    const WAVES: u32 = 64;
+
+    fn scratch_words(&self, _lanes: u32) -> u32 {
+        self.pooling.scratch_words()
+    }
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        let admit = Admit { created: Ptr::NULL, ..self.admit };
+        // SAFETY: the host's wrapper has sized the arrays for the batch, and made room for its new keys.
+        unsafe {
+            let launch = admit.begin(warp);
+            self.pooling.run::<W, ALIGNED>(
+                warp,
+                (&admit.admission.lookup, Tasks::All),
+                #[inline(always)]
+                |index, space, position, key| admit.find(warp, launch, (index, space), position, key).0,
+            );
+        }
+    }
+}
+
+entry!(pool: embedding_pool_aligned [registers: 64] => PoolRows<true>);
+entry!(pool_unaligned: embedding_pool [registers: 80] => PoolRows<false>);
+entry!(pool_admit: embedding_pool_admit_aligned [registers: 64] => PoolAdmitted<Plain, true>);
+entry!(pool_admit_unaligned: embedding_pool_admit [registers: 80] => PoolAdmitted<Plain, false>);
+entry!(pool_admit_ctr: embedding_pool_admit_ctr [registers: 80] => PoolAdmitted<Ctr, false>);
