@@ -66,14 +66,14 @@ impl Growth {
             // A batch of mostly new keys is a bulk load, which says nothing about later batches.
             let is_steady = outlook == Outlook::Training && 2 * (needed - before) <= offered[pool];
             let ahead = if is_steady { BATCHES_AHEAD * offered[pool] } else { 0 };
-            needed + ahead.max(if needed > rows.pools().capacity(pool) { needed / 8 } else { 0 })
+            with_spare(rows, pool, needed, ahead)
         };
         let wished = counted.before().iter().zip(counted.after()).enumerate().map(wish).collect();
         self.grow(call, rows, counted.after(), wished)?;
         Ok(Room::Counted(counted))
     }
 
-    /// Makes room for a replay that offers each pool this many positions.
+    /// Makes room for a new key at every position, of which each pool is offered this many.
     pub fn make_room_for_all(
         &self,
         call: &Call,
@@ -84,8 +84,9 @@ impl Growth {
             return Ok(());
         }
         let needed = self.lengths_with(call, rows, offered)?;
-        let wished = needed.iter().zip(offered).map(|(len, more)| len + (BATCHES_AHEAD - 1) * more);
-        self.grow(call, rows, &needed, wished.collect())
+        let wish = |pool| with_spare(rows, pool, needed[pool], (BATCHES_AHEAD - 1) * offered[pool]);
+        let wished = (0..needed.len()).map(wish).collect();
+        self.grow(call, rows, &needed, wished)
     }
 
     /// Makes room for this many more keys in each pool.
@@ -234,6 +235,11 @@ fn wait_for_room(rows: &KeyedRows, offered: &[usize]) -> Result<bool> {
         std::thread::yield_now();
     }
     Ok(true)
+}
+
+/// A pool's `needed` length with `ahead` spare rows. One that must grow does so by a share of its size.
+fn with_spare(rows: &KeyedRows, pool: usize, needed: usize, ahead: usize) -> usize {
+    needed + ahead.max(if needed > rows.pools().capacity(pool) { needed / 8 } else { 0 })
 }
 
 fn cost(costs: &[usize], lengths: impl Iterator<Item = usize>) -> usize {
