@@ -24,6 +24,11 @@ pub enum Phase {
     Repair,
 }
 
+impl Phase {
+    /// Both, in order.
+    pub const ALL: [Self; 2] = [Self::ChooseLeaders, Self::Repair];
+}
+
 /// One phase of closing holes.
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -66,7 +66,7 @@ pub(super) unsafe fn close_holes<I: Erasable<B>, const B: u64>(
 where
     CloseHoles<I, B>: Entry,
 {
-    for phase in [Phase::ChooseLeaders, Phase::Repair] {
+    for phase in Phase::ALL {
         let kernel = CloseHoles { index, holes: holes.ptr(), len: holes.len() as u32, phase };
         // SAFETY: our caller vouches for the index and the holes, and the phases come in order.
         unsafe { call.stream().launch(kernel, holes.len())? };

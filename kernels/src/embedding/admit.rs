@@ -103,7 +103,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
             let probe = key.map_or(Probe::Found(Row::MISSING), |key| table.index().probe(space.0, key, launch));
             let mut row = match probe {
                 Probe::Found(row) => row,
-                Probe::Unsettled { vacant: true, .. } if self.admission.lookup.is_barred(position) => Row::MISSING,
+                Probe::Unsettled { .. } if self.admission.lookup.is_barred(position) => Row::MISSING,
                 Probe::Unsettled { .. } => Row::PENDING,
             };
             let (mut is_unresolved, mut created) = (!self.created.is_null() && row.exists(), Row::MISSING);

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | find rows, and copy them out | [`lookup`], [`gather`], [`distinct`] |
 //! | find rows, and sum each bag's | [`edges`], [`bags`], [`pooling`], [`pool_kernels`] |
-//! | create the missing rows | [`admit`], [`waiting`] |
+//! | create the missing rows | [`admit`], [`misses`], [`waiting`] |
 //! | group a push by row | [`gradients`], [`join`], the radix sort or [`unsorted`], [`runs`] |
 //! | merge gradients and run the optimizer | [`apply`], [`accessor`] |
 //! | what pooling and merging share | [`sum`], [`pieces`] |
@@ -25,6 +25,7 @@ pub mod gradients;
 pub mod index;
 pub mod join;
 pub mod lookup;
+pub mod misses;
 pub mod pass;
 pub mod pieces;
 pub mod pool_kernels;

@@ -66,7 +66,7 @@ impl Usage {
 
     /// Other lanes may be adding too. A count in the last 2^32 of its range stays there.
     #[inline(always)]
-    unsafe fn add(self, occurrences: u32) {
+    pub(super) unsafe fn add(self, occurrences: u32) {
         let (low, high) = (self.0.at(Self::COUNT), self.0.at(Self::COUNT + 1));
         // SAFETY: the row has these words, which need not be aligned as one.
         unsafe {

@@ -1,181 +1,222 @@
-//! Admission after a minimum count. Keys wait in a second table, whose rows are only a [`Usage`].
+//! Admission after a minimum count. Keys wait in a second table, whose one pool's rows are only a
+//! [`Usage`].
 //!
-//! [`Judge`] decides which keys of a batch get a row, and changes neither table. The batch is then
-//! counted in the second table, and [`ListAdmitted`] finds the keys that leave it.
+//! [`Judge`] decides which of a batch's [`Misses`] get a row, and changes neither table, since the
+//! call may still fail. [`Settle`] then makes the changes to the waiting keys, and [`CloseLeft`]
+//! mends their index.
 
-use super::batch::{Batch, Tile};
-use super::index::fold;
-use super::row::Row;
-use super::table::TableView;
+use bytemuck::{Pod, Zeroable};
+
+use super::index::BUCKET;
+use super::misses::Misses;
+use super::row::{Row, Shape};
+use super::table::{Arrays, TableView};
 use super::usage::Usage;
-use crate::first::{FirstSet, VACANT};
-use crate::hash::splitmix64;
-use crate::slots::NO_SLOT;
-use crate::{Kernel, Ptr, Warp, entry};
+use crate::holes::{self, CloseHoles};
+use crate::slots::ERASED;
+use crate::{Kernel, Ptr, Warp, entry, field};
 
-/// The launches of a [`Judge`], in order.
+/// The waiting keys, and the changes that a batch brings them. The lists have room for every miss.
 #[derive(Clone, Copy)]
-#[repr(u32)]
-pub enum Phase {
-    /// Adds up the occurrences of each key that has no row.
-    Tally,
-    /// Compares them, with those of earlier batches, to the minimum.
-    Decide,
+#[repr(C)]
+pub struct Turnover {
+    /// The waiting keys, in the key spaces of the batch.
+    pub waiting: TableView,
+    /// The shape of their rows.
+    pub shape: Shape,
+    /// The batch's misses, which have been tallied.
+    pub misses: Misses,
+    /// The lengths of the lists, and of the pool.
+    pub totals: Ptr<Totals>,
+    /// For each key that starts to wait, the place of one of its misses.
+    pub joining: Ptr<u32>,
+    /// For each key that stops waiting, its index slot.
+    pub left_slots: Ptr<u64>,
+    /// And its row.
+    pub left_rows: Ptr<Row>,
 }
 
-/// One phase of deciding which keys have waited long enough.
+/// The numbers of a [`Turnover`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Totals {
+    /// Keys that start to wait.
+    pub joining: u32,
+    /// Keys that stop.
+    pub leaving: u32,
+    /// The pool's rows in use before that.
+    pub live: u32,
+    /// The most that it has ever had in use.
+    pub high_water: u32,
+}
+
+/// Compares each missing key's occurrences, with those of earlier batches, to the minimum.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Judge {
-    /// The table.
-    pub table: TableView,
-    /// Its waiting keys, in the same key spaces.
-    pub waiting: TableView,
-    /// The slots.
-    pub batch: Batch,
-    /// A key for each position.
-    pub keys: Ptr<u64>,
-    /// Null, or for each position how many more occurrences it stands for than its own.
-    pub repeats: Ptr<u32>,
-    /// Vacant, with room for every position.
-    pub set: FirstSet,
-    /// A zero for each cell of the set.
-    pub tallies: Ptr<u64>,
-    /// A word for each position.
-    pub cells: Ptr<u32>,
-    /// Receives 1 for each position whose key needs no count, else 0.
-    pub uncounted: Ptr<u8>,
-    /// Receives 1 for each position whose key must go on waiting, else 0.
+    /// Its totals are zero. It receives the changes.
+    pub turnover: Turnover,
+    /// A flag for each position, which is cleared for each miss whose key has waited enough.
     pub barred: Ptr<u8>,
-    /// The count that earns a row.
+    /// The totals of the batch before this one. They are zeroed, to be those of the next.
+    pub spent_totals: Ptr<Totals>,
+    /// The count that earns a row, below which the tallies are exact.
     pub min_count: u32,
-    /// The phase.
-    pub phase: Phase,
 }
 
 impl Kernel for Judge {
+    const WAVES: u32 = 1;
+
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the host's wrapper sizes each array as its field says; a tile's positions lie in the
-        // batch.
+        let Turnover { waiting, shape, misses, totals, .. } = self.turnover;
+        // SAFETY: the host's wrapper sizes each array as its field says; a miss is one lane's, and so
+        // is each place that a counter hands out.
         unsafe {
-            self.batch.for_each_tile(
-                warp,
-                #[inline(always)]
-                |tile| {
-                    for position in tile.positions(warp) {
-                        match self.phase {
-                            Phase::Tally => self.cells.write(position, self.tally(tile, position)),
-                            Phase::Decide => self.decide(tile, position),
+            if warp.is_first() {
+                let pool = waiting.pools.get();
+                field!(totals, live).set(pool.live);
+                field!(totals, high_water).set(pool.high_water.max(pool.live));
+                self.spent_totals.set(Totals::zeroed());
+            }
+            let (len, index, arrays) = (misses.len.get(), waiting.index(), waiting.arrays(0));
+            for first in warp.tiles(len) {
+                let place = first + warp.lane();
+                let (mut joins, mut leaves) = (false, None);
+                if place < len {
+                    let (miss, key) = misses.get(place);
+                    let (slot, row) = index.find(miss.space, key);
+                    let waited =
+                        if row.exists() { Usage::of(arrays, shape, row).count() } else { 0 };
+                    let is_admitted = waited.saturating_add(misses.tallies.read(miss.cell))
+                        >= self.min_count.into();
+                    if is_admitted {
+                        self.barred.write(miss.position, 0);
+                    }
+                    // The first miss of a key makes its change.
+                    if misses.cells.read(miss.cell) == place {
+                        match (row.exists(), is_admitted) {
+                            (false, false) => joins = true,
+                            (true, false) => field!(misses.list.at(place), counter).set(row),
+                            (true, true) => leaves = Some((slot, row)),
+                            (false, true) => {}
                         }
                     }
-                },
-            );
+                }
+                let at = warp.take(field!(totals, joining), joins);
+                if joins {
+                    self.turnover.joining.write(at, place);
+                }
+                let at = warp.take(field!(totals, leaving), leaves.is_some());
+                if let Some((slot, row)) = leaves {
+                    self.turnover.left_slots.write(at, slot);
+                    self.turnover.left_rows.write(at, row);
+                }
+            }
         }
     }
 }
 
-impl Judge {
-    /// Returns the key's cell, unless it needs no count.
-    #[inline(always)]
-    unsafe fn tally(&self, tile: &Tile, position: u32) -> u32 {
-        if !tile.has_key(position) {
-            return VACANT;
-        }
-        // SAFETY: the position has a key, and the set holds only such positions.
-        unsafe {
-            let (space, key) = (tile.slot.space, self.keys.read(position));
-            if self.table.spaces.read(space).is_padding(key)
-                || self.table.index().find(space, key).1.exists()
-            {
-                return VACANT;
-            }
-            let same =
-                |other| self.keys.read(other) == key && self.batch.in_space_of(&tile.slot, other);
-            let (cell, _) = self.set.claim(splitmix64(fold(space, key)), position, same);
-            let repeats = if self.repeats.is_null() { 0 } else { self.repeats.read(position) };
-            // More than the minimum makes no difference, which spares a hot key its atomics.
-            if self.tallies.at(cell).load() < self.min_count.into() {
-                self.tallies.at(cell).fetch_add(u64::from(repeats) + 1);
-            }
-            cell
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn decide(&self, tile: &Tile, position: u32) {
-        // SAFETY: a position with a cell has a key, and a waiting key's row has a usage.
-        unsafe {
-            let (cell, mut count) = (self.cells.read(position), u64::MAX);
-            if cell != VACANT {
-                let row = self.waiting.index().find(tile.slot.space, self.keys.read(position)).1;
-                count = waited(&self.waiting, tile, row).saturating_add(self.tallies.read(cell));
-            }
-            self.uncounted.write(position, (cell == VACANT).into());
-            self.barred.write(position, (count < self.min_count.into()).into());
-        }
-    }
-}
-
-/// The count of a waiting key with this row, which need not be real.
-#[inline(always)]
-unsafe fn waited(waiting: &TableView, tile: &Tile, row: Row) -> u64 {
-    // SAFETY: the tile's space exists, and a real row has a usage.
-    unsafe {
-        let space = waiting.spaces.read(tile.slot.space);
-        if row.exists() {
-            Usage::of(waiting.arrays(space.pool), space.shape, row).count()
-        } else {
-            0
-        }
-    }
-}
-
-/// Finds the index slots of the waiting keys that have reached the minimum.
+/// Makes the changes that a [`Judge`] has listed, and leaves the slots of keys that left marked.
+///
+/// The keys that join take over the rows of those that leave. So the free stack only grows or only
+/// shrinks, and one launch can do both.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct ListAdmitted {
-    /// The waiting keys.
-    pub waiting: TableView,
-    /// The slots.
-    pub batch: Batch,
-    /// A key for each position.
-    pub keys: Ptr<u64>,
-    /// Each position's row among the waiting keys.
-    pub rows: Ptr<Row>,
-    /// Receives an index slot for each position, or `NO_SLOT`.
-    pub slots: Ptr<u64>,
-    /// The count that earns a row, at least one.
-    pub min_count: u32,
+pub struct Settle {
+    /// The changes. The waiting keys are as they were judged, with room for those that join, and
+    /// with a free stack.
+    pub turnover: Turnover,
+    /// The keys that the host has counted as offered.
+    pub offered: u32,
 }
 
-impl Kernel for ListAdmitted {
+impl Kernel for Settle {
+    const WAVES: u32 = 1;
+
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the host's wrapper sizes each array as its field says; a position with a count has a
-        // key.
+        let Turnover { waiting, shape, misses, joining, left_slots, left_rows, .. } = self.turnover;
+        // SAFETY: each key is listed once, so its row is one lane's. Only the first lane uses the pool's
+        // counts, and the tags of the index are used atomically.
         unsafe {
-            self.batch.for_each_tile(
-                warp,
-                #[inline(always)]
-                |tile| {
-                    for position in tile.positions(warp) {
-                        let mut slot = NO_SLOT;
-                        if waited(&self.waiting, tile, self.rows.read(position))
-                            >= self.min_count.into()
-                        {
-                            slot = self
-                                .waiting
-                                .index()
-                                .find(tile.slot.space, self.keys.read(position))
-                                .0;
-                        }
-                        self.slots.write(position, slot);
-                    }
-                },
-            );
+            let (totals, index, arrays) =
+                (self.turnover.totals.get(), waiting.index(), waiting.arrays(0));
+            if warp.is_first() {
+                let pool = waiting.pools;
+                field!(pool, offered).set(field!(pool, offered).get() + u64::from(self.offered));
+                field!(pool, live).set(totals.live + totals.joining - totals.leaving);
+                field!(pool, high_water).set(totals.high_water);
+            }
+            // The tally of a key that goes on waiting is below the minimum, and so fits.
+            let count = |row, cell: u32| {
+                Usage::of(arrays, shape, row).add(misses.tallies.read(cell) as u32)
+            };
+            for place in warp.items(misses.len.get()) {
+                let miss = misses.list.read(place);
+                if miss.counter.exists() {
+                    count(miss.counter, miss.cell);
+                }
+            }
+            for at in warp.items(totals.joining) {
+                let (miss, key) = misses.get(joining.read(at));
+                let row = match at.checked_sub(totals.leaving) {
+                    None => left_rows.read(at),
+                    Some(beyond) => totals.spare_row(arrays, totals.live + beyond),
+                };
+                index.insert(miss.space, key, row);
+                arrays.state(shape, row).store16([0_u32; Usage::WORDS as usize]);
+                count(row, miss.cell);
+            }
+            for at in warp.items(totals.leaving) {
+                index.slots().slot(left_slots.read(at)).store(ERASED);
+                if let Some(beyond) = at.checked_sub(totals.joining) {
+                    let top = totals.high_water - totals.live;
+                    arrays.free.write(top + beyond, left_rows.read(at).0);
+                }
+            }
         }
     }
 }
 
-entry!(usage: embedding_judge => Judge, embedding_list_admitted => ListAdmitted);
+impl Totals {
+    /// The row that the pool hands out while it has `ordinal` rows in use, no fewer than `live`.
+    #[inline(always)]
+    unsafe fn spare_row(self, arrays: Arrays, ordinal: u32) -> Row {
+        if ordinal >= self.high_water {
+            return Row(ordinal);
+        }
+        // SAFETY: the free stack holds `high_water - live` rows.
+        Row(unsafe { arrays.free.read(self.high_water - 1 - ordinal) })
+    }
+}
+
+/// One phase of closing the holes that a [`Settle`] has marked.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CloseLeft {
+    /// The changes, whose slots are used up.
+    pub turnover: Turnover,
+    /// The phase.
+    pub phase: holes::Phase,
+}
+
+impl Kernel for CloseLeft {
+    const WAVES: u32 = 1;
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        let Turnover { waiting: index, totals, left_slots: holes, .. } = self.turnover;
+        // SAFETY: the list has each marked slot once.
+        unsafe {
+            let len = field!(totals, leaving).get();
+            CloseHoles::<_, BUCKET> { index, holes, len, phase: self.phase }.run(warp);
+        }
+    }
+}
+
+entry!(usage:
+    embedding_judge => Judge,
+    embedding_settle => Settle,
+    embedding_close_left => CloseLeft,
+);

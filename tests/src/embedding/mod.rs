@@ -15,6 +15,7 @@ mod properties;
 mod pull;
 mod push;
 mod streams;
+mod waiting;
 
 use warpstore::Stream;
 use warpstore::embedding::{

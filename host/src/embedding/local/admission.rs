@@ -1,15 +1,13 @@
 //! Which new keys of a training batch get a row.
 
-use warpstore_kernels::embedding::usage::Use;
-
 use super::growth::{Growth, Outlook};
 use super::settings::new_rows;
 use crate::Result;
 use crate::device::{Call, Span};
 use crate::embedding::config::TableConfig;
 use crate::ops::rows::{
-    Batch, Candidates, Direct, Eraser, KeyedRows, Room, Stamp, WaitingScratch, admit,
-    erase_admitted, find, report_outsiders, touch,
+    Batch, Candidates, Direct, KeyedRows, Room, Stamp, WaitingScratch, admit, find,
+    report_outsiders,
 };
 
 pub enum Admission {
@@ -35,14 +33,12 @@ pub struct Waiting {
     pub growth: Growth,
     min_count: u32,
     scratch: WaitingScratch,
-    eraser: Eraser,
 }
 
 /// A batch for which there is room.
 pub struct Prepared<'a> {
     given: Option<Span<'a, u64>>,
     room: Room,
-    waiting_room: Room,
 }
 
 impl Waiting {
@@ -50,14 +46,8 @@ impl Waiting {
     pub fn new(call: &Call, config: &TableConfig) -> Result<Option<Box<Self>>> {
         let Some(own) = config.waiting() else { return Ok(None) };
         let (rows, min_count) = (new_rows(call, &own)?, config.min_count);
-        let (scratch, eraser) = (WaitingScratch::default(), Eraser::default());
-        Ok(Some(Box::new(Self {
-            growth: Growth::new(&rows, None),
-            rows,
-            min_count,
-            scratch,
-            eraser,
-        })))
+        let (growth, scratch) = (Growth::new(&rows, None), WaitingScratch::new(call)?);
+        Ok(Some(Box::new(Self { rows, growth, min_count, scratch })))
     }
 }
 
@@ -70,21 +60,18 @@ impl Admission {
         batch: &Batch,
         given: Option<Span<'a, u64>>,
     ) -> Result<Prepared<'a>> {
-        let (mut barred, mut waiting_room, len) = (None, Room::ForAll, batch.layout().len());
+        let (mut barred, len) = (None, batch.layout().len());
         match self {
             Self::Always => {}
             Self::AfterCount(waiting) => {
                 call.stream().refuse_capture("admission after a minimum count")?;
-                let Waiting { rows: counts, growth, min_count, scratch, eraser } = &mut **waiting;
+                let Waiting { rows: counts, growth, min_count, scratch } = &mut **waiting;
+                // The decision names index slots, which growing afterwards would move.
+                growth.make_room_for_all(call, counts, &[len])?;
                 scratch.judge(call, (rows, counts), (batch, given), *min_count)?;
-                let judged = scratch.judged(call, len)?;
-                let counted = Candidates { given, barred: Some(judged.uncounted) };
-                waiting_room =
-                    growth.make_room(call, counts, (batch, counted), Outlook::Training)?;
-                eraser.reserve(call, counts, len)?;
-                barred = Some(judged.barred);
+                barred = Some(scratch.barred(call, len)?);
             }
-            Self::FixedKeys(_) => return Ok(Prepared { given, room: Room::ForAll, waiting_room }),
+            Self::FixedKeys(_) => return Ok(Prepared { given, room: Room::ForAll }),
         }
         let room = growth.make_room(
             call,
@@ -92,7 +79,7 @@ impl Admission {
             (batch, Candidates { given, barred }),
             Outlook::Training,
         )?;
-        Ok(Prepared { given, room, waiting_room })
+        Ok(Prepared { given, room })
     }
 
     /// Finds the rows of a prepared batch, creates those that were admitted, and writes the outputs.
@@ -101,20 +88,15 @@ impl Admission {
         call: &Call,
         rows: &mut KeyedRows,
         batch: &mut Batch,
-        Prepared { given, room, waiting_room }: Prepared,
+        Prepared { given, room }: Prepared,
         direct: Direct,
     ) -> Result<()> {
         let mut barred = None;
         match self {
             Self::Always => {}
             Self::AfterCount(waiting) => {
-                let Waiting { rows: counts, min_count, scratch, eraser, .. } = &mut **waiting;
-                let judged = scratch.judged(call, batch.layout().len())?;
-                let counted = Candidates { given, barred: Some(judged.uncounted) };
-                admit(call, counts, (batch, counted), waiting_room, Direct::default())?;
-                touch(call, counts, batch, Use::Seen)?;
-                erase_admitted(call, (counts, eraser), (batch, given), *min_count)?;
-                barred = Some(judged.barred);
+                waiting.scratch.settle(call, &mut waiting.rows, (batch, given))?;
+                barred = Some(waiting.scratch.barred(call, batch.layout().len())?);
             }
             Self::FixedKeys(pass) => {
                 find(call, rows, batch, given, direct)?;
@@ -142,7 +124,6 @@ impl Admission {
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        self.waiting()
-            .map_or(0, |own| own.scratch.bytes() + own.eraser.bytes() + own.growth.scratch_bytes())
+        self.waiting().map_or(0, |own| own.scratch.bytes() + own.growth.scratch_bytes())
     }
 }

@@ -151,7 +151,7 @@ impl Eraser {
     }
 
     /// Room for `len` index slots to [`vacate`].
-    pub(super) fn slots<'s>(
+    fn slots<'s>(
         &'s mut self,
         call: &'s Call,
         rows: &mut KeyedRows,
@@ -170,11 +170,7 @@ impl Eraser {
 ///
 /// # Safety
 /// Each must be an occupied slot of `rows` or `NO_SLOT`, and the span must come from [`Eraser::slots`].
-pub(super) unsafe fn vacate(
-    call: &Call,
-    rows: &mut KeyedRows,
-    mut slots: SpanMut<u64>,
-) -> Result<()> {
+unsafe fn vacate(call: &Call, rows: &mut KeyedRows, mut slots: SpanMut<u64>) -> Result<()> {
     let (table, len) = (rows.begin_erase(call)?, slots.len());
     let mut mark = |phase| Mark { table, slots: slots.ptr(), len: len as u32, phase };
     // SAFETY: our caller vouches for the slots, and `slots` grew the free stacks. Marking leaves

@@ -41,4 +41,4 @@ pub use replay::RecordedStep;
 pub use stamp::Stamp;
 pub use sweep::{Ageing, Entries, RowTest, Selection, age, digest, for_each_entries, select};
 pub use usage::touch;
-pub use waiting::{WaitingScratch, erase_admitted};
+pub use waiting::WaitingScratch;
