@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use rayon::ThreadPoolBuilder;
 use warpstore::Device;
 
+use super::batch::Batch;
 use super::resident::initial_value;
-use super::training::{RATE, Training, Workload};
+use super::training::Training;
+use super::workload::{RATE, Workload};
 use crate::harness::{BATCHES, Row, Suite};
-use crate::workload::generate;
 
 const DIM: usize = 16;
 const BASELINE: &str = "cpu-step/hash-map";
@@ -22,7 +23,8 @@ pub fn run(suite: &mut Suite) -> Result<()> {
     }
     let (stream, workload) = (Device::cpu().stream()?, Workload::criteo(DIM).shrunk());
     let mut baseline = Baseline::new(&workload);
-    let (mut training, mut table) = Training::<f32>::new(&stream, workload)?;
+    let (mut table, mut training) =
+        (workload.table(&stream)?, Training::<f32>::new(&stream, workload)?);
 
     // The second pull shows what the first push did.
     for batch in [0, 1] {
@@ -71,11 +73,11 @@ impl Baseline {
     fn new(workload: &Workload) -> Self {
         let ranks = workload.counts.iter().flat_map(|&count| 0..count as u64);
         let row = |rank| (0..DIM).map(|column| initial_value(rank, column)).chain([0.0]).collect();
-        let len = workload.counts.len() * workload.positions * DIM;
+        let len = workload.output_len();
         Self {
             rows: (0..).map(workload.key).zip(ranks.map(row)).collect(),
-            keys: (0..BATCHES).map(|batch| workload.keys(batch)).collect(),
-            gradients: generate(len, |at| workload.gradient(at as usize / DIM, at as usize % DIM)),
+            keys: (0..BATCHES).map(|batch| Batch::new(workload, batch).keys).collect(),
+            gradients: workload.gradient_pattern().into_iter().cycle().take(len).collect(),
             output: vec![0.0; len],
             places: HashMap::new(),
             merged: Vec::new(),

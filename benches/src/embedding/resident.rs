@@ -1,5 +1,7 @@
 //! Tables that are full of keys.
 
+use std::collections::btree_map::{BTreeMap, Entry};
+
 use anyhow::{Result, ensure};
 use warpstore::Stream;
 use warpstore::embedding::{Keys, Table, TableConfig};
@@ -21,23 +23,30 @@ pub fn initial_rows(width: usize) -> Vec<f32> {
     generate(PERIOD * width, |at| initial_value(at / width as u64, at as usize % width))
 }
 
-/// A table that is sized for, and holds, `counts[s]` keys in slot `s`. The keys are `key(0)`,
-/// `key(1)` and so on, numbered through all slots, which have one width.
+/// A table that is sized for, and holds, `counts[s]` keys in key space `s`, which slot `s` must have.
+/// The keys are `key(0)`, `key(1)` and so on, numbered through all spaces.
 pub fn table(
     stream: &Stream,
     config: TableConfig,
     counts: &[usize],
     key: fn(u64) -> u64,
 ) -> Result<Table> {
-    let (width, most) = (config.width(0), counts.iter().fold(0, |most, &count| count.max(most)));
-    let values = tiled(stream, most.min(CHUNK) * width, &initial_rows(width))?;
+    let most = counts.iter().fold(0, |most, &count| count.max(most)).min(CHUNK);
     let (mut table, mut total) = (Table::new(stream, config)?, 0);
+    let mut by_width = BTreeMap::new();
     table.reserve(stream, counts)?;
     for (slot, &count) in counts.iter().enumerate() {
+        let width = table.config().width(slot);
+        let values = match by_width.entry(width) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(tiled(stream, most * width, &initial_rows(width))?)
+            }
+        };
         for start in (0..count).step_by(CHUNK) {
             let len = CHUNK.min(count - start);
             let keys = generate(len, |at| key((total + start) as u64 + at));
-            let lengths = only(slot, len, counts.len());
+            let lengths = only(slot, len, table.config().slots.len());
             table.assign(stream, Keys::new(&keys, &lengths), values.slice(0..len * width)?)?;
         }
         total += count;

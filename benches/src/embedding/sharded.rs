@@ -5,8 +5,9 @@ use warpstore::cluster::{Cluster, Links, ShardedTable};
 use warpstore::embedding::{Keys, Table};
 use warpstore::{Buffer, Stream};
 
-use super::resident::{PERIOD, only};
-use super::training::Workload;
+use super::batch::Batch;
+use super::resident::only;
+use super::workload::Workload;
 use crate::harness::{BATCHES, Row, Suite};
 use crate::workload::{generate, tiled};
 
@@ -24,15 +25,13 @@ pub fn run(suite: &mut Suite) -> Result<()> {
     if !suite.wants_any(variants.iter().map(|(row, ..)| row.name())) {
         return Ok(());
     }
-    let (stream, workload) = (suite.stream(), Workload::criteo(DIM));
-    let workload = if suite.on_gpu() { workload } else { workload.shrunk() };
-    let keys = (0..BATCHES).map(|batch| Buffer::from_slice(&stream, &workload.keys(batch)));
+    let (stream, workload) = (suite.stream(), Workload::criteo(DIM).sized_for(suite));
+    let keys =
+        (0..BATCHES).map(|batch| Buffer::from_slice(&stream, &Batch::new(&workload, batch).keys));
     let keys = keys.collect::<Result<Vec<_>, _>>()?;
-    let gradients =
-        generate(PERIOD * DIM, |at| workload.gradient(at as usize / DIM, at as usize % DIM));
-    let gradients = tiled(&stream, keys[0].len() * DIM, &gradients)?;
+    let gradients = tiled(&stream, keys[0].len() * DIM, &workload.gradient_pattern())?;
     let mut output = Buffer::<f32>::zeroed(&stream, gradients.len())?;
-    let last_rows = output.len() - workload.positions * DIM..output.len();
+    let last_rows = output.len() - workload.samples * DIM..output.len();
 
     let mut whole = Table::new(&stream, workload.config.clone())?;
     whole.reserve(&stream, &workload.counts)?;

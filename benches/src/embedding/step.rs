@@ -1,124 +1,101 @@
 //! Training steps: a pull of every position, and a push of a gradient for each.
 
-use anyhow::{Context, Result};
-use warpstore::embedding::{Ctr, Element, Merge, Optimizer, Precision, Table, TableConfig};
+use anyhow::Result;
+use warpstore::embedding::{Accessor, Ctr, Merge, Optimizer, Precision, Table};
 use warpstore::{Stream, bf16, f16};
 
-use super::training::{RATE, Training, Workload};
+use super::check;
+use super::runner::Runner;
+use super::training::Training;
+use super::workload::Workload;
 use crate::harness::{BATCHES, Row, Suite};
 
 const DIMS: [usize; 3] = [16, 64, 128];
 const MEMORY: &str = "memory/16";
 
 pub fn run(suite: &mut Suite) -> Result<()> {
+    let mut runner = Runner::new(suite);
     for dim in DIMS {
-        step::<f32>(suite, Row::new(format!("step/{dim}")), Workload::criteo(dim))?;
+        runner.step(&format!("step/{dim}"), Workload::criteo(dim));
     }
-    halves(suite)
+    Ok(())
 }
 
 pub fn run_ctr(suite: &mut Suite) -> Result<()> {
+    let (mut runner, ctr) = (Runner::new(suite), Accessor::Ctr(Ctr::default()));
     for dim in DIMS {
-        let mut workload = Workload::criteo(dim);
-        workload.config = TableConfig::ctr(vec![dim; workload.counts.len()], Ctr::default());
-        step::<f32>(suite, Row::new(format!("ctr-step/{dim}")), workload)?;
+        let workload = Workload::criteo(dim).configured(|config| config.accessor = ctr);
+        runner.step(&format!("ctr-step/{dim}"), workload);
     }
     Ok(())
 }
 
 pub fn run_wide(suite: &mut Suite) -> Result<()> {
-    for (name, optimizer) in
-        [("wide-step/sgd", Optimizer::Sgd), ("wide-step/adam", Optimizer::adam())]
-    {
-        let mut workload = Workload::new(vec![1_677_721; 10], 104_857, 128);
-        workload.config = TableConfig::plain([128; 10], optimizer, RATE);
-        step::<f32>(suite, Row::new(name), workload)?;
-    }
+    let (mut runner, workload) =
+        (Runner::new(suite), Workload::new([(128, 1_677_721); 10], 104_857));
+    runner.step("wide-step/sgd", workload.clone().trained_by(Optimizer::Sgd));
+    runner.step("wide-step/adam", workload.trained_by(Optimizer::adam()));
     Ok(())
 }
 
 /// A batch so small that launches, and not bytes, set the time.
 pub fn run_small(suite: &mut Suite) -> Result<()> {
-    let workload = Workload { positions: 1024, ..Workload::criteo(16) };
-    step::<f32>(suite, Row::new("small-step/16"), workload.clone())?;
-
-    let row = Row::new("small-step/replay");
-    if !suite.wants(row.name()) {
-        return Ok(());
-    }
-    let (stream, (mut training, mut table)) = (suite.stream(), set_up::<f32>(suite, workload)?);
-    let steps = (0..BATCHES)
-        .map(|batch| table.capture(&stream, |table, stream| training.step(table, stream, batch)));
-    let steps = steps.collect::<Result<Vec<_>, _>>()?;
-    training.check_first_step(&mut table, &stream, |_, table| table.replay(&stream, &steps[0]))?;
-    suite.time(row.bytes(training.bytes()), |batch| Ok(table.replay(&stream, &steps[batch])?))?;
-    Ok(table.check(&stream)?)
+    let (mut runner, replay) = (Runner::new(suite), "small-step/replay");
+    let workload = Workload { samples: 1024, ..Workload::criteo(16) };
+    runner.step("small-step/16", workload.clone());
+    runner.run::<f32>(replay, workload, |suite, training, table| {
+        let stream = &suite.stream();
+        let steps = (0..BATCHES).map(|batch| {
+            table.capture(stream, |table, stream| training.step(table, stream, batch))
+        });
+        let steps = steps.collect::<Result<Vec<_>, _>>()?;
+        check::first_step(training, table, stream, |_, table| table.replay(stream, &steps[0]))?;
+        let row = Row::new(replay).bytes(training.bytes());
+        suite.time(row, |batch| Ok(table.replay(stream, &steps[batch])?)).map(drop)
+    });
+    Ok(())
 }
 
-/// Settings other than the defaults.
+/// Settings and arguments other than the usual ones.
 pub fn run_options(suite: &mut Suite) -> Result<()> {
+    let mut runner = Runner::new(suite);
+    let stored_as =
+        |dim, precision| Workload::criteo(dim).configured(|config| config.precision = precision);
+    runner.step("step-host-keys/16", Workload { has_host_keys: true, ..Workload::criteo(16) });
     for dim in [16, 128] {
-        let stored_as = |precision| {
-            let mut workload = Workload::criteo(dim);
-            workload.config.precision = precision;
-            workload
-        };
-        step::<bf16>(suite, Row::new(format!("step-bf16/{dim}")), stored_as(Precision::Bf16))?;
-        step::<f16>(suite, Row::new(format!("step-f16/{dim}")), stored_as(Precision::F16))?;
-        let workload = Workload { merge: Merge::Atomic, ..Workload::criteo(dim) };
-        step::<f32>(suite, Row::new(format!("step-atomic/{dim}")), workload)?;
+        let atomic = Workload { merge: Merge::Atomic, ..Workload::criteo(dim) };
+        runner.step(&format!("step-atomic/{dim}"), atomic);
+        runner.step_as::<bf16>(&format!("step-bf16/{dim}"), stored_as(dim, Precision::Bf16));
+        runner.step_as::<f16>(&format!("step-f16/{dim}"), stored_as(dim, Precision::F16));
     }
+    let half = Workload { has_half_gradients: true, ..stored_as(128, Precision::F16) };
+    runner.step_as::<f16>("step-half/128", half);
+    runner
+        .step("step-min-count/64", Workload::criteo(64).configured(|config| config.min_count = 3));
     Ok(())
 }
 
 /// Inputs on which an implementation might be much slower than their bytes explain.
 pub fn run_cliffs(suite: &mut Suite) -> Result<()> {
-    let usual = Workload::criteo(16);
-    let one_key = Workload::new(vec![1], usual.counts.len() * usual.positions, 16);
-    step::<f32>(suite, Row::new("cliff/same-key"), one_key)?;
-    let strided = Workload { key: |number| number << 20, ..usual.clone() };
-    step::<f32>(suite, Row::new("cliff/strided-keys"), strided)?;
-    for bag in [1, 10, 100] {
-        let positions = usual.positions / bag * bag;
-        let workload = Workload { bag: Some(bag), positions, ..usual.clone() };
-        step::<f32>(suite, Row::new(format!("cliff/bags-of-{bag}")), workload)?;
-    }
+    let (mut runner, usual) = (Runner::new(suite), Workload::criteo(16));
+    runner.step("cliff/same-key", Workload::new([(16, 1)], usual.slots() * usual.samples));
+    runner.step("cliff/strided-keys", Workload { key: |number| number << 20, ..usual });
     for dim in [1, 11, 129] {
-        step::<f32>(suite, Row::new(format!("cliff/dim-{dim}")), Workload::criteo(dim))?;
+        runner.step(&format!("cliff/dim-{dim}"), Workload::criteo(dim));
     }
     Ok(())
 }
 
-fn set_up<T: Element + Into<f32>>(
-    suite: &Suite,
-    workload: Workload,
-) -> Result<(Training<T>, Table)> {
-    Training::new(&suite.stream(), if suite.on_gpu() { workload } else { workload.shrunk() })
-}
-
-fn step<T: Element + Into<f32>>(suite: &mut Suite, row: Row, workload: Workload) -> Result<()> {
-    if !suite.wants(row.name()) {
-        return Ok(());
-    }
-    let (stream, (mut training, mut table)) = (suite.stream(), set_up::<T>(suite, workload)?);
-    training
-        .check_first_step(&mut table, &stream, |training, table| training.step(table, &stream, 0))
-        .with_context(|| row.name().to_owned())?;
-    suite.time(row.bytes(training.bytes()), |batch| {
-        Ok(training.step(&mut table, &stream, batch)?)
-    })?;
-    Ok(table.check(&stream)?)
-}
-
 /// The two calls of `step/16` by themselves, and the memory of its table.
-fn halves(suite: &mut Suite) -> Result<()> {
+pub fn run_halves(suite: &mut Suite) -> Result<()> {
     if !suite.wants_any(["step-pull/16", "step-push/16", MEMORY]) {
         return Ok(());
     }
-    let (stream, (mut training, mut table)) =
-        (suite.stream(), set_up::<f32>(suite, Workload::criteo(16))?);
+    let (stream, workload) = (suite.stream(), Workload::criteo(16).sized_for(suite));
+    let (mut table, mut training) =
+        (workload.table(&stream)?, Training::<f32>::new(&stream, workload)?);
     let when_sized = overhead(&table, &stream)?;
-    training.check_first_step(&mut table, &stream, |training, table| {
+    check::first_step(&mut training, &mut table, &stream, |training, table| {
         training.step(table, &stream, 0)
     })?;
     suite.time_part(Row::new("step-pull/16"), |batch, timer| {

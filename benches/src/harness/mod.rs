@@ -43,7 +43,7 @@ pub struct Suite {
     filter: Regex,
     criterion: Criterion,
     report: Report,
-    failed: Vec<&'static str>,
+    failed: Vec<String>,
 }
 
 impl Suite {
@@ -148,13 +148,13 @@ impl Suite {
         }
     }
 
-    /// Runs a subject. If it fails, its times are dropped and the other subjects still run.
-    pub fn run(&mut self, name: &'static str, subject: Subject) {
+    /// Runs a subject, or a part of one. If it fails, its times are dropped and the others still run.
+    pub fn run(&mut self, name: &str, subject: impl FnOnce(&mut Self) -> Result<()>) {
         let before = self.report.clone();
         if let Err(error) = subject(self) {
             self.report = before;
             self.report.note(name, &format!("FAILED: {error:#}"));
-            self.failed.push(name);
+            self.failed.push(name.into());
         }
     }
 

@@ -89,19 +89,19 @@ impl fmt::Display for Report {
         if !self.times.is_empty() {
             let caveat = if self.on_gpu { "" } else { "; workloads are smaller than on a GPU" };
             writeln!(f, "Median microseconds on {}{caveat}.", self.device)?;
-            writeln!(f, "{:<28}{:>10}{:>8}{:>14}", "", "measured", "GB/s", "fastest peer")?;
+            writeln!(f, "{:<32}{:>10}{:>8}{:>14}", "", "measured", "GB/s", "fastest peer")?;
         }
         for (row, time) in &self.times {
             let rate = row.bytes.map(|bytes| format!("{:.1}", bytes as f64 / time / 1e3));
             let peer = self.peers.fastest(&self.device, &row.name);
             let peer = peer.map(|(name, time)| format!("{time:>14.0} {name}"));
             let [rate, peer] = [rate, peer].map(Option::unwrap_or_default);
-            let line = format!("{:<28}{time:>10.1}{rate:>8}{peer}", row.name);
+            let line = format!("{:<32}{time:>10.1}{rate:>8}{peer}", row.name);
             writeln!(f, "{}", line.trim_end())?;
         }
         for (name, value, unit) in &self.figures {
-            writeln!(f, "{name:<28}{value:>10.2} {unit}")?;
+            writeln!(f, "{name:<32}{value:>10.2} {unit}")?;
         }
-        self.notes.iter().try_for_each(|(name, text)| writeln!(f, "{name:<27} {text}"))
+        self.notes.iter().try_for_each(|(name, text)| writeln!(f, "{name:<31} {text}"))
     }
 }
