@@ -51,9 +51,8 @@ impl<T: Element> Training<T> {
     pub fn new(stream: &Stream, workload: Workload) -> Result<Self> {
         let (len, mut pattern) = (workload.output_len(), workload.gradient_pattern());
         let gradients = if workload.has_half_gradients {
-            pattern.iter_mut().for_each(|value| *value = f16::from_f32(*value).into());
-            let narrow = |&value: &f32| HalfGradient::from(f16::from_f32(value));
-            Gradients::Half(tiled(stream, len, &Vec::from_iter(pattern.iter().map(narrow)))?)
+            pattern = rounded_to_half(&pattern);
+            Gradients::Half(tiled(stream, len, &rounded_to_half(&pattern))?)
         } else {
             Gradients::Full(tiled(stream, len, &pattern)?)
         };
@@ -135,4 +134,8 @@ impl<T: Element> Training<T> {
             + self.output.len() * (size_of::<T>() + gradient)
             + rows.sum::<usize>()
     }
+}
+
+fn rounded_to_half<T: From<f16>>(values: &[f32]) -> Vec<T> {
+    values.iter().map(|&value| f16::from_f32(value).into()).collect()
 }
