@@ -1,5 +1,6 @@
 //! The benchmarks: a module for each subject, on a shared [`harness`].
 
+pub mod fbgemm;
 pub mod harness;
 pub mod workload;
 
@@ -9,10 +10,9 @@ mod embedding;
 mod floor;
 mod graph;
 mod map;
-mod pytorch;
 mod storage;
 
-/// Every subject, in the order of the report.
+/// Every subject of our own, in the order of the report.
 pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("floor", floor::run),
     ("map", map::run),
@@ -32,7 +32,6 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("cpu-step", embedding::cpu::run),
     ("checkpoint", storage::run_checkpoint),
     ("pass", storage::run_pass),
-    ("pytorch", pytorch::run),
     ("reindex", graph::reindex),
     ("sample", graph::sample),
 ];

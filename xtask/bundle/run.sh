@@ -9,7 +9,8 @@ export WARPSTORE_GOLDEN="${WARPSTORE_GOLDEN:-$here/tests/golden}"
 usage() {
     cat >&2 <<END
 usage: run.sh test [FILTER]      the tests; set WARPSTORE_DATA to include those on real data
-       run.sh bench [FILTER]     the benchmarks; writes bench.json to the current folder
+       run.sh bench [FILTER]     the benchmarks; writes bench.json to the current folder. FBGEMM
+                                 runs too if python3 can import it, unless --no-fbgemm is given
        run.sh sanitize [FILTER]  the CUDA tests under compute-sanitizer (memcheck, racecheck)
        run.sh demo               generate a click log and train on it
 The command itself is $WARPSTORE_BIN.

@@ -20,7 +20,7 @@ const USAGE: &str = "cargo xtask TASK
 
   demo                generate a click log and train on it
   test [FILTER]       run the tests
-  bench [FILTER]      run the benchmarks and write bench.json
+  bench [FILTER]      run the benchmarks, and FBGEMM unless --no-fbgemm; write bench.json
   bundle [--examples] pack tests, benchmarks and the command for a CUDA machine without Rust
   build-ptx [FOLDER]  compile the crate of kernels in FOLDER, or all of warpstore's, to PTX
   check-ptx [FOLDER]  fail if that PTX is stale or invalid

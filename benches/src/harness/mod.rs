@@ -15,6 +15,7 @@ use criterion::{Criterion, SamplingMode};
 use regex::Regex;
 use warpstore::Stream;
 
+pub use peers::FbgemmRow;
 use report::Report;
 pub use report::Row;
 pub use timer::Timer;
@@ -131,9 +132,22 @@ impl Suite {
         Ok(Some(median))
     }
 
-    /// Reports a time that another program measured.
-    pub fn record(&mut self, row: Row, microseconds: f64) {
-        self.report.time(row, microseconds);
+    /// The names of the rows that have been measured.
+    pub fn timed(&self) -> impl Iterator<Item = &str> {
+        self.report.timed()
+    }
+
+    /// Reports FBGEMM's times on one of those rows.
+    pub fn record_fbgemm(&mut self, found: FbgemmRow) {
+        for (setting, failure) in &found.failures {
+            self.fail(&format!("fbgemm/{}/{setting}", found.row), failure);
+        }
+        self.report.fbgemm(found.row.clone(), Ok(found));
+    }
+
+    /// Reports that FBGEMM cannot run one of those rows here.
+    pub fn skip_fbgemm(&mut self, row: &str, reason: &str) {
+        self.report.fbgemm(row.into(), Err(reason.into()));
     }
 
     /// Reports a quantity that is not a time.
@@ -153,19 +167,30 @@ impl Suite {
         let before = self.report.clone();
         if let Err(error) = subject(self) {
             self.report = before;
-            self.report.note(name, &format!("FAILED: {error:#}"));
-            self.failed.push(name.into());
+            self.fail(name, &format!("{error:#}"));
         }
     }
 
-    /// Prints the report and, after measuring, writes `bench.json` in the current folder.
-    pub fn finish(self) -> Result<()> {
-        ensure!(!self.report.is_empty(), "no benchmark matches `{}`", self.filter);
-        print!("\n{}", self.report);
-        if self.mode == Mode::Measure {
+    /// Reports a failure, which makes [`finish`](Suite::finish) fail too.
+    pub fn fail(&mut self, name: &str, reason: &str) {
+        self.report.note(name, &format!("FAILED: {reason}"));
+        self.failed.push(name.into());
+    }
+
+    /// After measuring, writes the results so far to `bench.json` in the current folder.
+    pub fn save(&self) -> Result<()> {
+        if self.mode == Mode::Measure && !self.report.is_empty() {
             let json = format!("{:#}\n", self.report.to_json());
             std::fs::write("bench.json", json).context("writing bench.json")?;
         }
+        Ok(())
+    }
+
+    /// Prints the report and [saves](Suite::save) it.
+    pub fn finish(self) -> Result<()> {
+        ensure!(!self.report.is_empty(), "no benchmark matches `{}`", self.filter);
+        print!("\n{}", self.report);
+        self.save()?;
         ensure!(self.failed.is_empty(), "failed: {}", self.failed.join(", "));
         Ok(())
     }

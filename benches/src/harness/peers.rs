@@ -1,9 +1,45 @@
-//! The times of other implementations, from `peers.json`.
+//! The times of other implementations: FBGEMM's from this run, and the others' from `peers.json`.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// What `fbgemm_step.py` found on one of our rows.
+#[derive(Clone, Deserialize)]
+pub struct FbgemmRow {
+    /// The name of that row.
+    pub row: String,
+    version: String,
+    /// The microseconds of each setting that gave the right result.
+    settings: BTreeMap<String, f64>,
+    /// What went wrong with the others.
+    pub(super) failures: BTreeMap<String, String>,
+}
+
+impl FbgemmRow {
+    /// The fastest setting, and its time.
+    pub(super) fn best(&self) -> Option<(&str, f64)> {
+        let times = self.settings.iter().map(|(name, &time)| (&name[..], time));
+        times.min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    pub(super) fn by_default(&self) -> Option<f64> {
+        self.settings.get("default").or(self.settings.get("default-eager")).copied()
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let (best_setting, best) = self.best().unzip();
+        json!({
+            "best": best,
+            "best_setting": best_setting,
+            "default": self.by_default(),
+            "settings": self.settings,
+            "version": self.version,
+        })
+    }
+}
 
 /// What was measured on one model of GPU.
 #[derive(Clone, Deserialize)]
@@ -40,8 +76,8 @@ mod tests {
     #[test]
     fn a_row_gets_its_fastest_peer_on_their_device_only() {
         let peers = Peers::load().unwrap();
-        assert_eq!(peers.fastest(&peers.device, "step/16").unwrap().0, "FBGEMM");
+        assert_eq!(peers.fastest(&peers.device, "sample/1024").unwrap().0, "DGL");
         assert_eq!(peers.fastest(&peers.device, "floor/copy"), None);
-        assert_eq!(peers.fastest("cpu", "step/16"), None);
+        assert_eq!(peers.fastest("cpu", "sample/1024"), None);
     }
 }

@@ -1,12 +1,13 @@
 //! The table that is printed, and `bench.json`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use warpstore::Device;
 
-use super::peers::Peers;
+use super::peers::{FbgemmRow, Peers};
 
 /// A benchmark that is timed.
 #[derive(Clone)]
@@ -38,6 +39,8 @@ pub(super) struct Report {
     on_gpu: bool,
     peers: Peers,
     times: Vec<(Row, f64)>,
+    /// By the name of our row. An error says why it was skipped.
+    fbgemm: BTreeMap<String, Result<FbgemmRow, String>>,
     figures: Vec<(String, f64, String)>,
     notes: Vec<(String, String)>,
 }
@@ -49,6 +52,7 @@ impl Report {
             on_gpu: device.is_cuda(),
             peers: Peers::load()?,
             times: Vec::new(),
+            fbgemm: BTreeMap::new(),
             figures: Vec::new(),
             notes: Vec::new(),
         })
@@ -56,6 +60,14 @@ impl Report {
 
     pub fn time(&mut self, row: Row, microseconds: f64) {
         self.times.push((row, microseconds));
+    }
+
+    pub fn timed(&self) -> impl Iterator<Item = &str> {
+        self.times.iter().map(|(row, _)| row.name())
+    }
+
+    pub fn fbgemm(&mut self, row: String, found: Result<FbgemmRow, String>) {
+        self.fbgemm.insert(row, found);
     }
 
     pub fn figure(&mut self, name: &str, value: f64, unit: &str) {
@@ -80,7 +92,33 @@ impl Report {
         let bytes: Map<_, _> = (self.times.iter())
             .filter_map(|(row, _)| Some((row.name.clone(), json!(row.bytes?))))
             .collect();
-        json!({ "device": self.device, "microseconds": times, "bytes": bytes, "figures": figures })
+        let fbgemm: Map<_, _> = (self.fbgemm.iter())
+            .map(|(row, found)| match found {
+                Ok(found) => (row.clone(), found.to_json()),
+                Err(reason) => (row.clone(), json!({ "skipped": reason })),
+            })
+            .collect();
+        let notes: BTreeMap<_, _> = self.notes.iter().cloned().collect();
+        json!({
+            "device": self.device,
+            "microseconds": times,
+            "bytes": bytes,
+            "fbgemm": fbgemm,
+            "figures": figures,
+            "notes": notes,
+        })
+    }
+
+    /// The report's last column.
+    fn peer(&self, row: &str) -> Option<String> {
+        let Some(found) = self.fbgemm.get(row) else {
+            let (name, time) = self.peers.fastest(&self.device, row)?;
+            return Some(format!("{time:>14.0} {name}"));
+        };
+        let Ok(found) = found else { return Some(format!("{:>14} FBGEMM", "skipped")) };
+        let (setting, best) = found.best()?;
+        let default = found.by_default().map(|time| format!("; {time:.0} by default"));
+        Some(format!("{best:>14.0} FBGEMM ({setting}){}", default.unwrap_or_default()))
     }
 }
 
@@ -93,14 +131,16 @@ impl fmt::Display for Report {
         }
         for (row, time) in &self.times {
             let rate = row.bytes.map(|bytes| format!("{:.1}", bytes as f64 / time / 1e3));
-            let peer = self.peers.fastest(&self.device, &row.name);
-            let peer = peer.map(|(name, time)| format!("{time:>14.0} {name}"));
-            let [rate, peer] = [rate, peer].map(Option::unwrap_or_default);
+            let [rate, peer] = [rate, self.peer(&row.name)].map(Option::unwrap_or_default);
             let line = format!("{:<32}{time:>10.1}{rate:>8}{peer}", row.name);
             writeln!(f, "{}", line.trim_end())?;
         }
         for (name, value, unit) in &self.figures {
             writeln!(f, "{name:<32}{value:>10.2} {unit}")?;
+        }
+        for reason in BTreeSet::from_iter(self.fbgemm.values().filter_map(|row| row.as_ref().err()))
+        {
+            writeln!(f, "{:<31} skipped: {reason}", "fbgemm")?;
         }
         self.notes.iter().try_for_each(|(name, text)| writeln!(f, "{name:<31} {text}"))
     }
