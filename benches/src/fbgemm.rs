@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, ErrorKind, Read, Seek};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use regex::Regex;
 
 use crate::harness::{FbgemmRow, Suite};
@@ -15,6 +15,8 @@ const ROWS: &str =
     "^(one-hot/|multi-hot(-(uniform|f16|mean|weighted|adam))?/|ragged|step(-half)?/|wide-step/)";
 /// The script's exit status when it lacks FBGEMM or a GPU.
 const SKIPPED: i32 = 77;
+/// Each takes seconds to start, so a script that always fails does not get one for every row.
+const PROCESSES: usize = 4;
 
 /// How a run of the script ended.
 enum End {
@@ -31,7 +33,10 @@ pub fn run(suite: &mut Suite) -> Result<()> {
     // This wait gives the memory of our tables back to the driver.
     suite.stream().synchronize()?;
     // A fault on the GPU ends the script, so the rows after it get another process.
-    while !rows.is_empty() {
+    for _ in 0..PROCESSES {
+        if rows.is_empty() {
+            break;
+        }
         let end = if suite.on_gpu() {
             script(suite, &mut rows)?
         } else {
@@ -40,11 +45,18 @@ pub fn run(suite: &mut Suite) -> Result<()> {
         match end {
             End::Skipped(reason) => rows.drain(..).for_each(|row| suite.skip_fbgemm(&row, &reason)),
             _ if rows.is_empty() => {}
-            End::Finished => bail!("fbgemm_step.py has no row {}", rows.join(", ")),
-            End::Failed(complaint) => suite.fail(&format!("fbgemm/{}", rows.remove(0)), &complaint),
+            End::Finished => {
+                rows.drain(..).for_each(|row| fail(suite, &row, "the script lacks it"))
+            }
+            End::Failed(complaint) => fail(suite, &rows.remove(0), &complaint),
         }
     }
+    rows.iter().for_each(|row| fail(suite, row, "the script failed too often"));
     Ok(())
+}
+
+fn fail(suite: &mut Suite, row: &str, reason: &str) {
+    suite.fail(&format!("fbgemm/{row}"), reason);
 }
 
 /// Runs the script on the rows in order, and removes those that it reports.
