@@ -10,7 +10,7 @@ use super::workload::{Pooling, Workload};
 use crate::workload::tiled;
 
 /// The type of the gradients of a workload that [has half ones](Workload::has_half_gradients).
-type HalfGradient = f32;
+type HalfGradient = warpstore::f16;
 
 /// The steps of a workload, with rows pulled as `T`.
 pub struct Training<T> {

@@ -29,7 +29,12 @@ impl Counters {
     }
 
     /// Gives `launch` `len` zeros, and the words that a kernel which it queues must clear.
-    pub fn start<R>(&mut self, call: &Call, len: usize, launch: impl FnOnce(SpanMut<u32>, Stale) -> Result<R>) -> Result<R> {
+    pub fn start<R>(
+        &mut self,
+        call: &Call,
+        len: usize,
+        launch: impl FnOnce(SpanMut<u32>, Stale) -> Result<R>,
+    ) -> Result<R> {
         self.reserve(call, len)?;
         let (half_len, half) = (self.half_len(), 1 - self.half);
         let buffer = self.halves.as_mut().expect("there is room");
@@ -43,7 +48,10 @@ impl Counters {
             call.fill(own.reborrow(), 0)?;
         }
         (self.half, self.used[half]) = (half, len);
-        let result = launch(own.slice(0..len), Stale { words: other.ptr(), len: self.used[1 - half] as u32 })?;
+        let result = launch(
+            own.slice(0..len),
+            Stale { words: other.ptr(), len: self.used[1 - half] as u32 },
+        )?;
         self.used[1 - half] = 0;
         Ok(result)
     }

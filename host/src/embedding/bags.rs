@@ -102,18 +102,29 @@ impl<'a> Bags<'a> {
     }
 
     fn new(division: Division<'a>) -> Self {
-        Self { given: GivenBags { division, weights: None }, all: Pooling::Sum, each: None, is_matrix: false }
+        Self {
+            given: GivenBags { division, weights: None },
+            all: Pooling::Sum,
+            each: None,
+            is_matrix: false,
+        }
     }
 
     /// Checks all that the host can, for a table whose slots have these key spaces and an output of
     /// `elements`. Returns each of the table's slots, and what the bags are.
-    pub(super) fn plan(&self, keys: Keys, spaces: &[usize], elements: usize) -> Result<(Vec<SlotPlan>, Bagging)> {
+    pub(super) fn plan(
+        &self,
+        keys: Keys,
+        spaces: &[usize],
+        elements: usize,
+    ) -> Result<(Vec<SlotPlan>, Bagging)> {
         let (slots, len) = (keys.slot_count(spaces)?, keys.values.len());
         let samples = self.samples(slots, len)?;
         ensure_len("the list of poolings", self.each.map_or(slots, <[_]>::len), slots)?;
         let weights = self.given.weights;
         ensure_len("the list of weights", weights.map_or(len, |weights| weights.len()), len)?;
-        let (stated, found) = (keys.lengths(spaces)?.map(Vec::from_iter), self.slot_lengths(slots, samples)?);
+        let (stated, found) =
+            (keys.lengths(spaces)?.map(Vec::from_iter), self.slot_lengths(slots, samples)?);
         if let Some(found) = &found {
             ensure_agree(stated.as_deref(), found, (len, samples))?;
         }
@@ -128,8 +139,13 @@ impl<'a> Bags<'a> {
                 Some(Pooling::Sequence) => Mode::SEQUENCE,
             },
         };
-        let bounds = keys.is_in_bags().then_some(Bounds { positions: len, elements, is_open: lengths.is_none() });
-        let bagging = Bagging { samples, is_weighted: weights.is_some(), is_matrix: self.is_matrix, bounds };
+        let bounds = keys.is_in_bags().then_some(Bounds {
+            positions: len,
+            elements,
+            is_open: lengths.is_none(),
+        });
+        let bagging =
+            Bagging { samples, is_weighted: weights.is_some(), is_matrix: self.is_matrix, bounds };
         Ok((keys.spread(spaces).map(plan).collect(), bagging))
     }
 
@@ -142,7 +158,9 @@ impl<'a> Bags<'a> {
             Division::Lengths(lengths) => ("lengths", lengths.len(), ""),
         };
         if given != slots * samples + usize::from(!more.is_empty()) || (samples == 0 && keys > 0) {
-            let reason = format!("there are {given}, but {slots} slots with keys need `{slots} * samples{more}`");
+            let reason = format!(
+                "there are {given}, but {slots} slots with keys need `{slots} * samples{more}`"
+            );
             return Err(Error::invalid(what, reason));
         }
         Ok(samples)
@@ -154,14 +172,18 @@ impl<'a> Bags<'a> {
         let Some(words) = words.on_host() else { return Ok(None) };
         let firsts = (0..slots).map(|slot| slot * samples);
         if let Division::Lengths(_) = self.given.division {
-            let sum = |first: usize| words[first..first + samples].iter().map(|&len| len as usize).sum();
+            let sum =
+                |first: usize| words[first..first + samples].iter().map(|&len| len as usize).sum();
             return Ok(Some(firsts.map(sum).collect()));
         }
         if let Some(at) = words.windows(2).position(|pair| pair[0] > pair[1]) {
             return Err(Error::invalid("offsets", format!("they decrease after index {at}")));
         }
         if words[0] != 0 {
-            return Err(Error::invalid("offsets", format!("index 0 holds {}, but the first bag starts at 0", words[0])));
+            return Err(Error::invalid(
+                "offsets",
+                format!("index 0 holds {}, but the first bag starts at 0", words[0]),
+            ));
         }
         Ok(Some(firsts.map(|first| (words[first + samples] - words[first]) as usize).collect()))
     }
@@ -169,13 +191,21 @@ impl<'a> Bags<'a> {
 
 /// Fails unless the keys that were `found` in each slot's bags are the `stated` ones or, if none were
 /// stated, are among the `len` that there are.
-fn ensure_agree(stated: Option<&[usize]>, found: &[usize], (len, samples): (usize, usize)) -> Result<()> {
+fn ensure_agree(
+    stated: Option<&[usize]>,
+    found: &[usize],
+    (len, samples): (usize, usize),
+) -> Result<()> {
     let Some(stated) = stated else {
         return ensure_at_most("the number of keys in the bags", found.iter().sum(), len);
     };
-    let Some(slot) = stated.iter().zip(found).position(|(stated, found)| stated != found) else { return Ok(()) };
+    let Some(slot) = stated.iter().zip(found).position(|(stated, found)| stated != found) else {
+        return Ok(());
+    };
     let [edge, end] = [stated, found].map(|lengths| lengths[..=slot].iter().sum::<usize>());
     let bags = (slot + 1) * samples;
-    let reason = format!("the first {bags} bags end at {end}, but the slots' lengths put a slot's edge at {edge}");
+    let reason = format!(
+        "the first {bags} bags end at {end}, but the slots' lengths put a slot's edge at {edge}"
+    );
     Err(Error::invalid("offsets", reason))
 }

@@ -157,7 +157,11 @@ impl<'a, T: Element> Pull<'a, T> {
         let batches = store.batches(call.stream())?;
         let batch = match &self.form {
             Form::Positions(found) => {
-                ensure_len("the list of found flags", found.as_ref().map_or(len, Output::len), len)?;
+                ensure_len(
+                    "the list of found flags",
+                    found.as_ref().map_or(len, Output::len),
+                    len,
+                )?;
                 batches.lease(self.keys.slots(spaces)?, SlotMode::Positions, intent)?
             }
             Form::Pooled(bags) => {

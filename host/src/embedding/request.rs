@@ -5,9 +5,9 @@ use half::{bf16, f16};
 
 use super::batch::Pulled;
 use super::config::Precision;
+use crate::device::Call;
 use crate::error::{ensure_at_most, ensure_len};
 use crate::ops::merge::Merge;
-use crate::device::Call;
 use crate::ops::rows::RowsIn;
 use crate::{Error, Input, MAX_BATCH, Output, Result};
 
@@ -60,9 +60,14 @@ impl<'a> Keys<'a> {
     /// The key space and the length of each slot of a table whose slots have these spaces.
     pub(super) fn slots(self, spaces: &[usize]) -> Result<impl Iterator<Item = (usize, usize)>> {
         let mut lengths = self.lengths(spaces)?.ok_or_else(|| {
-            Error::invalid("keys", "`Keys::in_bags` is for pooled pulls and lookups, which have bags")
+            Error::invalid(
+                "keys",
+                "`Keys::in_bags` is for pooled pulls and lookups, which have bags",
+            )
         })?;
-        Ok(self.spread(spaces).map(move |(space, own)| (space, own.and_then(|_| lengths.next()).unwrap_or(0))))
+        Ok(self
+            .spread(spaces)
+            .map(move |(space, own)| (space, own.and_then(|_| lengths.next()).unwrap_or(0))))
     }
 
     /// The number of slots in the call.
@@ -73,7 +78,10 @@ impl<'a> Keys<'a> {
             return Err(Error::invalid("slots", reason));
         }
         match only.last().filter(|&&last| last >= spaces.len()) {
-            Some(last) => Err(Error::invalid("slots", format!("{last} is not among the table's {}", spaces.len()))),
+            Some(last) => Err(Error::invalid(
+                "slots",
+                format!("{last} is not among the table's {}", spaces.len()),
+            )),
             None => Ok(only.len()),
         }
     }
@@ -85,10 +93,19 @@ impl<'a> Keys<'a> {
         let each = match self.lengths {
             Lengths::InBags => return Ok(None),
             Lengths::Even if len.is_multiple_of(slots) => None,
-            Lengths::Even => return Err(Error::invalid("keys", format!("{len} do not divide evenly among {slots} slots"))),
+            Lengths::Even => {
+                return Err(Error::invalid(
+                    "keys",
+                    format!("{len} do not divide evenly among {slots} slots"),
+                ));
+            }
             Lengths::Each(lengths) => {
                 ensure_len("the list of slot lengths", lengths.len(), slots)?;
-                ensure_len("the list of keys", len, lengths.iter().copied().fold(0, usize::saturating_add))?;
+                ensure_len(
+                    "the list of keys",
+                    len,
+                    lengths.iter().copied().fold(0, usize::saturating_add),
+                )?;
                 Some(lengths)
             }
         };

@@ -139,13 +139,7 @@ impl Reads for Local {
         batch.check_bags(call, self.rows().pools(), bags)
     }
 
-    fn find(
-        &self,
-        call: &Call,
-        batch: &mut Batch,
-        keys: Span<u64>,
-        direct: Direct,
-    ) -> Result<()> {
+    fn find(&self, call: &Call, batch: &mut Batch, keys: Span<u64>, direct: Direct) -> Result<()> {
         find(call, self.rows(), batch, Some(keys), direct)
     }
 

@@ -45,7 +45,8 @@ pub struct Sorted<'a> {
 impl Extent {
     /// The tiles, if the sort takes a launch for each pass.
     fn tiles(self, call: &Call) -> Option<u32> {
-        let is_long = call.device().has_blocks() && self.longest > crate::knob(9, SortShort::<32>::CAPACITY);
+        let is_long =
+            call.device().has_blocks() && self.longest > crate::knob(9, SortShort::<32>::CAPACITY);
         is_long.then(|| Segments::tiles(self.segments, self.total, TILE))
     }
 
@@ -66,11 +67,19 @@ impl Sorter {
     }
 
     /// Sorts keys by their low `bits` bits or more.
-    pub fn sort<'s>(&'s mut self, call: &'s Call, keys: Span<u32>, bits: u32) -> Result<Sorted<'s>> {
+    pub fn sort<'s>(
+        &'s mut self,
+        call: &'s Call,
+        keys: Span<u32>,
+        bits: u32,
+    ) -> Result<Sorted<'s>> {
         ensure_at_most("the number of keys in a sort", keys.len(), MAX_BATCH)?;
         let len = keys.len() as u32;
         let first = self.only_segment.send(call, &[Segment { start: 0, len }])?.ptr();
-        let (segments, extent) = (Segments { first, stride: 0, len: 1 }, Extent { segments: 1, total: len, longest: len });
+        let (segments, extent) = (
+            Segments { first, stride: 0, len: 1 },
+            Extent { segments: 1, total: len, longest: len },
+        );
         // SAFETY: the segment is all of the keys.
         unsafe { self.sort_segments(call, (segments, extent, keys.ptr()), bits) }
     }
@@ -89,27 +98,45 @@ impl Sorter {
         let (stream, passes, stride) = (call.stream(), passes(bits), extent.stride());
         let mut words = self.pairs.span_mut(call, 4 * stride)?;
         let mut arrays = [(); 4].map(|()| words.take(stride).slice(0..extent.total as usize));
-        let [to, spare] = [0, 2].map(|at| Pairs { keys: arrays[at].ptr(), origins: arrays[at + 1].ptr() });
+        let [to, spare] =
+            [0, 2].map(|at| Pairs { keys: arrays[at].ptr(), origins: arrays[at + 1].ptr() });
 
         if !call.device().has_blocks() {
             // SAFETY: the segments lie within the keys, and each of the four arrays is as long.
-            stream.run_on_host(move || unsafe { sort_on_host(segments, keys, [to, spare], passes) });
+            stream
+                .run_on_host(move || unsafe { sort_on_host(segments, keys, [to, spare], passes) });
         } else if let Some(tiles) = extent.tiles(call) {
-            let (bins, status_len) = ((extent.segments * BINS) as usize, tiles as usize * BINS as usize);
+            let (bins, status_len) =
+                ((extent.segments * BINS) as usize, tiles as usize * BINS as usize);
             let status = self.status.span_mut(call, passes as usize * status_len)?.ptr();
-            let (tickets, counts) = self.counters.start(call, TICKET_WORDS + passes as usize * bins, |mut zeros, stale| {
-                let (tickets, counts) = (zeros.take(TICKET_WORDS).ptr(), zeros.ptr());
-                let histogram = Histogram { segments, keys, counts, status, stale, tiles, passes };
-                // SAFETY: each pass has a zero for each bin of each segment, and a status for each
-                // bin of each tile.
-                unsafe { stream.launch_blocks(histogram, tiles) }.map(|()| (tickets, counts))
-            })?;
+            let (tickets, counts) = self.counters.start(
+                call,
+                TICKET_WORDS + passes as usize * bins,
+                |mut zeros, stale| {
+                    let (tickets, counts) = (zeros.take(TICKET_WORDS).ptr(), zeros.ptr());
+                    let histogram =
+                        Histogram { segments, keys, counts, status, stale, tiles, passes };
+                    // SAFETY: each pass has a zero for each bin of each segment, and a status for each
+                    // bin of each tile.
+                    unsafe { stream.launch_blocks(histogram, tiles) }.map(|()| (tickets, counts))
+                },
+            )?;
             let mut from = keys;
             for pass in 0..passes {
                 let words = [to, spare][(passes - 1 - pass) as usize % 2].keys;
-                let to = if pass + 1 == passes { to } else { Pairs { keys: words, origins: Ptr::NULL } };
-                let (counts, status) = (counts.at(pass as usize * bins), status.at(pass as usize * status_len));
-                let scatter = Scatter { segments, from, to, counts, status, next_tile: tickets.at(pass), pass };
+                let to =
+                    if pass + 1 == passes { to } else { Pairs { keys: words, origins: Ptr::NULL } };
+                let (counts, status) =
+                    (counts.at(pass as usize * bins), status.at(pass as usize * status_len));
+                let scatter = Scatter {
+                    segments,
+                    from,
+                    to,
+                    counts,
+                    status,
+                    next_tile: tickets.at(pass),
+                    pass,
+                };
                 // SAFETY: two adjacent arrays hold a word for each key, and those pairs of arrays
                 // alternate. The histogram has readied this pass's counts and status.
                 unsafe { stream.launch_blocks(scatter, tiles)? };
@@ -117,10 +144,18 @@ impl Sorter {
             }
         } else if extent.longest > SortShort::<8>::CAPACITY {
             // SAFETY: the segments lie within the keys and the result, and each fits a block.
-            unsafe { stream.launch_blocks(SortShort::<32> { segments, keys, to, passes }, extent.segments)? };
+            unsafe {
+                stream.launch_blocks(
+                    SortShort::<32> { segments, keys, to, passes },
+                    extent.segments,
+                )?
+            };
         } else if extent.longest > 0 {
             // SAFETY: likewise.
-            unsafe { stream.launch_blocks(SortShort::<8> { segments, keys, to, passes }, extent.segments)? };
+            unsafe {
+                stream
+                    .launch_blocks(SortShort::<8> { segments, keys, to, passes }, extent.segments)?
+            };
         }
         let [keys, origins, ..] = arrays.map(|array| array.into_span());
         Ok(Sorted { keys, origins })
@@ -174,10 +209,7 @@ unsafe fn sort_on_host(segments: Segments, keys: Ptr<u32>, buffers: [Pairs; 2], 
                         // SAFETY: the cursors cover the segment once.
                         unsafe {
                             to.keys.write(*cursor, key);
-                            to.origins.write(
-                                *cursor,
-                                from.origin(at),
-                            );
+                            to.origins.write(*cursor, from.origin(at));
                         }
                         *cursor += 1;
                     }
@@ -229,7 +261,11 @@ mod tests {
                 }
                 let (len, longest) = (list.len() as u32, *lengths.iter().max().unwrap());
                 let segments = Segments { first: call.input(&list).unwrap().ptr(), stride: 8, len };
-                let given = (segments, Extent { segments: len, total, longest }, buffer.span(&call).unwrap().ptr());
+                let given = (
+                    segments,
+                    Extent { segments: len, total, longest },
+                    buffer.span(&call).unwrap().ptr(),
+                );
                 // SAFETY: the segments tile the keys, as the extent says.
                 let sorted = unsafe { sorter.sort_segments(&call, given, bits) }.unwrap();
                 let [sorted_keys, origins] =

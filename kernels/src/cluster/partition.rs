@@ -4,9 +4,9 @@
 //! of each shard in each tile, a prefix sum turns the counts into places, and [`Place`] lists them.
 
 use super::owner;
+use crate::embedding::bags::{Bags, Verdict};
 use crate::embedding::batch::{Batch, TILE, Tile};
 use crate::embedding::index::fold;
-use crate::embedding::bags::{Bags, Verdict};
 use crate::embedding::row::Row;
 use crate::embedding::table::Space;
 use crate::first::FirstSet;
@@ -116,8 +116,7 @@ impl Kernel for Claim {
                             |other| keys.read(other) == key && batch.in_space_of(slot, other);
                         let cell = if space.is_padding(key) {
                             Row::PADDING.0
-                        } else if bags.verdict == Verdict::Bad && bags.search(position).is_none()
-                        {
+                        } else if bags.verdict == Verdict::Bad && bags.search(position).is_none() {
                             Row::MISSING.0
                         } else {
                             set.claim(splitmix64(fold(slot.space, key)), position, same).0

@@ -55,7 +55,8 @@ where
                 warp,
                 #[inline(always)]
                 |tile, space, position, key| {
-                    let (row, is_new) = self.find(warp, launch, (tile.slot.space, space), position, key);
+                    let (row, is_new) =
+                        self.find(warp, launch, (tile.slot.space, space), position, key);
                     if !self.created.is_null() && position < tile.end {
                         self.created.write(position, is_new.into());
                     }
@@ -100,20 +101,28 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
         let table = self.admission.lookup.table;
         // SAFETY: the host has made room, and the mark of unresolved positions is used only atomically.
         unsafe {
-            let probe = key.map_or(Probe::Found(Row::MISSING), |key| table.index().probe(space.0, key, launch));
+            let probe = key.map_or(Probe::Found(Row::MISSING), |key| {
+                table.index().probe(space.0, key, launch)
+            });
             let mut row = match probe {
                 Probe::Found(row) => row,
-                Probe::Unsettled { .. } if self.admission.lookup.is_barred(position) => Row::MISSING,
+                Probe::Unsettled { .. } if self.admission.lookup.is_barred(position) => {
+                    Row::MISSING
+                }
                 Probe::Unsettled { .. } => Row::PENDING,
             };
-            let (mut is_unresolved, mut created) = (!self.created.is_null() && row.exists(), Row::MISSING);
+            let (mut is_unresolved, mut created) =
+                (!self.created.is_null() && row.exists(), Row::MISSING);
             if warp.any(row == Row::PENDING) {
                 created = self.create(warp, space, position, key.unwrap_or(0), probe);
                 row = if created.exists() { created } else { row };
                 is_unresolved |= row == Row::PENDING;
             }
             let unresolved = field!(table.header, unresolved);
-            if warp.any(is_unresolved) && warp.lane() == 0 && unresolved.load() != launch.wrapping_add(1) {
+            if warp.any(is_unresolved)
+                && warp.lane() == 0
+                && unresolved.load() != launch.wrapping_add(1)
+            {
                 unresolved.store(launch.wrapping_add(1));
             }
             (row, created.exists())
@@ -155,12 +164,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                 } else {
                     ordinal
                 });
-                Index::publish(
-                    claimed,
-                    space_index,
-                    row,
-                    field!(table.header, next_launch).get(),
-                );
+                Index::publish(claimed, space_index, row, field!(table.header, next_launch).get());
             }
 
             // Without values to write, the state sets the size of a team.

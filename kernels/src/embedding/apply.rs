@@ -131,10 +131,15 @@ impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, R
             let piece: Piece = self.pieces.list.at(at).load16();
             let space_index = field!(entries.groups.at(piece.slot()), space).get();
             let space = table.spaces.read(space_index);
-            let (shape, arrays) = (Shape { head: A::HEAD, ..space.shape }, table.arrays(space.pool));
+            let (shape, arrays) =
+                (Shape { head: A::HEAD, ..space.shape }, table.arrays(space.pool));
             let team = warp.team(if ALIGNED { shape.team_shift() } else { sum_team_shift(shape) });
             let merged = scratch.merged().at(team.index() * team_words(shape) + lead(shape));
-            let mut terms = Terms { format: entries.gradients.format, counters: A::COUNTERS, ..Terms::new(scratch.0) };
+            let mut terms = Terms {
+                format: entries.gradients.format,
+                counters: A::COUNTERS,
+                ..Terms::new(scratch.0)
+            };
             let (runs, has_quads) = self.list(warp, scratch, piece, &mut terms);
             let has_quads = ALIGNED || A::HEAD == 0 && shape.has_quads() && has_quads;
             if piece.count <= 1 {
@@ -207,7 +212,13 @@ impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, R
     /// Lists a piece's gradients and runs. Returns the number of runs, and whether every gradient
     /// starts at a quad's boundary.
     #[inline(always)]
-    unsafe fn list<W: Warp>(&self, warp: W, scratch: Scratch, piece: Piece, terms: &mut Terms) -> (u32, bool) {
+    unsafe fn list<W: Warp>(
+        &self,
+        warp: W,
+        scratch: Scratch,
+        piece: Piece,
+        terms: &mut Terms,
+    ) -> (u32, bool) {
         let (sorted, len, runs) = (self.sorted, piece.size(), scratch.runs());
         let (mut count, mut address_bits) = (0, 0);
         // SAFETY: a piece has at most `TERMS` entries and `RUNS` runs, and an entry with a real row
@@ -220,8 +231,12 @@ impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, R
                 let term = |k: usize| base + k as u32 * W::LANES + warp.lane();
                 let at = quad(|k| piece.start + term(k).min(len - 1));
                 let entries = quad(|k| sorted.origin(at[k]));
-                let rows = quad(|k| Row(sorted.keys.read(if piece.count > 0 { piece.start } else { at[k] })));
-                let sources = gradients.find(quad(|k| Some(entries[k]).filter(|_| (term(k) < len) & rows[k].exists())));
+                let rows = quad(|k| {
+                    Row(sorted.keys.read(if piece.count > 0 { piece.start } else { at[k] }))
+                });
+                let sources = gradients.find(quad(|k| {
+                    Some(entries[k]).filter(|_| (term(k) < len) & rows[k].exists())
+                }));
                 unroll!(k < 4 => {
                     if term(k) < len {
                         terms.addresses().write(term(k), sources[k].0);
@@ -260,7 +275,13 @@ impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, R
 
     /// Starts fetching the rows of all runs, so that they arrive while the gradients do.
     #[inline(always)]
-    unsafe fn prefetch<W: Warp>(&self, team: Team<W>, scratch: Scratch, runs: u32, (shape, arrays): (Shape, Arrays)) {
+    unsafe fn prefetch<W: Warp>(
+        &self,
+        team: Team<W>,
+        scratch: Scratch,
+        runs: u32,
+        (shape, arrays): (Shape, Arrays),
+    ) {
         let line = if W::LANES == 1 { 64 } else { 32 };
         let fetch = |start: Ptr<u8>, bytes: u32| {
             for offset in Steps::new(line * team.lane(), bytes, line * team.size()) {
@@ -268,7 +289,11 @@ impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, R
                 unsafe { start.at(offset).prefetch() };
             }
         };
-        for index in Steps::new(team.index(), if A::READS_ROWS && self.knobs & 1 == 0 { runs } else { 0 }, team.count()) {
+        for index in Steps::new(
+            team.index(),
+            if A::READS_ROWS && self.knobs & 1 == 0 { runs } else { 0 },
+            team.count(),
+        ) {
             // SAFETY: the run is listed.
             let run: Run = unsafe { scratch.runs().at(index).load16() };
             if run.row.exists() {
@@ -276,7 +301,10 @@ impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, R
                 fetch(arrays.state(shape, run.row).cast(), 4 * shape.state_words);
                 if self.knobs & 2 != 0 {
                     // SAFETY: TEMP
-                    fetch(unsafe { Terms::new(scratch.0).addresses().read(run.start) }, shape.width() * self.entries.gradients.format.bytes());
+                    fetch(
+                        unsafe { Terms::new(scratch.0).addresses().read(run.start) },
+                        shape.width() * self.entries.gradients.format.bytes(),
+                    );
                 }
             }
         }
@@ -285,7 +313,13 @@ impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, R
     /// Leaves the sum of a node of the tree that piece number `at` is in. If its siblings are all done,
     /// moves up to their parent, lists them, and returns their number. Otherwise returns zero.
     #[inline(always)]
-    unsafe fn meet<W: Warp>(&self, warp: W, (at, node): (u32, &mut Node), (sum, width): (Local<f32>, u32), terms: Terms) -> u32 {
+    unsafe fn meet<W: Warp>(
+        &self,
+        warp: W,
+        (at, node): (u32, &mut Node),
+        (sum, width): (Local<f32>, u32),
+        terms: Terms,
+    ) -> u32 {
         let Node { index, level } = *node;
         // SAFETY: a node's partial sum lies at its first piece, and only the last warp to arrive
         // reads those of others.
@@ -303,7 +337,9 @@ impl<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool> Apply<A, ALIGNED, R
                 return 0;
             }
             for child in Steps::new(warp.lane(), children, W::LANES) {
-                terms.addresses().write(child, self.pieces.partial(at, first + (child << level), width).cast());
+                terms
+                    .addresses()
+                    .write(child, self.pieces.partial(at, first + (child << level), width).cast());
             }
             *node = Node { index: first, level: level + TERMS.ilog2() };
             children

@@ -65,7 +65,14 @@ impl Bags {
     /// No bags, and so no weights.
     pub fn none(counters: u32) -> Self {
         let (words, numbers) = (Ptr::NULL, Ptr::NULL);
-        Self { offsets: words, verdicts: words, weights: numbers, scales: numbers, lines: words, counters }
+        Self {
+            offsets: words,
+            verdicts: words,
+            weights: numbers,
+            scales: numbers,
+            lines: words,
+            counters,
+        }
     }
 
     /// The bags of slot number `index`, which have been checked.
@@ -85,7 +92,11 @@ impl Bags {
     fn judged(&self, slot: &Slot, verdict: Verdict) -> SlotBags {
         let is_mean = slot.mode == Mode::MEAN && !self.scales.is_null();
         SlotBags {
-            offsets: if slot.mode.is_pooled() { self.offsets.at(slot.first_bag) } else { Ptr::NULL },
+            offsets: if slot.mode.is_pooled() {
+                self.offsets.at(slot.first_bag)
+            } else {
+                Ptr::NULL
+            },
             weights: self.weights,
             scales: if is_mean { self.scales.at(slot.first_bag) } else { Ptr::NULL },
             lines: if verdict == Verdict::Even { Ptr::NULL } else { self.lines },
@@ -117,7 +128,8 @@ impl SlotBags {
     fn is_valid(&self, line: u32, (start, end): (u32, u32)) -> bool {
         let slot_end = self.start + self.len;
         let is_inside = (self.start <= start) & (start <= end) & (end <= slot_end);
-        let is_flush = ((line > 0) | (start == self.start)) & ((line + 1 < self.count) | (end == slot_end));
+        let is_flush =
+            ((line > 0) | (start == self.start)) & ((line + 1 < self.count) | (end == slot_end));
         is_inside & (is_flush | self.offsets.is_null())
     }
 
@@ -136,7 +148,9 @@ impl SlotBags {
         unsafe {
             let line = match self.offsets.is_null() {
                 true => position - self.start,
-                false => self.offsets.at(1_u32).partition_point(self.count, |end| end.get() <= position),
+                false => {
+                    self.offsets.at(1_u32).partition_point(self.count, |end| end.get() <= position)
+                }
             };
             let (start, end) = if line < self.count { self.range(line)? } else { return None };
             (start <= position && position < end).then_some(line)
@@ -153,10 +167,16 @@ impl SlotBags {
                 *line = position.map_or(0, |position| unsafe { self.lines.read(position) });
             }
         } else if self.offsets.is_null() || self.len == self.count {
-            lines.iter_mut().zip(each).for_each(|(line, at)| *line = at.unwrap_or(0).wrapping_sub(self.start));
+            lines
+                .iter_mut()
+                .zip(each)
+                .for_each(|(line, at)| *line = at.unwrap_or(0).wrapping_sub(self.start));
         } else {
             let size = self.size().max(1);
-            lines.iter_mut().zip(each).for_each(|(line, at)| *line = at.unwrap_or(0).wrapping_sub(self.start) / size);
+            lines
+                .iter_mut()
+                .zip(each)
+                .for_each(|(line, at)| *line = at.unwrap_or(0).wrapping_sub(self.start) / size);
         }
         lines
     }
@@ -218,16 +238,23 @@ impl Kernel for CheckBags {
         unsafe {
             self.stale.clear(warp);
             for task in warp.tasks(self.tasks()) {
-                let (first_bag, first) = (task / chunks * self.samples, task % chunks * Self::CHUNK);
+                let (first_bag, first) =
+                    (task / chunks * self.samples, task % chunks * Self::CHUNK);
                 let starts = |slot: u32| field!(batch.slots.at(slot), first_bag).get() <= first_bag;
                 let index = warp.partition_point(batch.slot_count, starts) - 1;
                 let slot = batch.slots.read(index);
                 let bags = self.bags.judged(&slot, Verdict::Uneven);
                 let (size, mut verdict) = (bags.size(), Verdict::Even as u32);
-                let end = if slot.mode.is_pooled() { self.samples.min(first + Self::CHUNK) } else { 0 };
+                let end =
+                    if slot.mode.is_pooled() { self.samples.min(first + Self::CHUNK) } else { 0 };
                 for base in Steps::new(first, end, 4 * W::LANES) {
                     let line = |k: usize| base + k as u32 * W::LANES + warp.lane();
-                    let ranges = quad(|k| (bags.start_of(line(k).min(end - 1)), bags.start_of(line(k).min(end - 1) + 1)));
+                    let ranges = quad(|k| {
+                        (
+                            bags.start_of(line(k).min(end - 1)),
+                            bags.start_of(line(k).min(end - 1) + 1),
+                        )
+                    });
                     let (mut bad, mut long) = (0, 0);
                     unroll!(k < 4 => {
                         let (start, stop) = ranges[k];
@@ -254,15 +281,21 @@ impl Kernel for CheckBags {
                             work.start = bags.start_of(line(k));
                             work.len = bags.start_of(line(k) + 1) - work.start;
                         }
-                        self.pieces.add(warp, (index, self.table.spaces.read(slot.space).shape.width()), work);
+                        self.pieces.add(
+                            warp,
+                            (index, self.table.spaces.read(slot.space).shape.width()),
+                            work,
+                        );
                     }
                 }
                 // A sequence has fewer lines than keys if the output has no room for all.
-                if slot.mode == Mode::SEQUENCE && slot.lines < slot.len && first + warp.lane() == 0 {
+                if slot.mode == Mode::SEQUENCE && slot.lines < slot.len && first + warp.lane() == 0
+                {
                     self.table.faults.record(FaultKind::BadOffset, first_bag);
                     verdict = Verdict::Bad as u32;
                 }
-                let (is_bad, is_uneven) = (warp.any(verdict >= Verdict::Bad as u32), warp.any(verdict != 0));
+                let (is_bad, is_uneven) =
+                    (warp.any(verdict >= Verdict::Bad as u32), warp.any(verdict != 0));
                 let verdict = if is_bad { Verdict::Bad as u32 } else { is_uneven.into() };
                 if warp.lane() == 0 && is_uneven && self.bags.verdicts.at(index).load() < verdict {
                     self.bags.verdicts.at(index).fetch_max(verdict);

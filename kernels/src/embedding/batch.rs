@@ -145,7 +145,11 @@ impl Batch {
     /// The slots' positions, as the segments of a sort.
     #[inline(always)]
     pub fn segments(&self) -> Segments {
-        Segments { first: self.slots.cast(), stride: size_of::<Slot>() as u32, len: self.slot_count }
+        Segments {
+            first: self.slots.cast(),
+            stride: size_of::<Slot>() as u32,
+            len: self.slot_count,
+        }
     }
 
     /// The slot of a position.

@@ -43,8 +43,16 @@ impl Kernel for FindEdges {
             // SAFETY: the host's wrapper sizes each array as its field says.
             unsafe {
                 let mut slot = self.empty.read(index);
-                let next = if index + 1 < self.slot_count { self.empty.read(index + 1).first_bag } else { self.bags };
-                let mut end = if next > 0 { self.offsets.read(next).clamp(edge, self.len.max(edge)) } else { 0 };
+                let next = if index + 1 < self.slot_count {
+                    self.empty.read(index + 1).first_bag
+                } else {
+                    self.bags
+                };
+                let mut end = if next > 0 {
+                    self.offsets.read(next).clamp(edge, self.len.max(edge))
+                } else {
+                    0
+                };
                 let mut distance = 1;
                 while distance < W::LANES {
                     end = end.max(warp.shuffle(end, warp.lane().saturating_sub(distance)));
@@ -63,7 +71,8 @@ impl Kernel for FindEdges {
                     let room = self.elements.saturating_sub(slot.offset) / u64::from(width.max(1));
                     slot.lines = room.min(slot.len.into()) as u32;
                 }
-                slot.first_task = warp.allot(&mut tasks, tasks_of(&slot, width, self.grain).into()) as u32;
+                slot.first_task =
+                    warp.allot(&mut tasks, tasks_of(&slot, width, self.grain).into()) as u32;
                 if base + warp.lane() < self.slot_count {
                     self.slots.write(index, slot);
                 }

@@ -104,7 +104,10 @@ impl GroupGradients {
             let lines = self.bags.lines(entries);
             for ((found, entry), line) in found.iter_mut().zip(entries).zip(lines) {
                 if let Some(entry) = entry {
-                    *found = (self.first.at(u64::from(line) * self.stride), self.bags.scale(entry, line));
+                    *found = (
+                        self.first.at(u64::from(line) * self.stride),
+                        self.bags.scale(entry, line),
+                    );
                 }
             }
         }
@@ -136,21 +139,32 @@ impl Kernel for WeightGradients {
                 warp,
                 #[inline(always)]
                 |tile| {
-                    let (space, gradients) = (table.spaces.read(tile.slot.space), pull.of_group(tile.slot_index));
+                    let (space, gradients) =
+                        (table.spaces.read(tile.slot.space), pull.of_group(tile.slot_index));
                     let (shape, team) = (space.shape, warp.team(space.shape.team_shift()));
                     for first in tile.rounds::<W>() {
                         let position = first + warp.lane();
-                        let row = if position < tile.end { pull.rows.read(position) } else { Row::MISSING };
+                        let row = if position < tile.end {
+                            pull.rows.read(position)
+                        } else {
+                            Row::MISSING
+                        };
                         let [(gradient, _)] = gradients.find([row.exists().then_some(position)]);
                         for lane in Steps::new(team.index(), W::LANES, team.count()) {
                             let row = Row(warp.shuffle(row.0, lane));
-                            let start = Ptr::new(warp.shuffle64(gradient.address() as u64, lane) as usize);
+                            let start =
+                                Ptr::new(warp.shuffle64(gradient.address() as u64, lane) as usize);
                             let mut dot = 0.0;
-                            for at in Quad::share(team, if row.exists() { shape.width() } else { 0 }) {
-                                let values = shape.columns(table.arrays(space.pool).values(shape, row), at);
+                            for at in
+                                Quad::share(team, if row.exists() { shape.width() } else { 0 })
+                            {
+                                let values =
+                                    shape.columns(table.arrays(space.pool).values(shape, row), at);
                                 let gradient = Numbers { start, ..pull.gradients }.load(at);
                                 let is_counter = |i| at.first + (i as u32) < pull.bags.counters;
-                                dot += at.sum(quad(|i| if is_counter(i) { 0.0 } else { values[i] * gradient[i] }));
+                                dot += at.sum(quad(|i| {
+                                    if is_counter(i) { 0.0 } else { values[i] * gradient[i] }
+                                }));
                             }
                             let dot = team.sum(dot);
                             if team.lane() == 0 && first + lane < tile.end {

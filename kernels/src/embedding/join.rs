@@ -48,9 +48,12 @@ impl Kernel for PlaceSlots {
         // SAFETY: the host's wrapper sizes each array as its field says, and each word has one writer.
         unsafe {
             for base in Steps::new(0, self.len, W::LANES) {
-                let (at, is_member) = ((base + warp.lane()).min(self.len - 1), base + warp.lane() < self.len);
-                let (member, Slot { len, space, .. }) = (self.members.read(at), self.members.read(at).slot.get());
-                let (len, stride) = (if is_member { len } else { 0 }, self.table.spaces.read(space).shape.width());
+                let (at, is_member) =
+                    ((base + warp.lane()).min(self.len - 1), base + warp.lane() < self.len);
+                let (member, Slot { len, space, .. }) =
+                    (self.members.read(at), self.members.read(at).slot.get());
+                let (len, stride) =
+                    (if is_member { len } else { 0 }, self.table.spaces.read(space).shape.width());
                 let start = warp.allot(&mut entries, len.into()) as u32;
                 let offset = warp.allot(&mut elements, u64::from(len) * u64::from(stride));
                 if is_member {
@@ -58,14 +61,16 @@ impl Kernel for PlaceSlots {
                 }
                 if is_member && (at == 0 || self.members.read(at - 1).group != member.group) {
                     let (first_tile, mode) = (start / TILE + member.group, Mode::SEQUENCE);
-                    let group = Slot { start, offset, stride, space, first_tile, mode, ..Slot::zeroed() };
+                    let group =
+                        Slot { start, offset, stride, space, first_tile, mode, ..Slot::zeroed() };
                     self.groups.write(member.group, group);
                 }
             }
             warp.sync();
             for index in Steps::new(warp.lane(), self.group_count, W::LANES) {
                 let start = |index: u32| field!(self.groups.at(index), start).get();
-                let end = if index + 1 < self.group_count { start(index + 1) } else { entries as u32 };
+                let end =
+                    if index + 1 < self.group_count { start(index + 1) } else { entries as u32 };
                 field!(self.groups.at(index), len).set(end - start(index));
             }
         }
@@ -98,9 +103,11 @@ impl Kernel for ListEntries {
                 |tile| {
                     let gradients = pull.of_group(tile.slot_index);
                     for position in tile.positions(warp) {
-                        let entry = self.starts.read(tile.slot_index) + (position - tile.slot.start);
+                        let entry =
+                            self.starts.read(tile.slot_index) + (position - tile.slot.start);
                         let (row, key) = (pull.rows.read(position), pull.keys.read(position));
-                        let [(gradient, scale)] = gradients.find([row.exists().then_some(position)]);
+                        let [(gradient, scale)] =
+                            gradients.find([row.exists().then_some(position)]);
                         to.rows.write(entry, row);
                         to.keys.write(entry, key);
                         to.slots.write(entry, tile.slot_index);

@@ -119,11 +119,16 @@ impl Pieces {
             };
             if count == 1 {
                 let (slot_and_len, count) = (slot << 8 | work.len, work.is_one_sum.into());
-                write(first, Piece { start: work.start, slot_and_len, index: 0, count }, [0, work.line, 0, 0]);
+                write(
+                    first,
+                    Piece { start: work.start, slot_and_len, index: 0, count },
+                    [0, work.line, 0, 0],
+                );
             }
             let (mut long, mut partials) = (warp.ballot(count > 1), 0);
             if count > 1 {
-                partials = field!(self.counts, quads).fetch_add(count.wrapping_mul(width.div_ceil(4)));
+                partials =
+                    field!(self.counts, quads).fetch_add(count.wrapping_mul(width.div_ceil(4)));
             }
             while long != 0 {
                 let of = |own: u32| warp.shuffle(own, long.trailing_zeros());

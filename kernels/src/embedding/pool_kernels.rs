@@ -39,7 +39,10 @@ where
         unsafe {
             if self.resolves {
                 let output = Numbers { start: Ptr::NULL, ..lookup.output };
-                let admission = Admission { lookup: Lookup { output, found: Ptr::NULL, ..lookup }, cutoffs: Ptr::NULL };
+                let admission = Admission {
+                    lookup: Lookup { output, found: Ptr::NULL, ..lookup },
+                    cutoffs: Ptr::NULL,
+                };
                 Resolve { admission, vacate: FirstSet { cells: Ptr::NULL, len: 0 } }.run(warp);
                 if !table.has_unresolved() {
                     return;
@@ -93,7 +96,9 @@ where
                 warp,
                 (&admit.admission.lookup, Tasks::All),
                 #[inline(always)]
-                |index, space, position, key| admit.find(warp, launch, (index, space), position, key).0,
+                |index, space, position, key| {
+                    admit.find(warp, launch, (index, space), position, key).0
+                },
             );
         }
     }

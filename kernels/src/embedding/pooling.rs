@@ -31,7 +31,11 @@ pub fn tasks_of(slot: &Slot, width: u32, grain: u32) -> u32 {
 }
 
 /// The most tasks that so many slots with so many positions and lines have, if no row is wider than `widest`.
-pub fn most_tasks((slots, positions, lines): (usize, usize, usize), widest: u32, grain: u32) -> u32 {
+pub fn most_tasks(
+    (slots, positions, lines): (usize, usize, usize),
+    widest: u32,
+    grain: u32,
+) -> u32 {
     let least = ((grain >> 8) / widest.max(1)).clamp(1, grain & 0xff) as usize;
     // Rounding down the bags in a task at most halves them, and rounding up their size adds one.
     (lines.min((2 * (positions + lines)).div_ceil(least)) + slots) as u32
@@ -113,7 +117,8 @@ impl Pooling {
             let pieces = if counts.is_void == 0 { counts.len } else { 0 };
             let last = batch.slots.read(batch.slot_count - 1);
             let width = lookup.table.spaces.read(last.space).shape.width();
-            for number in warp.tasks(pieces + last.first_task + tasks_of(&last, width, self.grain)) {
+            for number in warp.tasks(pieces + last.first_task + tasks_of(&last, width, self.grain))
+            {
                 if which == Tasks::Unfinished && self.unfinished.read(number) == 0 {
                     continue;
                 }
@@ -121,15 +126,22 @@ impl Pooling {
                 let index = match piece {
                     Some(at) => self.pieces.list.at(at).load16::<Piece>().slot(),
                     None => {
-                        let starts = |slot: u32| field!(batch.slots.at(slot), first_task).get() <= number - pieces;
+                        let starts = |slot: u32| {
+                            field!(batch.slots.at(slot), first_task).get() <= number - pieces
+                        };
                         warp.partition_point(batch.slot_count, starts) - 1
                     }
                 };
                 let slot = batch.slots.read(index);
                 let space = lookup.table.spaces.read(slot.space);
-                let shape = Shape { head: if ALIGNED { 0 } else { space.shape.head }, ..space.shape };
+                let shape =
+                    Shape { head: if ALIGNED { 0 } else { space.shape.head }, ..space.shape };
                 let task = Task::<W, ALIGNED> {
-                    team: warp.team(if ALIGNED { shape.team_shift() } else { sum_team_shift(shape) }),
+                    team: warp.team(if ALIGNED {
+                        shape.team_shift()
+                    } else {
+                        sum_team_shift(shape)
+                    }),
                     pooling: self,
                     lookup,
                     slot,
@@ -203,11 +215,15 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                         bounds.at(line - first).cast().set([start, end]);
                     }
                     warp.sync();
-                    let (own, most) = (bounds.at(line - first), if is_bad { 1 } else { last - line });
+                    let (own, most) =
+                        (bounds.at(line - first), if is_bad { 1 } else { last - line });
                     start = own.get();
                     let fits = |bag: u32| own.read(bag + 1) - start <= TERMS;
                     count = if fits(most - 1) { most } else { warp.partition_point(most, fits) };
-                    (kind, end) = (if count > 0 { Window::Bags } else { Window::Part }, own.read(count.max(1)));
+                    (kind, end) = (
+                        if count > 0 { Window::Bags } else { Window::Part },
+                        own.read(count.max(1)),
+                    );
                     (keys, is_first) = (0, true);
                     if has_pieces && end - start > LONG {
                         (start, line) = (end, line + 1);
@@ -244,7 +260,9 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
             // SAFETY: the bags exist, and a task has at most `TERMS`.
             unsafe {
                 let starts = match self.bags.verdict {
-                    Verdict::Even => quad(|k| self.slot.start.wrapping_add(line(k).wrapping_mul(size))),
+                    Verdict::Even => {
+                        quad(|k| self.slot.start.wrapping_add(line(k).wrapping_mul(size)))
+                    }
                     _ => quad(|k| self.bags.start_of(line(k).min(last))),
                 };
                 unroll!(k < 4 => { if line(k) <= last { self.bounds.write(line(k) - first, starts[k]) } });
@@ -269,7 +287,9 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
         // SAFETY: the window lies in the slot, and only one window keeps each position.
         unsafe {
             warp.sync();
-            for base in Steps::new(warp.lane(), if lookup.keys.is_null() { 0 } else { len }, 4 * W::LANES) {
+            for base in
+                Steps::new(warp.lane(), if lookup.keys.is_null() { 0 } else { len }, 4 * W::LANES)
+            {
                 let term = |k: usize| base + k as u32 * W::LANES;
                 let loaded = quad(|k| lookup.keys.once().read(start + term(k).min(len - 1)));
                 let slots = lookup.table.index().slots();
@@ -288,15 +308,19 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
             for base in Steps::new(0, len, W::LANES) {
                 let (term, position) = (base + warp.lane(), start + base + warp.lane());
                 let mut key = (term < len).then(|| keys.read(term));
-                let weight = if key.is_some() && !weights.is_null() { weights.read(position) } else { 0.0 };
+                let weight =
+                    if key.is_some() && !weights.is_null() { weights.read(position) } else { 0.0 };
                 if key.is_some() && keeps && (is_kept || !self.bags.lines.is_null()) {
                     match line_of(position) {
-                        Some(line) if !self.bags.lines.is_null() => self.bags.lines.write(position, line),
+                        Some(line) if !self.bags.lines.is_null() => {
+                            self.bags.lines.write(position, line)
+                        }
                         Some(_) => {}
                         None => key = None,
                     }
                 }
-                let is_padding = !lookup.keys.is_null() && key.is_some_and(|key| space.is_padding(key));
+                let is_padding =
+                    !lookup.keys.is_null() && key.is_some_and(|key| space.is_padding(key));
                 let row = find(self.slot.space, space, position, key.filter(|_| !is_padding));
                 let row = if is_padding { Row::PADDING } else { row };
                 is_pending |= row == Row::PENDING;
@@ -320,7 +344,13 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
 
     /// Writes the `count` bags of a window from `line` on. If there are none, adds the window to the total.
     #[inline(always)]
-    unsafe fn add_up(&self, bounds: Local<u32>, (line, count): (u32, u32), (start, len): (u32, u32), is_first: bool) {
+    unsafe fn add_up(
+        &self,
+        bounds: Local<u32>,
+        (line, count): (u32, u32),
+        (start, len): (u32, u32),
+        is_first: bool,
+    ) {
         let (team, warp, width) = (self.team, self.team.warp, self.space.shape.width());
         // SAFETY: the bags' terms are listed, and the output has a line for each bag.
         unsafe {
@@ -339,13 +369,18 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                 let own = if bag < count { range(bag) } else { (0, 0) };
                 let long = warp.ballot(count == 0 || own.1 - own.0 > FEW);
                 let teams = long.trailing_zeros().min(W::LANES) >> team.size().trailing_zeros();
-                let (is_shared, is_active) = (teams == 0, team.index() < teams.max(1) && bag < count.max(1));
+                let (is_shared, is_active) =
+                    (teams == 0, team.index() < teams.max(1) && bag < count.max(1));
                 let terms = match (is_shared, count) {
                     (true, 0) => (0, len),
                     (true, _) => range(first),
                     (false, _) => (own.0, if is_active { own.1 } else { 0 }),
                 };
-                let scale = if is_active && count > 0 { self.keep_scale(line + bag, self.keys_in(own)) } else { 1.0 };
+                let scale = if is_active && count > 0 {
+                    self.keep_scale(line + bag, self.keys_in(own))
+                } else {
+                    1.0
+                };
                 for columns in Columns::<ALIGNED>::share(team, width) {
                     let sum = self.terms.sum(team, columns, terms, is_shared);
                     if is_active && count > 0 {
@@ -366,12 +401,20 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
         let (team, depth) = (self.team, if ALIGNED { 8 } else { 4 });
         // SAFETY: the bags' terms are listed, and the output has a line for each bag.
         unsafe {
-            for bag in Steps::new(team.warp.lane(), if self.bags.scales.is_null() { 0 } else { count }, W::LANES) {
+            for bag in Steps::new(
+                team.warp.lane(),
+                if self.bags.scales.is_null() { 0 } else { count },
+                W::LANES,
+            ) {
                 self.bags.scales.write(line + bag, 1.0);
             }
             for first in Steps::new(team.index(), count, depth * team.count()) {
                 let bag = |k: usize| first + k as u32 * team.count();
-                let term = |k: usize| Some(range(bag(k).min(count - 1))).filter(|own| (bag(k) < count) & (own.0 < own.1)).map(|own| own.0);
+                let term = |k: usize| {
+                    Some(range(bag(k).min(count - 1)))
+                        .filter(|own| (bag(k) < count) & (own.0 < own.1))
+                        .map(|own| own.0)
+                };
                 for columns in Columns::<ALIGNED>::share(team, self.space.shape.width()) {
                     let store = |skipped: usize, loaded| {
                         let rows = self.terms.values(columns, loaded);
@@ -399,7 +442,8 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
     /// be done writes the bag.
     #[inline(always)]
     unsafe fn finish(&self, piece: Option<u32>, line: u32, mut keys: u32) {
-        let (warp, pieces, width) = (self.team.warp, &self.pooling.pieces, self.space.shape.width());
+        let (warp, pieces, width) =
+            (self.team.warp, &self.pooling.pieces, self.space.shape.width());
         let (all, mut parts) = (warp.team(W::LANES.ilog2()), 0);
         // SAFETY: the bag has a partial sum for each piece, and only the last warp reads the others'.
         unsafe {
@@ -430,7 +474,8 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                     });
                     sum = partials.into_iter().fold(sum, |sum, partial| sum + partial);
                 }
-                self.output(line).set(column, if column < self.terms.counters { sum } else { sum * scale });
+                self.output(line)
+                    .set(column, if column < self.terms.counters { sum } else { sum * scale });
             }
         }
     }
@@ -442,7 +487,9 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
             return end - start;
         }
         // SAFETY: the caller's terms are listed.
-        let is_key = |term: u32| unsafe { self.terms.addresses().read(term) }.address() != Terms::PADDING.address();
+        let is_key = |term: u32| {
+            unsafe { self.terms.addresses().read(term) }.address() != Terms::PADDING.address()
+        };
         Steps::new(start, end, 1).fold(0, |keys, term| keys + u32::from(is_key(term)))
     }
 

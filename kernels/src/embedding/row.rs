@@ -81,7 +81,11 @@ impl Format {
             ((size.to_bits() + noise) >> 16).min(0x7f7f)
         } else {
             // Subnormal numbers are as far apart as the smallest normal ones.
-            let (size, exponent) = if size < SMALLEST_NORMAL_F16 { (size + SMALLEST_NORMAL_F16, 113) } else { (size, 112) };
+            let (size, exponent) = if size < SMALLEST_NORMAL_F16 {
+                (size + SMALLEST_NORMAL_F16, 113)
+            } else {
+                (size, 112)
+            };
             ((size.to_bits() - (exponent << 23) + (noise >> 3)) >> 13).min(0x7bff)
         };
         (value.to_bits() >> 16 & 0x8000 | bits) as u16
@@ -207,7 +211,11 @@ impl Quad {
     /// This lane's share of the columns `0..end`.
     #[inline(always)]
     pub fn share(team: Team<impl Warp>, end: u32) -> impl Iterator<Item = Quad> {
-        Steps::new(4 * team.lane(), end, 4 * team.size()).map(move |first| Quad { first, end, is_aligned: false })
+        Steps::new(4 * team.lane(), end, 4 * team.size()).map(move |first| Quad {
+            first,
+            end,
+            is_aligned: false,
+        })
     }
 
     /// Whether the row has column `first + i`.
@@ -287,13 +295,9 @@ impl Numbers {
         // SAFETY: only columns that exist are read.
         unsafe {
             match self.format {
-                Format::F32 if at.is_whole_at(singles) => {
-                    singles.load16()
-                }
+                Format::F32 if at.is_whole_at(singles) => singles.load16(),
                 Format::F32 => quad(|i| if at.has(i) { singles.read(i) } else { 0.0 }),
-                format if at.is_whole_at(halves) => {
-                    format.widen4(halves.cast().get())
-                }
+                format if at.is_whole_at(halves) => format.widen4(halves.cast().get()),
                 format => quad(|i| format.widen(if at.has(i) { halves.read(i) } else { 0 })),
             }
         }
@@ -326,7 +330,8 @@ impl Numbers {
     pub unsafe fn store_dithered(self, at: Quad, values: [f32; 4], random: impl Fn() -> Random) {
         let narrow = || {
             let noise = random().bits(at.first);
-            let round = |format: Format| quad(|i| format.stochastic(values[i], (noise >> (16 * i)) as u16));
+            let round =
+                |format: Format| quad(|i| format.stochastic(values[i], (noise >> (16 * i)) as u16));
             if self.format == Format::BF16 { round(Format::BF16) } else { round(Format::F16) }
         };
         // SAFETY: the caller keeps the quad within the numbers, and alone writes it.

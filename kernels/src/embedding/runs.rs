@@ -114,7 +114,10 @@ impl Kernel for ListRuns {
                 for base in Steps::new(0, runs, W::LANES) {
                     let run = base + warp.lane();
                     let is_first = run < runs
-                        && (run == 0 || is_long(run) | is_long(run - 1) | (portion(run) != portion(run - 1)));
+                        && (run == 0
+                            || is_long(run)
+                                | is_long(run - 1)
+                                | (portion(run) != portion(run - 1)));
                     let ballot = warp.ballot(is_first);
                     if is_first {
                         firsts.write(count + warp.rank(ballot), run);

@@ -45,25 +45,34 @@ impl Kernel for KeepLeaders {
                             if entry < tile.end { entries.rows.read(entry) } else { Row::MISSING };
                         let leader = if row.exists() { self.leaders.of(entry) } else { u32::MAX };
                         if entry < tile.end {
-                            self.rows.write(entry, if leader == entry { row } else { Row::MISSING });
+                            self.rows
+                                .write(entry, if leader == entry { row } else { Row::MISSING });
                         }
                         if self.sums.is_null() {
                             if row.exists() && leader != entry {
-                                table.faults.record(FaultKind::DuplicateKey, entries.position(entry));
+                                table
+                                    .faults
+                                    .record(FaultKind::DuplicateKey, entries.position(entry));
                             }
                             continue;
                         }
 
-                        let (width, gradients) = (tile.slot.stride, entries.of_group(tile.slot_index));
+                        let (width, gradients) =
+                            (tile.slot.stride, entries.of_group(tile.slot_index));
                         let team = warp.team(team_shift(width, 1));
                         for lane in Steps::new(team.index(), W::LANES, team.count()) {
                             let leader = warp.shuffle(leader, lane);
                             if leader != u32::MAX {
                                 let [(start, scale)] = gradients.find([Some(first + lane)]);
-                                let to = self.sums.at(tile.slot.offset_of(leader - tile.slot.start));
+                                let to =
+                                    self.sums.at(tile.slot.offset_of(leader - tile.slot.start));
                                 for column in Steps::new(team.lane(), width, team.size()) {
-                                    let scale = if column < entries.bags.counters { 1.0 } else { scale };
-                                    add_f32(to.at(column), Numbers { start, ..entries.gradients }.get(column) * scale);
+                                    let scale =
+                                        if column < entries.bags.counters { 1.0 } else { scale };
+                                    add_f32(
+                                        to.at(column),
+                                        Numbers { start, ..entries.gradients }.get(column) * scale,
+                                    );
                                 }
                             }
                         }

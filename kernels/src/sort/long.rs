@@ -15,7 +15,12 @@ const ITEMS: usize = 16;
 
 /// What `read` gives for the index of each of this thread's keys, and `beyond` past the tile's end.
 #[inline(always)]
-fn load<T: Copy>(block: impl Block, tile: &Tile, beyond: T, read: impl Fn(usize) -> T) -> [T; ITEMS] {
+fn load<T: Copy>(
+    block: impl Block,
+    tile: &Tile,
+    beyond: T,
+    read: impl Fn(usize) -> T,
+) -> [T; ITEMS] {
     let first = Ranker::<WARPS>::first(block, ITEMS as u32);
     let (mut items, left) = ([beyond; ITEMS], tile.len.saturating_sub(first));
     unroll!(i < 16 => {
@@ -60,7 +65,10 @@ impl BlockKernel for Histogram {
             self.stale.clear(block);
             for pass in 0..self.passes {
                 local.at(pass * BINS + bin).cast().set(0_u64);
-                self.status.at((pass * self.tiles + block.block()) as usize * BINS as usize).cast().write(block.thread(), 0_u64);
+                self.status
+                    .at((pass * self.tiles + block.block()) as usize * BINS as usize)
+                    .cast()
+                    .write(block.thread(), 0_u64);
             }
             block.barrier();
             for pass in 0..self.passes {

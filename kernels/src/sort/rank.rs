@@ -72,7 +72,8 @@ impl<const WARPS: u32> Ranker<WARPS> {
                 both = (0..WARPS).fold(0, |sum, warp| sum + kept.read(warp * KEEPERS));
                 publish([both & 0xffff, both >> 16]);
             }
-            let start = block_prefix_sum::<WARPS>(block, (both & 0xffff) + (both >> 16), self.sums).0;
+            let start =
+                block_prefix_sum::<WARPS>(block, (both & 0xffff) + (both >> 16), self.sums).0;
             if block.thread() < KEEPERS {
                 let mut starts = start | (start + (both & 0xffff)) << 16;
                 for warp in 0..WARPS {

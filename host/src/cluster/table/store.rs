@@ -11,8 +11,8 @@ use crate::cluster::message::{Request, Subject};
 use crate::cluster::shards::{Cluster, owner};
 use crate::device::{Call, Span, lock};
 use crate::embedding::{
-    BatchPool, Edit, EditRequest, Local, Parts, PartsMut, Reads, Scope, Step, Store,
-    Table, TableConfig, Trainable, Writes,
+    BatchPool, Edit, EditRequest, Local, Parts, PartsMut, Reads, Scope, Step, Store, Table,
+    TableConfig, Trainable, Writes,
 };
 use crate::ops::rows::{Batch, Direct, GivenBags, Stamp};
 use crate::{Error, Fault, FaultKind, Input, Result, Stream};
@@ -234,13 +234,7 @@ impl Reads for Sharded {
         batch.close_layout(call)
     }
 
-    fn find(
-        &self,
-        call: &Call,
-        batch: &mut Batch,
-        keys: Span<u64>,
-        direct: Direct,
-    ) -> Result<()> {
+    fn find(&self, call: &Call, batch: &mut Batch, keys: Span<u64>, direct: Direct) -> Result<()> {
         if let Some(lone) = self.lone() {
             return lone.find(call, batch, keys, direct);
         }

@@ -45,7 +45,8 @@ impl Modules {
         name: &'static str,
         block: BlockSize,
     ) -> Result<Function> {
-        let key = (module.ptx.as_ptr().addr(), name, block);
+        let key =
+            (module.ptx.as_ptr().addr() ^ crate::VARIANT.read().unwrap().0 << 50, name, block);
         if let Some(function) = self.functions.read().ok().and_then(|all| all.get(&key).copied()) {
             return Ok(function);
         }
@@ -64,12 +65,25 @@ impl Modules {
     }
 
     fn load(&self, module: &'static Module) -> Result<sys::CUmodule> {
-        let (mut loaded, key) = (lock(&self.loaded), module.ptx.as_ptr().addr());
+        let (mut loaded, key) = (
+            lock(&self.loaded),
+            module.ptx.as_ptr().addr() ^ crate::VARIANT.read().unwrap().0 << 50,
+        );
         if let Some(&raw) = loaded.get(&key) {
             return Ok(raw);
         }
         let _span = tracing::info_span!("load_module", name = module.name).entered();
-        let (ptx, mut raw) = (text(module.ptx)?, null_mut());
+        let (ptx, mut raw) = (
+            text(
+                &std::fs::read_to_string(format!(
+                    "{}/{}.ptx",
+                    crate::VARIANT.read().unwrap().1,
+                    module.name
+                ))
+                .unwrap_or(module.ptx.to_owned()),
+            )?,
+            null_mut(),
+        );
         // SAFETY: the text ends in a zero, and the pointers outlive the call.
         unsafe { driver!(cuModuleLoadData(&mut raw, ptx.as_ptr().cast()))? };
         loaded.insert(key, raw);

@@ -134,7 +134,7 @@ impl Queue {
     /// The kernel must be sound with these arguments.
     pub unsafe fn launch<K: Kernel>(&self, kernel: &K, threads: usize) -> Result<()> {
         let warp_bytes = 4 * kernel.scratch_words(32).next_multiple_of(4);
-        let warps = (SHARED_BYTES / warp_bytes.max(1)).clamp(1, WARPS_IN_BLOCK);
+        let warps = (SHARED_BYTES / warp_bytes.max(1)).clamp(1, crate::knob(12, WARPS_IN_BLOCK));
         let block = BlockSize { threads: 32 * warps, shared_bytes: warp_bytes * warps };
         let blocks = |resident: u32| {
             threads.div_ceil(block.threads as usize).min((resident * K::WAVES) as usize) as u32
@@ -162,6 +162,45 @@ impl Queue {
         let _context = self.gpu.enter()?;
         let function = self.gpu.modules.function(K::MODULE, K::NAME, block)?;
         let mut arguments = [std::ptr::from_ref(kernel).cast_mut().cast()];
+        if crate::knob(11, 0) == 1 {
+            unsafe {
+                let mut e = null_mut();
+                sys::cuEventCreate(&mut e, 0);
+                sys::cuEventRecord(e, self.raw);
+                crate::EVENTS.lock().unwrap().push((K::NAME, e as usize));
+            }
+        }
+        if crate::knob(10, 0) == 1 {
+            #[repr(C)]
+            struct Config {
+                grid: [u32; 3],
+                block: [u32; 3],
+                shared: u32,
+                stream: sys::CUstream,
+                attrs: *const [u64; 9],
+                count: u32,
+            }
+            unsafe extern "C" {
+                fn cuLaunchKernelEx(
+                    c: *const Config,
+                    f: sys::CUfunction,
+                    a: *mut *mut std::ffi::c_void,
+                    e: *mut *mut std::ffi::c_void,
+                ) -> u32;
+            }
+            let attr = [6_u64, 1, 0, 0, 0, 0, 0, 0, 0];
+            let c = Config {
+                grid: [blocks(function.resident_blocks), 1, 1],
+                block: [block.threads, 1, 1],
+                shared: block.shared_bytes,
+                stream: self.raw,
+                attrs: &attr,
+                count: 1,
+            };
+            return checked(K::NAME, unsafe {
+                cuLaunchKernelEx(&c, function.raw, arguments.as_mut_ptr(), null_mut())
+            });
+        }
         // SAFETY: `Entry` promises an entry point of this name whose one parameter is a `K`. The
         // driver copies the argument before it returns.
         let code = unsafe {

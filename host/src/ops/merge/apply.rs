@@ -36,35 +36,64 @@ impl ListedPush {
     /// # Safety
     /// The pieces must have been listed on `stream`, which may write the table. The rows must have the
     /// accessor's shape or, to be forwarded, its columns in `f32`.
-    pub unsafe fn finish(self, stream: &Stream, accessor: KernelAccessor, (action, batch_size): (Action, f32)) -> Result<()> {
+    pub unsafe fn finish(
+        self,
+        stream: &Stream,
+        accessor: KernelAccessor,
+        (action, batch_size): (Action, f32),
+    ) -> Result<()> {
         use KernelAccessor::Plain;
         let collect = Collect::<0, 0> { gain: 1.0 };
         // SAFETY: our caller vouches for the pieces and the shape. The patterns say `ALIGNED`, and the
         // guards `ROW_WISE`.
         unsafe {
             match (accessor, action, self.is_aligned) {
-                (Plain(plain), Action::Update, true) if plain.is_row_wise() => self.launch::<_, true, true>(stream, plain),
-                (Plain(plain), Action::Update, true) => self.launch::<_, true, false>(stream, plain),
-                (Plain(plain), Action::Update, false) => self.launch::<_, false, false>(stream, plain),
+                (Plain(plain), Action::Update, true) if plain.is_row_wise() => {
+                    self.launch::<_, true, true>(stream, plain)
+                }
+                (Plain(plain), Action::Update, true) => {
+                    self.launch::<_, true, false>(stream, plain)
+                }
+                (Plain(plain), Action::Update, false) => {
+                    self.launch::<_, false, false>(stream, plain)
+                }
                 (Plain(_), Action::Forward, true) => self.launch::<_, true, false>(stream, collect),
-                (Plain(_), Action::Forward, false) => self.launch::<_, false, false>(stream, collect),
+                (Plain(_), Action::Forward, false) => {
+                    self.launch::<_, false, false>(stream, collect)
+                }
                 (KernelAccessor::Ctr(ctr), Action::Update, _) if ctr.is_row_wise() => {
                     self.launch::<_, false, true>(stream, Ctr { batch_size, ..ctr })
                 }
-                (KernelAccessor::Ctr(ctr), Action::Update, _) => self.launch::<_, false, false>(stream, Ctr { batch_size, ..ctr }),
-                (KernelAccessor::Ctr(_), Action::Forward, _) => self.launch::<_, false, false>(stream, Collect::<3, 2> { gain: batch_size }),
+                (KernelAccessor::Ctr(ctr), Action::Update, _) => {
+                    self.launch::<_, false, false>(stream, Ctr { batch_size, ..ctr })
+                }
+                (KernelAccessor::Ctr(_), Action::Forward, _) => {
+                    self.launch::<_, false, false>(stream, Collect::<3, 2> { gain: batch_size })
+                }
             }
         }
     }
 
     /// # Safety
     /// As for [`finish`](ListedPush::finish), and `ALIGNED` and `ROW_WISE` must hold.
-    unsafe fn launch<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool>(self, stream: &Stream, accessor: A) -> Result<()>
+    unsafe fn launch<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool>(
+        self,
+        stream: &Stream,
+        accessor: A,
+    ) -> Result<()>
     where
         Apply<A, ALIGNED, ROW_WISE>: Entry,
     {
         let Self { table, entries, sorted, pieces, merged_words, .. } = self;
-        let apply = Apply::<A, ALIGNED, ROW_WISE> { table, entries, sorted, pieces, merged_words, knobs: crate::knob(5, 0), accessor };
+        let apply = Apply::<A, ALIGNED, ROW_WISE> {
+            table,
+            entries,
+            sorted,
+            pieces,
+            merged_words,
+            knobs: crate::knob(5, 0),
+            accessor,
+        };
         // SAFETY: our caller vouches for the arguments.
         unsafe { stream.launch(apply, 32 * pieces.capacity as usize) }
     }

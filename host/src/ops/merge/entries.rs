@@ -52,7 +52,13 @@ pub(super) struct EntryList {
 impl EntryList {
     /// Works out how many entries there can be, and allocates. The pulls need no rows yet. With
     /// `needs_lines`, the groups are laid out with a line for each entry.
-    pub fn plan(&mut self, call: &Call, pools: &Pools, pulls: &[Gradients], needs_lines: bool) -> Result<()> {
+    pub fn plan(
+        &mut self,
+        call: &Call,
+        pools: &Pools,
+        pulls: &[Gradients],
+        needs_lines: bool,
+    ) -> Result<()> {
         self.planned.clear();
         self.used.clear();
         (self.quads, self.widest, self.is_aligned) = (0, 0, true);
@@ -66,9 +72,16 @@ impl EntryList {
                 return Err(Error::invalid("push", "its gradients are of several types"));
             }
             for (index, slot) in layout.used() {
-                let (space, start) = (slot.space as usize, gradients.skip(slot.offset).start.address());
+                let (space, start) =
+                    (slot.space as usize, gradients.skip(slot.offset).start.address());
                 let most = if layout.is_open() { layout.len() as u32 } else { slot.len };
-                self.used.push([slot.space, pull as u32, index as u32, (slots + index) as u32, most]);
+                self.used.push([
+                    slot.space,
+                    pull as u32,
+                    index as u32,
+                    (slots + index) as u32,
+                    most,
+                ]);
                 self.is_aligned &= pools.shape(pools.pool_of(space)).has_quads()
                     && slot.stride.is_multiple_of(4)
                     && start.is_multiple_of(4 * gradients.format.bytes() as usize);
@@ -84,11 +97,16 @@ impl EntryList {
         self.used.sort_unstable();
         let groups = self.used.chunk_by(|a, b| a[0] == b[0]);
         let lengths = groups.map(|group| group.iter().map(|slot| slot[4] as usize).sum::<usize>());
-        let (groups, longest) = lengths.fold((0, 0), |(count, longest), len| (count + 1, len.max(longest)));
+        let (groups, longest) =
+            lengths.fold((0, 0), |(count, longest), len| (count + 1, len.max(longest)));
         self.is_direct = groups == self.used.len()
             && matches!(pulls, [only] if !needs_lines || only.batch.layout().bagging().is_none());
         let segments = if self.is_direct { slots } else { groups };
-        self.extent = Extent { segments: segments as u32, total: len as u32, longest: longest.min(len) as u32 };
+        self.extent = Extent {
+            segments: segments as u32,
+            total: len as u32,
+            longest: longest.min(len) as u32,
+        };
         if !self.is_direct {
             self.sent_members.reserve(call, self.used.len())?;
             self.groups.reserve(call, groups)?;
@@ -105,17 +123,30 @@ impl EntryList {
     ///
     /// # Panics
     /// Unless these are the pulls of the plan, and their rows are current.
-    pub fn build(&mut self, call: &Call, pools: &Pools, pulls: &mut [Gradients], slot_count: u32) -> Result<(Entries, BatchView)> {
+    pub fn build(
+        &mut self,
+        call: &Call,
+        pools: &Pools,
+        pulls: &mut [Gradients],
+        slot_count: u32,
+    ) -> Result<(Entries, BatchView)> {
         assert!(pulls.iter().map(identify).eq(self.planned.drain(..)), "the push was not planned");
-        let (table, stream, counters) = (pools.read(call)?, call.stream(), pools.format().counters());
+        let (table, stream, counters) =
+            (pools.read(call)?, call.stream(), pools.format().counters());
         for pull in pulls.iter_mut().filter(|pull| pull.of_weights.is_some()) {
-            let ((positions, batch), layout) = (positions(call, pools, pull, slot_count)?, pull.batch.layout());
+            let ((positions, batch), layout) =
+                (positions(call, pools, pull, slot_count)?, pull.batch.layout());
             let mut to = pull.of_weights.as_mut().expect("it was asked for").reborrow();
             if layout.bounds().is_some() {
                 call.fill(to.reborrow(), 0)?;
             }
             // SAFETY: the rows are real, and `plan` checked the lengths of the gradients and the output.
-            unsafe { stream.launch(WeightGradients { table, batch, pull: positions, to: to.ptr() }, layout.threads())? };
+            unsafe {
+                stream.launch(
+                    WeightGradients { table, batch, pull: positions, to: to.ptr() },
+                    layout.threads(),
+                )?
+            };
         }
         if self.is_direct {
             return positions(call, pools, &mut pulls[0], slot_count);
@@ -132,7 +163,8 @@ impl EntryList {
             self.members.extend(slots.iter().map(member));
         }
         let Extent { segments: group_count, total, .. } = self.extent;
-        let (len, slots) = (total as usize, views.iter().map(|view| view.slot_count as usize).sum::<usize>());
+        let (len, slots) =
+            (total as usize, views.iter().map(|view| view.slot_count as usize).sum::<usize>());
         let mut words = self.words.span_mut(call, 2 * len + slots)?;
         let format = pulls.first().map_or(Format::F32, |pull| pull.rows.format());
         let to = Entries {
@@ -146,7 +178,14 @@ impl EntryList {
             slot_count,
         };
         let (members, mut starts) = (self.sent_members.send(call, &self.members)?, words.ptr());
-        let place = PlaceSlots { table, members: members.ptr(), starts, groups: to.groups, len: members.len() as u32, group_count };
+        let place = PlaceSlots {
+            table,
+            members: members.ptr(),
+            starts,
+            groups: to.groups,
+            len: members.len() as u32,
+            group_count,
+        };
         // SAFETY: the members are sent slots of this table in the order of their groups, and there is a
         // start for the number of each.
         unsafe { stream.launch(place, members.len().min(1))? };
@@ -154,11 +193,25 @@ impl EntryList {
             let (positions, batch) = positions(call, pools, pull, slot_count)?;
             // SAFETY: the rows are real, `plan` checked the gradients' lengths, and the starts tile the
             // list with those slots of these very pulls that have keys.
-            unsafe { stream.launch(ListEntries { batch, pull: positions, starts, to }, pull.batch.layout().threads())? };
+            unsafe {
+                stream.launch(
+                    ListEntries { batch, pull: positions, starts, to },
+                    pull.batch.layout().threads(),
+                )?
+            };
             starts = starts.at(batch.slot_count);
         }
         let tiles = if group_count > 0 { Segments::tiles(group_count, total, TILE) } else { 0 };
-        Ok((to, BatchView { slots: to.groups, filled: Ptr::NULL, slot_count: group_count, tiles, len: total }))
+        Ok((
+            to,
+            BatchView {
+                slots: to.groups,
+                filled: Ptr::NULL,
+                slot_count: group_count,
+                tiles,
+                len: total,
+            },
+        ))
     }
 
     pub fn bytes(&self) -> usize {
@@ -167,7 +220,12 @@ impl EntryList {
 }
 
 /// The positions of one pull as entries, and its slots as their groups.
-fn positions(call: &Call, pools: &Pools, pull: &mut Gradients, slot_count: u32) -> Result<(Entries, BatchView)> {
+fn positions(
+    call: &Call,
+    pools: &Pools,
+    pull: &mut Gradients,
+    slot_count: u32,
+) -> Result<(Entries, BatchView)> {
     let Gradients { batch, rows: gradients, .. } = pull;
     let entries = Entries {
         groups: batch.view(call)?.slots,

@@ -83,7 +83,11 @@ impl Merger {
         let (extent, widest) = (self.list.extent, pools.shape(pools.pool_of(self.list.widest)));
         let len = extent.total as usize;
         let pieces = ListRuns::most_pieces(len, chunks(extent), widest, rounds(extent));
-        self.pieces.reserve(call, pieces, if method == Merge::Deterministic { self.list.quads } else { 0 })?;
+        self.pieces.reserve(
+            call,
+            pieces,
+            if method == Merge::Deterministic { self.list.quads } else { 0 },
+        )?;
         self.counters.reserve(call, COUNT_WORDS)?;
         if method == Merge::Deterministic {
             return self.sorter.reserve(call, extent, row_bits(call, pools));
@@ -161,7 +165,8 @@ impl Merger {
         let (rows, chunks, rounds) = (sorted.keys.cast(), chunks(extent), rounds(extent));
         let pieces = self.counters.start(call, COUNT_WORDS, |mut zeros, stale| {
             let pieces = self.pieces.view(call, zeros.ptr())?;
-            let list = ListRuns { table, groups, rows, pieces, stale, betas: self.betas, chunks, rounds };
+            let list =
+                ListRuns { table, groups, rows, pieces, stale, betas: self.betas, chunks, rounds };
             // SAFETY: the stream may write the table. A sort by all their bits, or else keeping one of
             // each, has made equal rows adjacent. The list is empty, with room for these rounds.
             unsafe { stream.launch(list, 32 * chunks.max(1) as usize) }.map(|()| pieces)
@@ -183,17 +188,30 @@ impl Merger {
     ///
     /// # Safety
     /// The entries must be those of the prepared push, in these groups, listed on the call's stream.
-    unsafe fn keep_leaders(&mut self, call: &Call, table: TableView, (entries, groups): (&mut Entries, Batch)) -> Result<Pairs> {
-        let (len, sum_len, threads) = (groups.len as usize, self.sum_len(), (groups.tiles * TILE) as usize);
+    unsafe fn keep_leaders(
+        &mut self,
+        call: &Call,
+        table: TableView,
+        (entries, groups): (&mut Entries, Batch),
+    ) -> Result<Pairs> {
+        let (len, sum_len, threads) =
+            (groups.len as usize, self.sum_len(), (groups.tiles * TILE) as usize);
         let mut sums = self.sums.span_mut(call, sum_len)?;
         call.fill(sums.reborrow(), 0)?;
         let sums = if self.method == Merge::Atomic { sums.ptr() } else { Ptr::NULL };
-        let (leaders, rows) = (self.firsts.vacant(call, len)?, self.leaders.span_mut(call, len)?.ptr());
+        let (leaders, rows) =
+            (self.firsts.vacant(call, len)?, self.leaders.span_mut(call, len)?.ptr());
         // SAFETY: the set is vacant, the sums are zeros in the groups' layout, and there is room in
         // both, and in the rows, for every entry.
         unsafe {
-            call.stream().launch(Elect { batch: groups, rows: entries.rows, keys: Ptr::NULL, leaders }, threads)?;
-            call.stream().launch(KeepLeaders { table, groups, entries: *entries, leaders, rows, sums }, threads)?;
+            call.stream().launch(
+                Elect { batch: groups, rows: entries.rows, keys: Ptr::NULL, leaders },
+                threads,
+            )?;
+            call.stream().launch(
+                KeepLeaders { table, groups, entries: *entries, leaders, rows, sums },
+                threads,
+            )?;
         }
         if !sums.is_null() {
             entries.gradients = sums.into();

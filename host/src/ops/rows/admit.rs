@@ -191,18 +191,25 @@ pub(super) unsafe fn create_rows(
     unsafe {
         let lookup = lookup(call, (table, rows.pools()), batch, candidates.given, direct)?;
         assert!(!lookup.rows.is_null(), "a batch that creates rows keeps them");
-        let pooler = is_pooled(batch, lookup).then(|| Pooler::new(call, rows.pools(), batch, lookup)).transpose()?;
+        let pooler = is_pooled(batch, lookup)
+            .then(|| Pooler::new(call, rows.pools(), batch, lookup))
+            .transpose()?;
         rows.begin_admission(call, &offered)?;
         let admission = Admission { lookup: Lookup { barred, ..lookup }, cutoffs };
         let (has_usage, is_aligned) = (
             rows.pools().format().tracks_usage(),
-            pooler.as_ref().map_or(rows.pools().is_aligned(lookup.output), |pooler| pooler.is_aligned),
+            pooler
+                .as_ref()
+                .map_or(rows.pools().is_aligned(lookup.output), |pooler| pooler.is_aligned),
         );
         macro_rules! launch {
             ($accessor:ident, $aligned:literal) => {{
-                let admit = Admit::<_, $aligned> { admission, created, has_usage, accessor: $accessor };
+                let admit =
+                    Admit::<_, $aligned> { admission, created, has_usage, accessor: $accessor };
                 match pooler {
-                    Some(Pooler { pooling, threads, .. }) => stream.launch(PoolAdmitted { admit, pooling }, threads)?,
+                    Some(Pooler { pooling, threads, .. }) => {
+                        stream.launch(PoolAdmitted { admit, pooling }, threads)?
+                    }
                     None => stream.launch(admit, threads)?,
                 }
             }};

@@ -73,7 +73,9 @@ impl BagMemory {
         }
         let mut kept = self.offsets.span_mut(call, count + 1)?;
         let (offsets, kept_offsets): (Span<u32>, _) = match given.division {
-            Division::Offsets(offsets) if offsets.on_host().is_none() => (call.input(offsets)?, kept.ptr()),
+            Division::Offsets(offsets) if offsets.on_host().is_none() => {
+                (call.input(offsets)?, kept.ptr())
+            }
             Division::Offsets(offsets) => {
                 call.copy_input(offsets, kept.reborrow())?;
                 (kept.into_span(), Ptr::NULL)
@@ -90,7 +92,17 @@ impl BagMemory {
             let Batch { slots: empty, slot_count, len, .. } = batch;
             batch.slots = self.slots.span_mut(call, slot_count as usize)?.ptr();
             let (slots, elements, grain) = (batch.slots, layout.elements() as u64, layout.grain());
-            let find = FindEdges { table, empty, slots, offsets, elements, slot_count, bags: count as u32, len, grain };
+            let find = FindEdges {
+                table,
+                empty,
+                slots,
+                offsets,
+                elements,
+                slot_count,
+                bags: count as u32,
+                len,
+                grain,
+            };
             // SAFETY: the slots are the open layout's, which fits the table, and the offsets are checked.
             unsafe { stream.launch(find, 1)? };
         }
@@ -98,7 +110,16 @@ impl BagMemory {
         self.counters.start(call, COUNT_WORDS + layout.slots().len(), |mut zeros, stale| {
             let pieces = self.pieces.view(call, zeros.take(COUNT_WORDS).ptr())?;
             let (bags, samples) = (Bags { verdicts: zeros.ptr(), ..bags }, bagging.samples as u32);
-            let check = CheckBags { table, batch, bags, kept_offsets, pieces, stale, samples, count: count as u32 };
+            let check = CheckBags {
+                table,
+                batch,
+                bags,
+                kept_offsets,
+                pieces,
+                stale,
+                samples,
+                count: count as u32,
+            };
             // SAFETY: the offsets and their copy have a word for each bag and one more, the verdicts
             // and counts are zeros, and the list has room for the long bags of slots that are not bad.
             unsafe { stream.launch(check, 32 * check.tasks().max(1) as usize) }
@@ -113,7 +134,12 @@ impl BagMemory {
     }
 
     /// What the one pooling of these bags takes, and the GPU threads for it.
-    pub fn pooling(&mut self, call: &Call, layout: &Layout, counters: u32) -> Result<(Pooling, usize)> {
+    pub fn pooling(
+        &mut self,
+        call: &Call,
+        layout: &Layout,
+        counters: u32,
+    ) -> Result<(Pooling, usize)> {
         let pooling = Pooling {
             bags: self.view(call, layout, counters)?,
             pieces: self.pieces.view(call, self.counters.current(call)?.ptr())?,
@@ -140,8 +166,13 @@ impl BagMemory {
     }
 
     pub fn bytes(&self) -> usize {
-        let words = self.offsets.bytes() + self.weights.bytes() + self.scales.bytes() + self.lines.bytes();
-        words + self.slots.bytes() + self.counters.bytes() + self.pieces.bytes() + self.unfinished.bytes()
+        let words =
+            self.offsets.bytes() + self.weights.bytes() + self.scales.bytes() + self.lines.bytes();
+        words
+            + self.slots.bytes()
+            + self.counters.bytes()
+            + self.pieces.bytes()
+            + self.unfinished.bytes()
     }
 }
 
@@ -151,6 +182,10 @@ fn work(layout: &Layout) -> usize {
 }
 
 /// Null, unless a length is given.
-fn array<T: bytemuck::Pod>(call: &Call, scratch: &mut Scratch<T>, len: Option<usize>) -> Result<Ptr<T>> {
+fn array<T: bytemuck::Pod>(
+    call: &Call,
+    scratch: &mut Scratch<T>,
+    len: Option<usize>,
+) -> Result<Ptr<T>> {
     len.map_or(Ok(Ptr::NULL), |len| Ok(scratch.span_mut(call, len)?.ptr()))
 }

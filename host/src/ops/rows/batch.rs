@@ -119,7 +119,8 @@ impl Batch {
     /// Keeps and checks the bags of a batch that has been sent. Their faults go to `pools`.
     pub fn check_bags(&mut self, call: &Call, pools: &Pools, given: GivenBags) -> Result<()> {
         assert!(self.state.bags == BagState::Unchecked);
-        let (view, is_pushed) = (self.view_of(self.slots.sent(call)?.ptr()), self.state.intent == Intent::Push);
+        let (view, is_pushed) =
+            (self.view_of(self.slots.sent(call)?.ptr()), self.state.intent == Intent::Push);
         // SAFETY: the view is of this batch's slots, which it has asserted to be sent.
         unsafe { self.bags.check(call, (pools, &self.layout, view), (given, is_pushed))? };
         self.state.bags = BagState::Checked;
@@ -214,10 +215,11 @@ impl Batch {
     pub(in crate::ops) fn view(&self, call: &Call) -> Result<BatchView> {
         let count = self.layout.slots().len();
         assert!(self.layout.bagging().is_none() || self.state.bags != BagState::Unchecked);
-        let mut view = self.view_of(match self.layout.bounds().is_some_and(|bounds| bounds.is_open) {
-            true => self.bags.slots.span(call, count)?.ptr(),
-            false => self.slots.sent(call)?.ptr(),
-        });
+        let mut view =
+            self.view_of(match self.layout.bounds().is_some_and(|bounds| bounds.is_open) {
+                true => self.bags.slots.span(call, count)?.ptr(),
+                false => self.slots.sent(call)?.ptr(),
+            });
         if self.state.is_deduplicated {
             view.filled = self.counts.span(call, count)?.ptr();
         }
@@ -342,7 +344,11 @@ impl Batch {
     ///
     /// # Safety
     /// The caller must launch it, or stop using the batch.
-    pub(super) unsafe fn pooling(&mut self, call: &Call, counters: u32) -> Result<(Pooling, usize)> {
+    pub(super) unsafe fn pooling(
+        &mut self,
+        call: &Call,
+        counters: u32,
+    ) -> Result<(Pooling, usize)> {
         assert!(self.state.bags == BagState::Checked, "bags are pooled once, after their check");
         self.state.bags = BagState::Pooled;
         self.bags.pooling(call, &self.layout, counters)

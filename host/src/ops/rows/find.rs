@@ -1,9 +1,9 @@
 //! Finding the rows of a batch, and copying or pooling them into an output.
 
 use warpstore_kernels::Ptr;
+use warpstore_kernels::embedding::batch::{Mode, Slot};
 use warpstore_kernels::embedding::erase::Refind;
 use warpstore_kernels::embedding::lookup::{AlignedLookup, Lookup};
-use warpstore_kernels::embedding::batch::{Mode, Slot};
 use warpstore_kernels::embedding::pool_kernels::PoolRows;
 use warpstore_kernels::embedding::pooling::Pooling;
 use warpstore_kernels::embedding::row::{Format, Numbers};
@@ -139,11 +139,20 @@ impl Pooler {
 
     /// # Safety
     /// The caller must pool the bags, or stop using the batch.
-    pub unsafe fn new(call: &Call, pools: &Pools, batch: &mut Batch, Lookup { output, .. }: Lookup) -> Result<Self> {
+    pub unsafe fn new(
+        call: &Call,
+        pools: &Pools,
+        batch: &mut Batch,
+        Lookup { output, .. }: Lookup,
+    ) -> Result<Self> {
         assert!(!output.start.is_null(), "bags need an output");
         let shape = |slot: &Slot| pools.shape(pools.pool_of(slot.space as usize));
         let is_aligned = output.start.address().is_multiple_of(4 * output.format.bytes() as usize)
-            && batch.layout().slots().iter().all(|slot| slot.mode == Mode::LEFT_OUT || shape(slot).has_quads());
+            && batch
+                .layout()
+                .slots()
+                .iter()
+                .all(|slot| slot.mode == Mode::LEFT_OUT || shape(slot).has_quads());
         // SAFETY: our caller has the same obligation.
         let (pooling, threads) = unsafe { batch.pooling(call, pools.format().counters())? };
         Ok(Self { pooling, threads, is_aligned })
@@ -155,12 +164,20 @@ impl Pooler {
     /// The lookup must be the one that this was made for, with arrays that are sized for its batch.
     pub unsafe fn pool(self, call: &Call, lookup: Lookup, resolves: bool) -> Result<()> {
         let Self { pooling, threads, is_aligned } = self;
-        let threads = if resolves { threads.min(crate::knob(7, Self::RESOLVING_THREADS as u32) as usize) } else { threads };
+        let threads = if resolves {
+            threads.min(crate::knob(7, Self::RESOLVING_THREADS as u32) as usize)
+        } else {
+            threads
+        };
         // SAFETY: the bags are checked, and the aligned kernel gets only aligned rows and outputs.
         unsafe {
             match is_aligned {
-                true => call.stream().launch(PoolRows::<true> { lookup, pooling, resolves }, threads),
-                false => call.stream().launch(PoolRows::<false> { lookup, pooling, resolves }, threads),
+                true => {
+                    call.stream().launch(PoolRows::<true> { lookup, pooling, resolves }, threads)
+                }
+                false => {
+                    call.stream().launch(PoolRows::<false> { lookup, pooling, resolves }, threads)
+                }
             }
         }
     }

@@ -114,7 +114,9 @@ impl Layout {
             let reason = format!("{space} is not among the table's {}", self.widths.len());
             Error::invalid("key space", reason)
         })?;
-        assert!(mode == Mode::SEQUENCE || self.bagging().is_some() && (mode.is_pooled() || len == 0));
+        assert!(
+            mode == Mode::SEQUENCE || self.bagging().is_some() && (mode.is_pooled() || len == 0)
+        );
         let bags = self.bagging().filter(|_| mode != Mode::LEFT_OUT).map_or(0, |own| own.samples);
         ensure_at_most("the number of bags", bags.saturating_add(self.bags()), MAX_BATCH)?;
         assert!(!mode.is_pooled() || bags > 0 || len == 0, "keys without a bag");
@@ -162,7 +164,9 @@ impl Layout {
 
     /// Checks the bounds, and leaves the slots' lengths to the device if only that knows them.
     fn bound(&mut self, Bounds { positions, elements, is_open }: Bounds) -> Result<()> {
-        assert!(self.len() <= if is_open { 0 } else { positions } && (self.bags > 0 || positions == 0));
+        assert!(
+            self.len() <= if is_open { 0 } else { positions } && (self.bags > 0 || positions == 0)
+        );
         ensure_at_most("the number of keys", positions, MAX_BATCH)?;
         if elements < self.elements || !self.has(Mode::SEQUENCE) {
             ensure_len("the output", elements, self.elements)?;
@@ -243,7 +247,8 @@ impl Layout {
 
     /// The slots that may have keys, with their numbers.
     pub fn used(&self) -> impl Iterator<Item = (usize, &Slot)> {
-        let may_have_keys = |slot: &Slot| if self.is_open { slot.mode != Mode::LEFT_OUT } else { slot.len > 0 };
+        let may_have_keys =
+            |slot: &Slot| if self.is_open { slot.mode != Mode::LEFT_OUT } else { slot.len > 0 };
         self.slots.iter().enumerate().filter(move |(_, slot)| may_have_keys(slot))
     }
 
@@ -311,7 +316,8 @@ impl Layout {
 
     /// The positions that a pooling task should have.
     pub(super) fn grain(&self) -> u32 {
-        let grain = (self.given_len().max(self.bags()) as u32 / crate::knob(0, FEWEST_TASKS)).next_power_of_two();
+        let grain = (self.given_len().max(self.bags()) as u32 / crate::knob(0, FEWEST_TASKS))
+            .next_power_of_two();
         grain.clamp(crate::knob(1, 8), crate::knob(2, TERMS)) | crate::knob(3, 4096) << 8
     }
 }

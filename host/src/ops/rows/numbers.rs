@@ -38,7 +38,11 @@ impl<'a> RowsIn<'a> {
     }
 
     pub(in crate::ops) fn numbers(self, layout: &Layout) -> Result<Numbers> {
-        ensure_len("the gradient", self.bytes.len() / self.format.bytes() as usize, layout.elements())?;
+        ensure_len(
+            "the gradient",
+            self.bytes.len() / self.format.bytes() as usize,
+            layout.elements(),
+        )?;
         Ok(Numbers { start: self.bytes.ptr(), format: self.format })
     }
 }
@@ -52,7 +56,11 @@ impl<'a> RowsOut<'a> {
     }
 
     pub(super) fn numbers(mut self, layout: &Layout) -> Result<Numbers> {
-        ensure_len("the output", self.bytes.len() / self.format.bytes() as usize, layout.elements())?;
+        ensure_len(
+            "the output",
+            self.bytes.len() / self.format.bytes() as usize,
+            layout.elements(),
+        )?;
         Ok(Numbers { start: self.bytes.ptr(), format: self.format })
     }
 }

@@ -78,8 +78,7 @@ pub fn sample_on_trusted_shards<'a>(
     };
     // SAFETY: there is an owner for each row, and `ids_in` made sure of an id for each vertex.
     unsafe { call.stream().launch(found, len)? };
-    let sorted =
-        sorter.sort(call, owners.as_span(), shards.ilog2() + 1)?;
+    let sorted = sorter.sort(call, owners.as_span(), shards.ilog2() + 1)?;
     let (mut vertices, mut positions) = (call.temporary(len)?, call.temporary(len)?);
     let (mut index, mut starts) = (call.temporary(len)?, call.temporary(shards + 1)?);
     let list = ListNodes {

@@ -176,8 +176,12 @@ impl Accessor for Ctr {
                 (-self.batch_size / if shown > 0.0 { shown } else { 1.0 }, space.weight_decay);
             let vector = update.vector(team, if has_vector { shape.dim } else { 0 });
             let numbers = values.cast::<f32>().at(2u32).into();
-            let weight =
-                Weights::new(team, (numbers, active.into(), false), gradient.at(2u32), update.noise);
+            let weight = Weights::new(
+                team,
+                (numbers, active.into(), false),
+                gradient.at(2u32),
+                update.noise,
+            );
             let weight =
                 self.weight.begin(team, weight, state.at(1u32), [gain, decay, space.head_rate]);
             let (only, has_weight) = (Quad::first(1), active && team.lane() == 0);

@@ -119,7 +119,8 @@ impl Update<'_> {
     /// The row's vector and its gradient, with length `len`: zero leaves the vector alone.
     #[inline(always)]
     pub(super) unsafe fn vector(&self, team: Team<impl Warp>, len: u32) -> Weights {
-        let (numbers, gradient) = (self.shape.vector(self.values), self.gradient.at(self.shape.head));
+        let (numbers, gradient) =
+            (self.shape.vector(self.values), self.gradient.at(self.shape.head));
         // SAFETY: a team with a length has a row.
         unsafe { Weights::new(team, (numbers, len, self.is_aligned), gradient, self.noise) }
     }

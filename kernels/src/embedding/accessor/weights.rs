@@ -48,7 +48,12 @@ impl Next {
 impl Weights {
     /// Starts loading `len` weights.
     #[inline(always)]
-    pub unsafe fn new(team: Team<impl Warp>, (numbers, len, is_aligned): (Numbers, u32, bool), gradient: Local<f32>, noise: Local<Random>) -> Self {
+    pub unsafe fn new(
+        team: Team<impl Warp>,
+        (numbers, len, is_aligned): (Numbers, u32, bool),
+        gradient: Local<f32>,
+        noise: Local<Random>,
+    ) -> Self {
         let at = Quad { first: 4 * team.lane(), end: len, is_aligned };
         // SAFETY: the quad lies within the weights.
         let first = if at.first < len { unsafe { numbers.load(at) } } else { [0.0; 4] };
