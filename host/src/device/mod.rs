@@ -21,6 +21,7 @@ mod faults;
 mod lock;
 #[cfg(feature = "lockstep")]
 mod lockstep;
+mod mark;
 mod memory;
 mod peer;
 mod pinned;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::mem::discriminant;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
@@ -14,6 +15,7 @@ use super::cpu::HostBlock;
 use super::cuda;
 #[cfg(feature = "lockstep")]
 use super::lockstep;
+use super::mark::Mark;
 use super::{Device, cpu, lock};
 use crate::{Error, Result};
 
@@ -123,18 +125,40 @@ impl Stream {
 
     /// Makes later work here wait for what is queued on `other`, which may be of any device.
     pub(crate) fn follow(&self, other: &Stream) -> Result<()> {
-        match (&self.0.queue, &other.0.queue) {
-            _ if self.is(other) => Ok(()),
+        if discriminant(&self.0.queue) != discriminant(&other.0.queue) {
+            return other.synchronize();
+        }
+        if self.is(other) { Ok(()) } else { self.follow_mark(&other.mark()?) }
+    }
+
+    /// Makes later work here wait for a mark, which may be of any device.
+    pub(super) fn follow_mark(&self, mark: &Mark) -> Result<()> {
+        match (&self.0.queue, mark) {
             #[cfg(feature = "lockstep")]
             _ if self.device().account.failures.skips_waits() => Ok(()),
             #[cfg(feature = "lockstep")]
-            (Queue::Lockstep(queue), Queue::Lockstep(other)) => {
-                queue.wait_for(other);
+            (Queue::Lockstep(queue), Mark::Lockstep(position)) => {
+                queue.wait_for(position.clone());
                 Ok(())
             }
             #[cfg(feature = "cuda")]
-            (Queue::Cuda(queue), Queue::Cuda(other)) => queue.wait_for(other),
-            _ => other.synchronize(),
+            (Queue::Cuda(queue), Mark::Cuda(event)) => queue.wait_for(event),
+            (_, mark) => mark.wait(),
+        }
+    }
+
+    /// The end of the work that is queued so far. If the driver has no event to spare, this waits
+    /// instead, so that it fails only if the stream has.
+    pub(super) fn mark(&self) -> Result<Mark> {
+        match &self.0.queue {
+            Queue::None => self.synchronize().map(|()| Mark::Reached),
+            #[cfg(feature = "lockstep")]
+            Queue::Lockstep(queue) => Ok(Mark::Lockstep(queue.end())),
+            #[cfg(feature = "cuda")]
+            Queue::Cuda(queue) => match queue.record() {
+                Ok(event) => Ok(Mark::Cuda(Arc::new(event))),
+                Err(_) => self.synchronize().map(|()| Mark::Reached),
+            },
         }
     }
 

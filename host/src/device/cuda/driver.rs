@@ -56,6 +56,12 @@ pub fn checked(operation: &'static str, code: u32) -> Result<()> {
     if code == 0 { Ok(()) } else { Err(Error::Cuda { operation, name: name_of(code), code }) }
 }
 
+/// The answer to a query for progress.
+pub fn is_ready(operation: &'static str, code: u32) -> Result<bool> {
+    const NOT_READY: u32 = CUresult::CUDA_ERROR_NOT_READY as u32;
+    if code == NOT_READY { Ok(false) } else { checked(operation, code).map(|()| true) }
+}
+
 fn name_of(code: u32) -> String {
     // cust's declaration takes the enum too.
     unsafe extern "C" {

@@ -3,6 +3,7 @@
 #[macro_use]
 mod driver;
 
+mod event;
 mod gpu;
 mod graph;
 mod mapping;
@@ -12,6 +13,7 @@ mod pinned;
 mod pool;
 mod queue;
 
+pub use event::Event;
 pub use gpu::{Entered, Gpu, is_present};
 pub use graph::{Capture, Graph};
 pub use mapping::Mapping;

@@ -108,7 +108,7 @@ pub fn new_stream() -> Result<sys::CUstream> {
 }
 
 /// Runs driver calls that another library's capture in global mode would otherwise forbid.
-fn beside_captures(work: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn beside_captures<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
     let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: the pointer outlives the call.
     let mut exchange = || unsafe { driver!(cuThreadExchangeStreamCaptureMode(&mut mode)) };

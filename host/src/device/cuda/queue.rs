@@ -6,10 +6,10 @@ use std::sync::{Arc, Once};
 use cust::sys;
 use warpstore_kernels::{BlockKernel, Entry, Kernel};
 
-use super::Gpu;
-use super::driver::{checked, warn_on_drop};
+use super::driver::{checked, is_ready, warn_on_drop};
 use super::module::BlockSize;
 use super::pool::new_stream;
+use super::{Event, Gpu};
 use crate::Result;
 
 /// The shared memory that a block gets without opting in to more.
@@ -53,26 +53,20 @@ impl Queue {
     pub fn is_idle(&self) -> Result<bool> {
         let _context = self.gpu.enter()?;
         // SAFETY: the stream is live.
-        match unsafe { driver_code!(cuStreamQuery(self.raw)) } {
-            code if code == sys::CUresult::CUDA_ERROR_NOT_READY as u32 => Ok(false),
-            code => checked("cuStreamQuery", code).map(|()| true),
-        }
+        is_ready("cuStreamQuery", unsafe { driver_code!(cuStreamQuery(self.raw)) })
     }
 
-    /// Makes later work here wait for what is queued on `other`.
-    pub fn wait_for(&self, other: &Queue) -> Result<()> {
-        // An event is recorded in its own context, and may be waited for in any.
-        let _context = other.gpu.enter()?;
-        let mut event = null_mut();
-        // SAFETY: both streams are live. The driver keeps a destroyed event until it has fired.
-        unsafe {
-            driver!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
-            let waited = driver!(cuEventRecord(event, other.raw)).and_then(|()| {
-                let _context = self.gpu.enter()?;
-                driver!(cuStreamWaitEvent(self.raw, event, 0))
-            });
-            waited.and(driver!(cuEventDestroy_v2(event)))
-        }
+    /// An event that fires when the work that is queued so far is done.
+    pub fn record(&self) -> Result<Event> {
+        // SAFETY: the stream is live, and is this GPU's.
+        unsafe { Event::record(&self.gpu, self.raw) }
+    }
+
+    /// Makes later work here wait for an event, which may be of any GPU.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        let _context = self.gpu.enter()?;
+        // SAFETY: the stream and the event are live.
+        unsafe { driver!(cuStreamWaitEvent(self.raw, event.raw, 0)) }
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<usize> {
@@ -226,7 +220,7 @@ impl Drop for Queue {
     fn drop(&mut self) {
         if self.watched.is_completed() {
             let successor = Self::borrowed(&self.gpu, self.gpu.pool.forget(self.raw));
-            warn_on_drop(|| successor.wait_for(self));
+            warn_on_drop(|| successor.wait_for(&self.record()?));
         }
         if self.owned {
             warn_on_drop(|| {

@@ -5,7 +5,7 @@ mod lanes;
 mod queue;
 
 pub use lanes::{run, run_blocks};
-pub use queue::Queue;
+pub use queue::{Position, Queue};
 
 /// The byte in memory that no kernel has written yet, or that has been freed.
 pub const JUNK: u8 = 0xa5;

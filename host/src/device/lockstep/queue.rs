@@ -22,10 +22,13 @@ struct Items {
     done: AtomicU64,
 }
 
+/// The point where that many items of a queue are done.
+#[derive(Clone)]
+pub struct Position(Arc<Items>, u64);
+
 enum Item {
     Work(Box<dyn FnOnce() + Send>),
-    /// Until that many items of another queue are done.
-    Wait(Arc<Items>, u64),
+    Wait(Position),
 }
 
 impl Queue {
@@ -33,13 +36,18 @@ impl Queue {
         self.add(Item::Work(Box::new(work)));
     }
 
-    /// Makes later work here wait for what is queued on `other`.
-    pub fn wait_for(&self, other: &Queue) {
-        self.add(Item::Wait(other.0.clone(), other.0.queued.load(SeqCst)));
+    /// The end of what is queued so far.
+    pub fn end(&self) -> Position {
+        Position(self.0.clone(), self.0.queued.load(SeqCst))
+    }
+
+    /// Makes later work here wait until another queue has come that far.
+    pub fn wait_for(&self, position: Position) {
+        self.add(Item::Wait(position));
     }
 
     pub fn synchronize(&self) {
-        self.0.run_until(self.0.queued.load(SeqCst));
+        self.end().wait();
     }
 
     /// Runs one item, so that a host that polls sees progress.
@@ -58,17 +66,28 @@ impl Queue {
     }
 }
 
+impl Position {
+    /// Runs nothing.
+    pub fn is_reached(&self) -> bool {
+        self.0.done.load(SeqCst) >= self.1
+    }
+
+    pub fn wait(&self) {
+        self.0.run_until(self.1);
+    }
+}
+
 impl Items {
     fn run_until(&self, count: u64) {
         while self.done.load(SeqCst) < count {
             let mut waiting = lock(&self.waiting);
-            if let Some(Item::Wait(other, needed)) = waiting.front()
-                && other.done.load(SeqCst) < *needed
+            if let Some(Item::Wait(other)) = waiting.front()
+                && !other.is_reached()
             {
                 // Another thread may be running `other` and waiting for this queue.
-                let (other, needed) = (other.clone(), *needed);
+                let other = other.clone();
                 drop(waiting);
-                other.run_until(needed);
+                other.wait();
                 continue;
             }
             // An item that has panicked counts as done from here on.
