@@ -1,12 +1,13 @@
 //! A device, and which of the back ends it is.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use super::account::Account;
 #[cfg(feature = "cuda")]
 use super::cuda;
+use super::upload_area::UploadArea;
 use crate::{Error, Result};
 
 /// Where tables live and kernels run: an NVIDIA GPU, or the CPU through rayon.
@@ -25,6 +26,8 @@ use crate::{Error, Result};
 pub struct Device {
     pub(super) backend: Backend,
     pub(super) account: Arc<Account>,
+    /// Set by the first large upload, to none if the memory was refused.
+    pub(super) uploads: Arc<OnceLock<Option<UploadArea>>>,
 }
 
 #[derive(Clone)]
@@ -73,7 +76,7 @@ impl Device {
     }
 
     fn with(backend: Backend) -> Self {
-        Self { backend, account: Arc::default() }
+        Self { backend, account: Arc::default(), uploads: Arc::default() }
     }
 
     /// Whether this is a GPU.
@@ -165,6 +168,11 @@ impl Device {
     /// The allocations with these [numbers](Device::allocations), counted from 0, run out of memory.
     pub fn refuse_allocations(&self, numbers: std::ops::Range<u64>) {
         *super::lock(&self.account.failures.refused) = numbers;
+    }
+
+    /// From now on, requests for page-locked memory are refused.
+    pub fn refuse_page_locked_memory(&self) {
+        self.account.failures.refuses_page_locks.store(true, Relaxed);
     }
 
     /// The device counts as having memory of its own, and direct copies between it and any other

@@ -9,6 +9,7 @@ use super::lock;
 #[derive(Default)]
 pub(super) struct Failures {
     pub refused: Mutex<Range<u64>>,
+    pub refuses_page_locks: AtomicBool,
     pub corrupts_copies: AtomicBool,
     pub skips_waits: AtomicBool,
 }
@@ -16,6 +17,10 @@ pub(super) struct Failures {
 impl Failures {
     pub fn refuses_allocation(&self, number: u64) -> bool {
         lock(&self.refused).contains(&number)
+    }
+
+    pub fn refuses_page_locks(&self) -> bool {
+        self.refuses_page_locks.load(Relaxed)
     }
 
     pub fn corrupts_copies(&self) -> bool {

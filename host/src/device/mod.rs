@@ -33,6 +33,8 @@ mod span;
 mod staging;
 mod stream;
 mod tasks;
+mod upload;
+mod upload_area;
 
 pub use arguments::{Input, Output};
 pub use backend::Device;

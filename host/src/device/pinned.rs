@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use warpstore_kernels::Ptr;
 
 use super::Device;
-use crate::Result;
+use crate::{Error, Result};
 
 /// Words in host memory that kernels write and the host reads at any time, without waiting.
 ///
 /// It does not order streams: its owner waits for the device before dropping it.
 pub(crate) enum PinnedWords {
-    Host(Box<[AtomicU64]>),
+    Host(Vec<AtomicU64>),
     #[cfg(feature = "cuda")]
     Pinned(super::cuda::Pinned),
 }
@@ -19,11 +19,19 @@ pub(crate) enum PinnedWords {
 impl PinnedWords {
     /// `len` words of zero.
     pub fn new(_device: &Device, len: usize) -> Result<Self> {
+        let refusal = Error::OutOfMemory { bytes: len.saturating_mul(size_of::<u64>()) };
+        #[cfg(feature = "lockstep")]
+        if _device.account.failures.refuses_page_locks() {
+            return Err(refusal);
+        }
         #[cfg(feature = "cuda")]
         if let Some(gpu) = _device.gpu() {
             return Ok(Self::Pinned(super::cuda::Pinned::new(gpu, len)?));
         }
-        Ok(Self::Host((0..len).map(|_| AtomicU64::new(0)).collect()))
+        let mut words = Vec::new();
+        words.try_reserve_exact(len).or(Err(refusal))?;
+        words.resize_with(len, AtomicU64::default);
+        Ok(Self::Host(words))
     }
 
     /// The address for kernels, which write with `store`.

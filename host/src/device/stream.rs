@@ -295,19 +295,15 @@ impl Stream {
         Ok(())
     }
 
-    /// Copies from the host. `from` may be reused as soon as this returns.
+    /// The back end's own form of [`upload`](Stream::upload), which may wait for queued work.
     ///
     /// # Safety
-    /// `to` must address `from.len()` elements that this stream may write.
-    pub(crate) unsafe fn upload<T: Pod>(&self, from: &[T], to: Ptr<T>) -> Result<()> {
-        self.refuse_capture("a copy from the host")?;
-        if size_of_val(from) == 0 {
-            return Ok(());
-        }
-        let (from, to) = (bytemuck::cast_slice::<T, u8>(from), to.cast::<u8>());
+    /// `to` must address as many bytes that this stream may write, and it must not be capturing.
+    pub(super) unsafe fn upload_plainly(&self, from: &[u8], to: Ptr<u8>) -> Result<()> {
         // SAFETY: our caller vouches for the target, which is freed in stream order.
         let write = move |from: &[u8]| unsafe { to.raw().copy_from(from.as_ptr(), from.len()) };
         match &self.0.queue {
+            _ if from.is_empty() => {}
             Queue::None => write(from),
             #[cfg(feature = "lockstep")]
             Queue::Lockstep(queue) => {

@@ -1,4 +1,4 @@
-//! Parallel loops for the CPU back end, which are safe to run while a lock is held.
+//! Parallel loops on the host, which are safe to run while a lock is held.
 //!
 //! A thread that waits in one of rayon's own loops either runs the pool's other work, which may want
 //! its lock, or needs a free worker, and all may be waiting for that lock. Here the calling thread
@@ -53,7 +53,7 @@ pub fn for_each_task<T: Send>(
             lock(&panic).get_or_insert(payload);
         }
     };
-    share(&drain, threads - 1);
+    with_helpers(threads - 1, &drain, drain);
     if let Some(payload) = lock(&panic).take() {
         resume_unwind(payload);
     }
@@ -69,8 +69,9 @@ pub fn map_tasks<T: Send, R: Send>(
     results.into_iter().flatten().collect()
 }
 
-/// Runs `work` here, and on as many as `helpers` workers if they come before that has ended.
-fn share(work: &(dyn Fn() + Sync), helpers: usize) {
+/// Runs `own` here, and `work` on as many as `helpers` workers if they come before that has ended.
+/// `work` must not panic.
+pub fn with_helpers<R>(helpers: usize, work: &(dyn Fn() + Sync), own: impl FnOnce() -> R) -> R {
     struct Withdraw(Offer);
 
     impl Drop for Withdraw {
@@ -87,7 +88,7 @@ fn share(work: &(dyn Fn() + Sync), helpers: usize) {
         unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) };
     let guard = Withdraw(Arc::new(RwLock::new(Some(lasting))));
     recruit(&guard.0, helpers);
-    work();
+    own()
 }
 
 /// Asks two workers for help, each of which asks for half of the other helpers.
