@@ -6,19 +6,23 @@ use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 
 use super::memory::{Access, Memory};
+use super::readers::Readers;
 use super::{Call, Span, SpanMut, Stream};
 use crate::Result;
 use crate::error::ensure_len;
 
-/// Elements that a call reads: a host slice, a [`Buffer`](super::Buffer) or a [part of one](super::Buffer::slice).
+/// Elements that a call reads: a host slice, a [`Buffer`](super::Buffer), a
+/// [`PinnedBuffer`](super::PinnedBuffer), or a [part](super::Buffer::slice) of either.
 ///
-/// A host slice is copied before the call returns.
+/// A host slice is copied before the call returns. The copy of a pinned buffer is only queued.
 #[derive(Clone, Copy)]
 pub struct Input<'a, T>(pub(super) Source<'a, T>);
 
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a, T> {
     Host(&'a [T]),
+    /// Elements of a pinned buffer, which changes or frees them only after waiting for its readers.
+    Pinned(&'a [T], &'a Readers),
     Device(Part<'a>),
 }
 
@@ -44,7 +48,7 @@ impl<'a, T: Pod> Input<'a, T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
         match self.0 {
-            Source::Host(slice) => slice.len(),
+            Source::Host(slice) | Source::Pinned(slice, _) => slice.len(),
             Source::Device(part) => part.len,
         }
     }
@@ -77,7 +81,10 @@ impl<'a, T: Pod> Input<'a, T> {
 
     /// The elements, if the host can check them without waiting.
     pub(crate) fn on_host(&self) -> Option<&'a [T]> {
-        if let Source::Host(slice) = self.0 { Some(slice) } else { None }
+        match self.0 {
+            Source::Host(slice) | Source::Pinned(slice, _) => Some(slice),
+            Source::Device(_) => None,
+        }
     }
 }
 
@@ -129,17 +136,18 @@ impl<'a> Call<'a> {
 
     /// An argument in device memory. A host slice is copied, unless kernels run at once.
     pub fn input<'s, T: Pod>(&'s self, input: impl Into<Input<'s, T>>) -> Result<Span<'s, T>> {
-        match input.into().0 {
+        let input = input.into();
+        match input.0 {
             Source::Device(Part { memory, start, len }) => {
                 // SAFETY: the part lies within a buffer that is borrowed, and the call keeps
                 // replays away and orders its stream after the last write.
                 Ok(unsafe { Span::new(self.acquire(memory, Access::Read)?.at(start), len) })
             }
-            Source::Host(slice) if self.device().has_queues() => {
-                let mut copy = self.temporary(slice.len())?;
-                self.copy_input(slice.into(), copy.reborrow()).map(|()| copy.into_span())
+            Source::Host(_) | Source::Pinned(..) if self.device().has_queues() => {
+                let mut copy = self.temporary(input.len())?;
+                self.copy_input(input, copy.reborrow()).map(|()| copy.into_span())
             }
-            Source::Host(slice) => {
+            Source::Host(slice) | Source::Pinned(slice, _) => {
                 self.stream().refuse_capture("a copy from the host")?;
                 // SAFETY: kernels here read host memory, and are done before the borrow can end.
                 Ok(unsafe { Span::new(Ptr::from_raw(slice.as_ptr().cast_mut()), slice.len()) })
@@ -189,6 +197,11 @@ impl<'a> Call<'a> {
     pub fn copy_input<T: Pod>(&self, from: Input<'_, T>, mut to: SpanMut<'_, T>) -> Result<()> {
         let Some(slice) = from.on_host() else { return self.copy(self.input(from)?, to) };
         ensure_len("the source of a copy", slice.len(), to.len())?;
+        if let Source::Pinned(_, readers) = from.0 {
+            // SAFETY: the target is a span of the slice's length, and the slice's buffer waits
+            // for these readers.
+            return unsafe { readers.upload(self.stream(), slice, to.ptr()) };
+        }
         // SAFETY: the range is a span of the slice's length.
         unsafe { self.stream().upload(slice, to.ptr()) }
     }

@@ -25,6 +25,8 @@ mod mark;
 mod memory;
 mod peer;
 mod pinned;
+mod pinned_buffer;
+mod readers;
 mod region;
 #[cfg(any(feature = "cuda", test))]
 mod requirements;
@@ -45,6 +47,7 @@ pub(crate) use counters::Counters;
 pub(crate) use faults::FaultLog;
 pub(crate) use lock::lock;
 pub(crate) use pinned::PinnedWords;
+pub use pinned_buffer::PinnedBuffer;
 pub(crate) use region::Region;
 pub(crate) use scratch::{CachedUpload, Scratch};
 pub(crate) use span::{Span, SpanMut};
