@@ -91,8 +91,13 @@ impl<'a, T: Pod> Input<'a, T> {
 impl<'a, T: Pod> Output<'a, T> {
     /// Overwrites the elements with as many from the host or the device.
     pub fn copy_from<'v>(self, stream: &Stream, values: impl Into<Input<'v, T>>) -> Result<()> {
-        let call = Call::new(stream);
-        call.copy_input(values.into(), call.output(self)?)?;
+        let (call, values) = (Call::new(stream), values.into());
+        let target = if let Target::Device(part) = self.0 { Some(part.memory) } else { None };
+        call.copy_input(values, call.output(self)?)?;
+        // A loader's stream goes on to the next batch, which readers of this one must not wait for.
+        if let (Some(memory), Source::Pinned(..)) = (target, values.0) {
+            memory.end_write(stream)?;
+        }
         call.finish().map(drop)
     }
 

@@ -99,8 +99,7 @@ impl<T: Pod> Buffer<T> {
         stream: &Stream,
         values: impl Into<Input<'a, T>>,
     ) -> Result<()> {
-        let call = Call::new(stream);
-        call.copy_input(values.into(), self.span_mut(&call)?)
+        Output::from(self).copy_from(stream, values)
     }
 
     /// Waits for the contents and copies them to the host.

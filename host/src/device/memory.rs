@@ -8,6 +8,7 @@ use parking_lot::{ArcRwLockReadGuard, RawRwLock, RwLock, RwLockWriteGuard};
 
 use super::account::Charge;
 use super::cpu::HostBlock;
+use super::mark::Mark;
 use super::{Device, Stream, lock};
 use crate::{Error, Result};
 
@@ -47,6 +48,8 @@ enum Owner {
 
 struct Users {
     writer: Stream,
+    /// Where the writer's use ends, if that is known. Otherwise it may be anywhere in its queue.
+    written: Option<Mark>,
     /// The other streams that have read since.
     readers: Vec<Stream>,
 }
@@ -80,7 +83,8 @@ impl Memory {
     }
 
     fn new(stream: &Stream, address: usize, bytes: usize, owner: Owner) -> Arc<Self> {
-        let users = Mutex::new(Users { writer: stream.clone(), readers: Vec::new() });
+        let users =
+            Mutex::new(Users { writer: stream.clone(), written: None, readers: Vec::new() });
         Arc::new(Self {
             address,
             device: stream.device().clone(),
@@ -111,6 +115,16 @@ impl Memory {
             return Ok(());
         }
         lock(&self.users).admit(stream, access)
+    }
+
+    /// Notes that the write for which `stream` has just acquired the memory is all queued, so that
+    /// readers need not wait for that stream's later work. Borrowed memory is left out, since its
+    /// owner may write it there unseen.
+    pub fn end_write(&self, stream: &Stream) -> Result<()> {
+        if !matches!(self.owner, Owner::Nobody) {
+            lock(&self.users).written = Some(stream.mark()?);
+        }
+        Ok(())
     }
 
     /// Orders `stream` after every use so far, for a read. The other readers may go on.
@@ -182,8 +196,14 @@ fn wait_for_turn<Guard>(attempt: impl Fn(Duration) -> Option<Guard>) -> Result<G
 
 impl Users {
     fn admit(&mut self, stream: &Stream, access: Access) -> Result<()> {
+        if access == Access::Write || self.writer.is(stream) {
+            self.written = None;
+        }
         if !self.writer.is(stream) && !self.readers.iter().any(|reader| reader.is(stream)) {
-            stream.follow(&self.writer)?;
+            match &self.written {
+                Some(end) => stream.follow_mark(end)?,
+                None => stream.follow(&self.writer)?,
+            }
             // A program may make a stream for each read. Those that only this list holds can get
             // no more work, so they are forgotten once they are idle.
             self.readers.retain(|reader| {
