@@ -5,7 +5,7 @@
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use static_assertions::{assert_impl_all, assert_not_impl_any};
-use warpstore::{Buffer, Device, Error, Fault, FaultKind, Input, Output, Stream};
+use warpstore::{Buffer, Device, Error, Fault, FaultKind, Input, Output, PinnedBuffer, Stream};
 use warpstore::{embedding, map};
 
 macro_rules! shared {
@@ -16,6 +16,7 @@ shared!(
     Device,
     Stream,
     Buffer<u64>,
+    PinnedBuffer<u64>,
     Input<'static, f32>,
     Output<'static, f32>,
     Error,

@@ -17,6 +17,7 @@ mod embedding;
 mod files;
 mod fuzz;
 mod graph;
+mod host_memory;
 mod map;
 mod map_add;
 mod out_of_memory;
