@@ -33,6 +33,8 @@ mod manual {
     struct Embeddings;
     #[doc = include_str!("../../docs/graphs.md")]
     struct Graphs;
+    #[doc = include_str!("../../docs/host-memory.md")]
+    struct HostMemory;
     #[doc = include_str!("../../docs/kernels.md")]
     struct Kernels;
     #[doc = include_str!("../../docs/large-tables.md")]
