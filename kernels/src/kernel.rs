@@ -74,7 +74,8 @@ macro_rules! modules {
 /// `entry!(module: name => Arguments, ...)`.
 ///
 /// The arguments must be `#[repr(C)]`, since the host and the device compile them separately.
-/// `name [registers: 64] => ...` caps a thread's registers, so that more blocks are resident.
+/// `name [registers: 64] => ...` caps a thread's registers, so that more blocks are resident. The
+/// driver then unrolls no loop by itself, which would take more.
 #[macro_export]
 #[allow(clippy::crate_in_macro_def, reason = "the modules are those of the calling crate")]
 macro_rules! entry {
@@ -93,9 +94,12 @@ macro_rules! entry {
             #[allow(unused_imports, reason = "a kernel implements one of the two")]
             use $crate::{BlockKernel as _, Kernel as _};
             $crate::annotate!("module: ", env!("CARGO_PKG_NAME"), " ", stringify!($module));
-            $($crate::annotate!("header: .maxnreg ", $registers);)?
+            $(
+                $crate::annotate!("header: .maxnreg ", $registers);
+                $crate::annotate!("header: .pragma \"nounroll\";");
+            )?
             // SAFETY: the host's launch upholds the kernel's contract.
-            unsafe { kernel.run($crate::arch::Gpu) }
+            unsafe { kernel.run($crate::arch::Gpu::enter()) }
         }
     )+};
 }

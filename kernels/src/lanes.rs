@@ -88,6 +88,13 @@ pub trait Warp: Copy {
         (ballot & ((1 << self.lane()) - 1)).count_ones()
     }
 
+    /// The `value` of lane `lane() ^ distance`.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn exchange(self, value: u32, distance: u32) -> u32 {
+        self.shuffle(value, self.lane() ^ distance)
+    }
+
     /// [`shuffle`](Warp::shuffle) for 64 bits.
     #[inline(always)]
     fn shuffle64(self, value: u64, from: u32) -> u64 {
@@ -121,6 +128,33 @@ pub trait Warp: Copy {
         let start = *total + sum - amount;
         *total += self.shuffle64(sum, Self::LANES - 1);
         start
+    }
+
+    /// Writes a value that all lanes hold to scratch, after their earlier uses of that place and
+    /// before their later ones.
+    #[doc(hidden)]
+    #[inline(always)]
+    unsafe fn share<T: Copy>(self, to: Local<T>, value: T) {
+        self.sync();
+        if self.lane() == 0 {
+            // SAFETY: the caller's place lies in this warp's scratch.
+            unsafe { to.set(value) };
+        }
+        self.sync();
+    }
+
+    /// Copies a value of whole words to scratch, with a word for each lane. It does not [sync](Warp::sync).
+    #[doc(hidden)]
+    #[inline(always)]
+    unsafe fn fetch<T: Copy>(self, to: Local<T>, from: Ptr<T>) {
+        let words = (size_of::<T>() / 4) as u32;
+        for base in Steps::new(0, words, Self::LANES) {
+            let word = base + self.lane();
+            if word < words {
+                // SAFETY: the caller's value is live, and its place lies in this warp's scratch.
+                unsafe { to.cast::<u32>().write(word, from.cast().read(word)) };
+            }
+        }
     }
 
     /// Those of the lanes in `among` whose `value` has the same bit `bit` as this lane's.
@@ -204,6 +238,14 @@ impl<W: Warp> Team<W> {
         W::LANES >> self.shift
     }
 
+    /// The lanes whose items this team takes, one after another, when the warp has an item in each.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn turns(self) -> impl Iterator<Item = u32> {
+        // Counting from zero shows the compiler that all teams go round equally often.
+        Steps::new(0, W::LANES, self.count()).map(move |first| first + self.index())
+    }
+
     /// The `value` of the team's first lane.
     #[inline(always)]
     pub fn broadcast(self, value: u32) -> u32 {
@@ -220,12 +262,12 @@ impl<W: Warp> Team<W> {
     /// The sum over the team in a fixed order. Every lane gets the same bits.
     #[inline(always)]
     pub fn sum(self, mut value: f32) -> f32 {
-        let mut distance = self.size() / 2;
-        while distance > 0 {
-            value +=
-                f32::from_bits(self.warp.shuffle(value.to_bits(), self.warp.lane() ^ distance));
-            distance /= 2;
-        }
+        crate::unroll!(step < 5 => {
+            if 16 >> step < W::LANES {
+                let other = f32::from_bits(self.warp.exchange(value.to_bits(), 16 >> step));
+                value = if 16 >> step < self.size() { value + other } else { value };
+            }
+        });
         value
     }
 }

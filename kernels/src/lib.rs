@@ -18,6 +18,8 @@
 
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(abi_ptx, asm_experimental_arch, stdarch_nvptx))]
+#![cfg_attr(target_arch = "nvptx64", feature(abi_unadjusted, link_llvm_intrinsics))]
+#![cfg_attr(target_arch = "nvptx64", expect(internal_features, reason = "for the collectives"))]
 #![expect(clippy::missing_safety_doc, reason = "the crate states one contract for all kernels")]
 
 #[cfg(not(target_arch = "nvptx64"))]

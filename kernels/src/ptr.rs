@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use core::marker::PhantomData;
 
+use crate::arch::math::address_anew;
 use crate::arch::memory::once;
 use crate::arch::{atomic, memory, shared};
 
@@ -93,6 +94,12 @@ impl<T: Copy> Local<T> {
         Local::new(self.0)
     }
 
+    /// The same address, from which others follow only where they are used.
+    #[inline(always)]
+    pub(crate) fn anew(self) -> Self {
+        Self::new(shared::anew(self.0))
+    }
+
     accessors!(shared);
 }
 
@@ -181,7 +188,7 @@ impl<T> Ptr<T> {
     /// As a raw pointer, for example to address a field.
     #[inline(always)]
     pub fn raw(self) -> *mut T {
-        core::ptr::with_exposed_provenance_mut(self.0)
+        core::ptr::with_exposed_provenance_mut(address_anew(self.0))
     }
 
     /// The same address, for data that is read or written once and should not push other data out

@@ -17,6 +17,12 @@ const CRATES: &[&str] =
 const TARGET: &str = "nvptx64-nvidia-cuda";
 /// The oldest supported GPU. The driver compiles the PTX for any newer one.
 const BASELINE: &str = "sm_75";
+/// A closure that stays a call puts all that it captures in slow memory. Copies of a loop gain a GPU
+/// little, and cost registers and the driver's time.
+const LLVM_ARGUMENTS: &str = "-inline-threshold=100000 -disable-lsr";
+/// This pass copies a warp's collectives into both sides of a branch, after which the driver no longer
+/// takes the lanes to be in step.
+const NO_THREADING: &str = "-Zmir-enable-passes=-JumpThreading";
 const TRAP: &str = "contains a trap: a kernel can panic, for example by indexing or dividing";
 /// Given on the command line, so that another crate needs no profile of its own.
 const PROFILE: [&str; 4] = ["inherits='release'", "lto='fat'", "codegen-units=1", "panic='abort'"];
@@ -127,7 +133,10 @@ fn cargo(task: &str, folder: &Path) -> Command {
     cargo
         .current_dir(root())
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-cpu={BASELINE}"))
+        .env(
+            "CARGO_ENCODED_RUSTFLAGS",
+            format!("-Ctarget-cpu={BASELINE}\x1f-Cllvm-args={LLVM_ARGUMENTS}\x1f{NO_THREADING}"),
+        )
         .args([task, "--manifest-path"])
         .arg(folder.join("Cargo.toml"));
     cargo

@@ -1,6 +1,7 @@
 //! Device memory that is kept between calls, so that a steady state allocates nothing.
 
 use bytemuck::Pod;
+use warpstore_kernels::memory::WriteSmall;
 
 use super::{Buffer, Call, Span, SpanMut, Stream};
 use crate::Result;
@@ -70,7 +71,13 @@ impl<T: Pod> CachedUpload<T> {
         if is_replayed
             || bytemuck::cast_slice::<T, u8>(&sent) != bytemuck::cast_slice::<T, u8>(values)
         {
-            call.write_small(values, to.reborrow())?;
+            // One launch costs less than a copy, but several cost more.
+            match size_of_val(values) <= 4 * WriteSmall::WORDS * crate::knob(13, 2) as usize
+                || call.stream().is_capturing()
+            {
+                true => call.write_small(values, to.reborrow())?,
+                false => call.copy_input(values.into(), to.reborrow())?,
+            }
             values.clone_into(&mut sent);
         }
         self.sent = sent;

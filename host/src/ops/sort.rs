@@ -11,9 +11,6 @@ use crate::device::{CachedUpload, Call, Counters, Scratch, Span, for_each_task, 
 use crate::error::ensure_at_most;
 use crate::{MAX_BATCH, Result};
 
-/// Words of the counters that hold each pass's next tile.
-const TICKET_WORDS: usize = 4;
-
 /// The scratch of a sort, which also holds its result.
 #[derive(Default)]
 pub struct Sorter {
@@ -62,7 +59,7 @@ impl Sorter {
         self.pairs.reserve(call, 4 * extent.stride())?;
         let Some(tiles) = extent.tiles(call) else { return Ok(()) };
         let bins = (passes(bits) * BINS) as usize;
-        self.counters.reserve(call, TICKET_WORDS + bins * extent.segments as usize)?;
+        self.counters.reserve(call, bins * extent.segments as usize)?;
         self.status.reserve(call, bins * tiles as usize)
     }
 
@@ -109,18 +106,15 @@ impl Sorter {
             let (bins, status_len) =
                 ((extent.segments * BINS) as usize, tiles as usize * BINS as usize);
             let status = self.status.span_mut(call, passes as usize * status_len)?.ptr();
-            let (tickets, counts) = self.counters.start(
-                call,
-                TICKET_WORDS + passes as usize * bins,
-                |mut zeros, stale| {
-                    let (tickets, counts) = (zeros.take(TICKET_WORDS).ptr(), zeros.ptr());
+            let counts =
+                self.counters.start(call, passes as usize * bins, |mut zeros, stale| {
+                    let counts = zeros.ptr();
                     let histogram =
                         Histogram { segments, keys, counts, status, stale, tiles, passes };
                     // SAFETY: each pass has a zero for each bin of each segment, and a status for each
                     // bin of each tile.
-                    unsafe { stream.launch_blocks(histogram, tiles) }.map(|()| (tickets, counts))
-                },
-            )?;
+                    unsafe { stream.launch_blocks(histogram, tiles) }.map(|()| counts)
+                })?;
             let mut from = keys;
             for pass in 0..passes {
                 let words = [to, spare][(passes - 1 - pass) as usize % 2].keys;
@@ -128,15 +122,7 @@ impl Sorter {
                     if pass + 1 == passes { to } else { Pairs { keys: words, origins: Ptr::NULL } };
                 let (counts, status) =
                     (counts.at(pass as usize * bins), status.at(pass as usize * status_len));
-                let scatter = Scatter {
-                    segments,
-                    from,
-                    to,
-                    counts,
-                    status,
-                    next_tile: tickets.at(pass),
-                    pass,
-                };
+                let scatter = Scatter { segments, from, to, counts, status, pass };
                 // SAFETY: two adjacent arrays hold a word for each key, and those pairs of arrays
                 // alternate. The histogram has readied this pass's counts and status.
                 unsafe { stream.launch_blocks(scatter, tiles)? };

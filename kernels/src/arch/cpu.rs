@@ -127,6 +127,7 @@ pub mod atomic {
 
 /// Shared memory is ordinary memory here.
 pub(crate) mod shared {
+    pub(crate) use super::math::address_anew as anew;
     pub use super::memory::{load16, read, store16, write};
 
     #[inline(always)]
@@ -192,6 +193,16 @@ pub(crate) mod memory {
 
 /// Functions that `core` lacks.
 pub mod math {
+    #[inline(always)]
+    pub(crate) fn address_anew(address: usize) -> usize {
+        address
+    }
+
+    #[inline(always)]
+    pub(crate) fn anew(number: u32) -> u32 {
+        number
+    }
+
     /// The correctly rounded square root.
     #[inline(always)]
     pub fn sqrt(x: f32) -> f32 {

@@ -2,6 +2,7 @@
 
 use crate::embedding::accessor::{Accessor, Update};
 use crate::embedding::apply::Apply;
+use crate::embedding::columns::Columns;
 use crate::embedding::row::{Numbers, Quad, Shape};
 use crate::embedding::table::Space;
 use crate::hash::Random;
@@ -52,7 +53,9 @@ impl<const HEAD: u32, const COUNTERS: u32> Accessor for Collect<HEAD, COUNTERS> 
         let row = update.values.cast::<f32>();
         // SAFETY: the row has `width` columns, and the team's scratch is padded to whole quads.
         unsafe {
-            if HEAD == 0 {
+            if let Some(held) = update.held {
+                Columns::<8>::first(team, width).share_with_others(row, held.gradient);
+            } else if HEAD == 0 {
                 for at in Quad::share(team, width) {
                     Numbers::from(row).store(at, update.gradient.at(at.first).load16());
                 }
@@ -67,7 +70,7 @@ impl<const HEAD: u32, const COUNTERS: u32> Accessor for Collect<HEAD, COUNTERS> 
 }
 
 entry!(route_merge:
-    cluster_collect_plain_aligned [registers: 64] => Apply<Collect<0, 0>, true>,
+    cluster_collect_plain_small [registers: 72] => Apply<Collect<0, 0>, true>,
     cluster_collect_plain [registers: 96] => Apply<Collect<0, 0>, false>,
     cluster_collect_ctr [registers: 80] => Apply<Collect<3, 2>, false>,
 );

@@ -63,27 +63,37 @@ where
                     row
                 },
             );
+            self.count_offers(warp);
         }
     }
 }
 
 impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
-    /// Counts the positions that ask for a row, and returns the number of the launch. Every warp calls it.
+    /// Returns the number of the launch. Every warp calls it.
     #[inline(always)]
     pub(super) unsafe fn begin(&self, warp: impl Warp) -> u32 {
-        let Lookup { table, batch, .. } = self.admission.lookup;
-        // SAFETY: the slots' key spaces exist, and no lane writes the number that all read.
+        let header = self.admission.lookup.table.header;
+        // SAFETY: no lane writes the number that all read.
         unsafe {
-            for index in warp.items(batch.slot_count) {
+            let launch = field!(header, next_launch).get();
+            if warp.is_first() {
+                field!(header, launch).set(launch);
+            }
+            launch
+        }
+    }
+
+    /// Counts the positions that ask for a row. Every warp calls it.
+    #[inline(always)]
+    pub(super) unsafe fn count_offers(&self, warp: impl Warp) {
+        let Lookup { table, batch, .. } = self.admission.lookup;
+        for index in warp.items(batch.slot_count) {
+            // SAFETY: the slots' key spaces exist, and the counts are used only atomically.
+            unsafe {
                 let slot = batch.slots.read(index);
                 let pool = table.pools.at(field!(table.spaces.at(slot.space), pool).get());
                 field!(pool, offered).fetch_add(slot.offered.into());
             }
-            let launch = field!(table.header, next_launch).get();
-            if warp.is_first() {
-                field!(table.header, launch).set(launch);
-            }
-            launch
         }
     }
 
@@ -101,16 +111,11 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
         let table = self.admission.lookup.table;
         // SAFETY: the host has made room, and the mark of unresolved positions is used only atomically.
         unsafe {
-            let probe = key.map_or(Probe::Found(Row::MISSING), |key| {
-                table.index().probe(space.0, key, launch)
-            });
-            let mut row = match probe {
-                Probe::Found(row) => row,
-                Probe::Unsettled { .. } if self.admission.lookup.is_barred(position) => {
-                    Row::MISSING
-                }
-                Probe::Unsettled { .. } => Row::PENDING,
-            };
+            let mut probe = table.index().probe(warp, space.0, key, Some(launch));
+            if probe.row == Row::PENDING && self.admission.lookup.is_barred(position) {
+                probe.row = Row::MISSING;
+            }
+            let mut row = probe.row;
             let (mut is_unresolved, mut created) =
                 (!self.created.is_null() && row.exists(), Row::MISSING);
             if warp.any(row == Row::PENDING) {
@@ -137,20 +142,20 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
         (space_index, space): (u32, &Space),
         position: u32,
         key: u64,
-        probe: Probe,
+        mut probe: Probe,
     ) -> Row {
         let Admission { lookup, cutoffs } = self.admission;
         let (table, shape) = (lookup.table, space.shape);
         // SAFETY: the host has made room, and a new row belongs to this warp.
         unsafe {
-            let mut claimed = Ptr::NULL;
-            if let Probe::Unsettled { slot, vacant } = probe
-                && !lookup.is_barred(position)
-                && (cutoffs.is_null() || position < cutoffs.read(space.pool))
+            if probe.row == Row::PENDING
+                && !cutoffs.is_null()
+                && position >= cutoffs.read(space.pool)
             {
-                claimed =
-                    table.index().claim(slot, vacant, space_index, lookup.keys, position, key);
+                probe.row = Row::MISSING;
             }
+            let claimed =
+                table.index().claim(warp, probe, space_index, (lookup.keys, position, key));
             let mut row = Row::MISSING;
             if !warp.any(!claimed.is_null()) {
                 return row;
@@ -173,7 +178,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
             } else {
                 team_shift(shape.state_words, 2)
             });
-            for lane in Steps::new(team.index(), W::LANES, team.count()) {
+            for lane in team.turns() {
                 let (row, key) = (Row(warp.shuffle(row.0, lane)), warp.shuffle64(key, lane));
                 if !row.exists() {
                     continue;
@@ -242,8 +247,10 @@ impl Kernel for Resolve {
                         if !warp.any(row == Row::PENDING) {
                             continue;
                         }
-                        if row == Row::PENDING {
-                            row = table.index().find(tile.slot.space, lookup.keys.read(position)).1;
+                        let key = (row == Row::PENDING).then(|| lookup.keys.read(position));
+                        let found = table.index().probe(warp, tile.slot.space, key, None).row;
+                        if key.is_some() {
+                            row = found;
                             lookup.record(position, row);
                             if !row.exists() && !lookup.is_barred(position) {
                                 table.faults.record(FaultKind::NoRoom, position);

@@ -46,6 +46,7 @@ pub struct Bags {
 
 /// The bags of one slot.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct SlotBags {
     /// Null for a sequence.
     offsets: Ptr<u32>,
@@ -59,6 +60,8 @@ pub struct SlotBags {
     start: u32,
     len: u32,
     count: u32,
+    /// That of every bag, if the slot is even.
+    size: u64,
 }
 
 impl Bags {
@@ -104,15 +107,16 @@ impl Bags {
             start: slot.start,
             len: slot.len,
             count: slot.lines,
+            size: slot.bag_size.into(),
         }
     }
 }
 
 impl SlotBags {
-    /// The size of every bag, if the slot is even.
+    /// Whether the bags may differ in their size.
     #[inline(always)]
-    pub fn size(&self) -> u32 {
-        if self.offsets.is_null() { 1 } else { self.len / self.count.max(1) }
+    pub fn has_several_sizes(&self) -> bool {
+        self.verdict != Verdict::Even
     }
 
     /// Where bag `line` starts, unchecked. The line after the last gives the end.
@@ -141,44 +145,36 @@ impl SlotBags {
         self.is_valid(line, range).then_some(range)
     }
 
-    /// The valid bag that a position of a bad slot counts as part of.
+    /// The valid bag that a position of a bad slot counts as part of. The binary search steps over a
+    /// few bad bags wherever it meets them.
     #[inline(always)]
     pub unsafe fn search(&self, position: u32) -> Option<u32> {
-        // SAFETY: the slot has `count` bags.
-        unsafe {
-            let line = match self.offsets.is_null() {
-                true => position - self.start,
-                false => {
-                    self.offsets.at(1_u32).partition_point(self.count, |end| end.get() <= position)
-                }
-            };
-            let (start, end) = if line < self.count { self.range(line)? } else { return None };
-            (start <= position && position < end).then_some(line)
+        let (mut low, mut high) = (0, self.count);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            // SAFETY: the slot has `count` bags.
+            let valid = |line: u32| Some((line, unsafe { self.range(line) }?));
+            match Steps::new(middle, high.min(middle + 16), 1).find_map(valid) {
+                Some((line, (_, end))) if end <= position => low = line + 1,
+                Some((line, (start, _))) if start <= position => return Some(line),
+                _ => high = middle,
+            }
         }
+        None
     }
 
-    /// The lines of some positions that have been pooled and have a real row. Their loads overlap.
+    /// The lines of those of four pooled positions that `have` a real row. Their loads overlap.
     #[inline(always)]
-    pub unsafe fn lines<const N: usize>(&self, positions: [Option<u32>; N]) -> [u32; N] {
-        let (mut lines, each) = ([0; N], positions.into_iter());
+    pub unsafe fn lines(&self, positions: [u32; 4], have: [bool; 4]) -> [u32; 4] {
+        let skipped = quad(|k| positions[k].wrapping_sub(self.start));
         if !self.lines.is_null() {
-            for (line, position) in lines.iter_mut().zip(each) {
-                // SAFETY: the pooling has written the position's line.
-                *line = position.map_or(0, |position| unsafe { self.lines.read(position) });
-            }
+            // SAFETY: the pooling has written the position's line.
+            quad(|k| if have[k] { unsafe { self.lines.read(positions[k]) } } else { 0 })
         } else if self.offsets.is_null() || self.len == self.count {
-            lines
-                .iter_mut()
-                .zip(each)
-                .for_each(|(line, at)| *line = at.unwrap_or(0).wrapping_sub(self.start));
+            skipped
         } else {
-            let size = self.size().max(1);
-            lines
-                .iter_mut()
-                .zip(each)
-                .for_each(|(line, at)| *line = at.unwrap_or(0).wrapping_sub(self.start) / size);
+            quad(|k| skipped[k] / (self.size as u32).max(1))
         }
-        lines
     }
 
     /// Whether any [scale](Self::scale) may differ from one.
@@ -244,7 +240,7 @@ impl Kernel for CheckBags {
                 let index = warp.partition_point(batch.slot_count, starts) - 1;
                 let slot = batch.slots.read(index);
                 let bags = self.bags.judged(&slot, Verdict::Uneven);
-                let (size, mut verdict) = (bags.size(), Verdict::Even as u32);
+                let (size, mut verdict) = (slot.bag_size, Verdict::Even as u32);
                 let end =
                     if slot.mode.is_pooled() { self.samples.min(first + Self::CHUNK) } else { 0 };
                 for base in Steps::new(first, end, 4 * W::LANES) {

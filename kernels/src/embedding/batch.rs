@@ -50,12 +50,28 @@ pub struct Slot {
     pub mode: Mode,
     /// The number of its first tile. Tiles beyond a slot's end are skipped.
     pub first_tile: u32,
-    /// The pooling tasks of all earlier slots.
-    pub first_task: u32,
     /// The bags of all earlier slots.
     pub first_bag: u32,
     /// The new keys that the host has made room for on its account.
     pub offered: u32,
+    /// Its positions over its lines, rounded down.
+    pub bag_size: u32,
+    /// Its pooling tasks.
+    pub tasks: Tasks,
+}
+
+/// The pooling tasks of a slot.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tasks {
+    /// Those of all earlier slots.
+    pub first: u32,
+    /// Their number.
+    pub count: u32,
+    /// The bags in each.
+    pub bags: u32,
+    /// The positions that each keeps for the push if the slot's offsets are bad.
+    pub share: u32,
 }
 
 impl Slot {

@@ -1,7 +1,7 @@
 //! Lays out a batch whose slots' lengths only the device knows.
 
 use super::batch::{Mode, Slot, TILE};
-use super::pooling::tasks_of;
+use super::pooling::plan_tasks;
 use super::table::TableView;
 use crate::{Kernel, Ptr, Steps, Warp, entry};
 
@@ -27,7 +27,7 @@ pub struct FindEdges {
     pub bags: u32,
     /// The positions that the slots may have.
     pub len: u32,
-    /// See [`tasks_of`].
+    /// See [`plan_tasks`].
     pub grain: u32,
 }
 
@@ -48,11 +48,8 @@ impl Kernel for FindEdges {
                 } else {
                     self.bags
                 };
-                let mut end = if next > 0 {
-                    self.offsets.read(next).clamp(edge, self.len.max(edge))
-                } else {
-                    0
-                };
+                let mut end =
+                    if next > 0 { self.offsets.read(next).min(self.len).max(edge) } else { 0 };
                 let mut distance = 1;
                 while distance < W::LANES {
                     end = end.max(warp.shuffle(end, warp.lane().saturating_sub(distance)));
@@ -71,8 +68,8 @@ impl Kernel for FindEdges {
                     let room = self.elements.saturating_sub(slot.offset) / u64::from(width.max(1));
                     slot.lines = room.min(slot.len.into()) as u32;
                 }
-                slot.first_task =
-                    warp.allot(&mut tasks, tasks_of(&slot, width, self.grain).into()) as u32;
+                plan_tasks(&mut slot, width, self.grain);
+                slot.tasks.first = warp.allot(&mut tasks, slot.tasks.count.into()) as u32;
                 if base + warp.lane() < self.slot_count {
                     self.slots.write(index, slot);
                 }

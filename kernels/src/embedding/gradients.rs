@@ -11,7 +11,7 @@ use super::bags::{Bags, SlotBags};
 use super::batch::{Batch, Slot};
 use super::row::{Numbers, Quad, Row, quad};
 use super::table::TableView;
-use crate::{Kernel, Ptr, Steps, Warp, entry};
+use crate::{Kernel, Ptr, Warp, entry};
 
 /// Where an entry's gradient is.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -52,7 +52,7 @@ pub struct GroupGradients {
     sources: Ptr<Source>,
     first: Ptr<u8>,
     /// Bytes from one line to the next.
-    stride: u64,
+    stride: u32,
     bags: SlotBags,
 }
 
@@ -65,7 +65,7 @@ impl Entries {
         GroupGradients {
             sources: if gradients.start.is_null() { self.sources } else { Ptr::NULL },
             first: gradients.skip(group.offset).start,
-            stride: u64::from(group.stride) * u64::from(gradients.format.bytes()),
+            stride: group.stride * gradients.format.bytes(),
             // SAFETY: the bags are those of the groups.
             bags: unsafe { self.bags.of_slot(index, &group) },
         }
@@ -86,32 +86,34 @@ impl GroupGradients {
         !self.sources.is_null() || self.bags.is_scaled()
     }
 
-    /// The gradient row and the scale of some entries that have a real row. Their loads overlap.
+    /// The gradient row and the scale of an entry that has a real row.
     #[inline(always)]
-    pub unsafe fn find<const N: usize>(&self, entries: [Option<u32>; N]) -> [(Ptr<u8>, f32); N] {
-        let mut found = [(Ptr::NULL, 1.0); N];
+    pub unsafe fn find(&self, entry: Option<u32>) -> (Ptr<u8>, f32) {
+        // SAFETY: our caller has the same obligation.
+        unsafe {
+            self.find_four([entry.unwrap_or(0); 4], [entry.is_some(), false, false, false])[0]
+        }
+    }
+
+    /// Likewise for those of four entries that `have` one. Their loads overlap.
+    #[inline(always)]
+    pub unsafe fn find_four(&self, entries: [u32; 4], have: [bool; 4]) -> [(Ptr<u8>, f32); 4] {
+        const NONE: (Ptr<u8>, f32) = (Ptr::NULL, 1.0);
         // SAFETY: the caller's entries are in the group, and with a real row each has a source or a bag.
         unsafe {
             if !self.sources.is_null() {
-                for (found, entry) in found.iter_mut().zip(entries) {
-                    if let Some(entry) = entry {
-                        let source: Source = self.sources.at(entry).load16();
-                        *found = (source.gradient, source.scale);
-                    }
-                }
-                return found;
+                let found = |source: Source| (source.gradient, source.scale);
+                return quad(|k| {
+                    if have[k] { found(self.sources.at(entries[k]).load16()) } else { NONE }
+                });
             }
-            let lines = self.bags.lines(entries);
-            for ((found, entry), line) in found.iter_mut().zip(entries).zip(lines) {
-                if let Some(entry) = entry {
-                    *found = (
-                        self.first.at(u64::from(line) * self.stride),
-                        self.bags.scale(entry, line),
-                    );
-                }
+            let (lines, mut scales) = (self.bags.lines(entries, have), [1.0; 4]);
+            if self.bags.is_scaled() {
+                scales =
+                    quad(|k| if have[k] { self.bags.scale(entries[k], lines[k]) } else { 1.0 });
             }
+            quad(|k| (self.first.at(u64::from(lines[k]) * u64::from(self.stride)), scales[k]))
         }
-        found
     }
 }
 
@@ -149,8 +151,8 @@ impl Kernel for WeightGradients {
                         } else {
                             Row::MISSING
                         };
-                        let [(gradient, _)] = gradients.find([row.exists().then_some(position)]);
-                        for lane in Steps::new(team.index(), W::LANES, team.count()) {
+                        let (gradient, _) = gradients.find(row.exists().then_some(position));
+                        for lane in team.turns() {
                             let row = Row(warp.shuffle(row.0, lane));
                             let start =
                                 Ptr::new(warp.shuffle64(gradient.address() as u64, lane) as usize);

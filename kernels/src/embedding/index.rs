@@ -59,26 +59,58 @@ impl Tag {
         self.high() < Self::CLAIMED
     }
 
-    /// Whether the slot is published and was so before launch number `launch` began. An old slot
+    /// Whether the slot is published and was so before any `launch` that adds keys began. An old slot
     /// whose number happens to have the same low bits only takes the slower way.
     #[inline(always)]
-    fn is_settled(self, launch: u32) -> bool {
-        self.is_published() & (self.high() >> 16 != launch & 0x7fff)
+    fn is_settled(self, launch: Option<u32>) -> bool {
+        self.is_published() & launch.is_none_or(|launch| self.high() >> 16 != launch & 0x7fff)
     }
 }
 
-/// What a probe found while other lanes were adding keys.
+/// Two adjacent slots, which other lanes may have been writing.
 #[derive(Clone, Copy)]
-pub enum Probe {
-    /// The key's row, which is complete.
-    Found(Row),
-    /// The key is absent or was added by this launch. It is not before this slot.
-    Unsettled {
-        /// The slot.
-        slot: u64,
-        /// Whether it looked vacant.
-        vacant: bool,
-    },
+pub struct Pair([[u64; 2]; 2]);
+
+impl Pair {
+    #[inline(always)]
+    fn tags(self) -> [Tag; 2] {
+        [Tag(self.0[0][0]), Tag(self.0[1][0])]
+    }
+
+    /// The row of a key that one of them has held since before `launch`, if that adds keys.
+    #[inline(always)]
+    fn row_of(self, space: u32, key: u64, launch: Option<u32>) -> Row {
+        let row = |[tag, own]: [u64; 2], otherwise: Row| {
+            let tag = Tag(tag);
+            if tag.is_settled(launch) & (own == key) & (tag.space() == space) {
+                Row(tag.0 as u32)
+            } else {
+                otherwise
+            }
+        };
+        row(self.0[0], row(self.0[1], Row::MISSING))
+    }
+
+    /// What the first slots of a key's probe tell of its row, which is [pending](Row::PENDING) if it takes
+    /// the whole probe to know. `launch` is the number of this launch, if it adds keys.
+    #[inline(always)]
+    pub fn glance(self, space: u32, key: u64, launch: Option<u32>) -> Row {
+        let (row, [first, second]) = (self.row_of(space, key, launch), self.tags());
+        let is_absent = launch.is_none() && !(first.is_published() & second.is_published());
+        if row.exists() | is_absent { row } else { Row::PENDING }
+    }
+}
+
+/// What a probe found.
+#[derive(Clone, Copy)]
+pub struct Probe {
+    /// The key's row, which is complete. In a launch that adds keys, it is [pending](Row::PENDING) if the
+    /// key is absent or was added by this launch.
+    pub row: Row,
+    /// A pending key is not before this slot.
+    slot: u64,
+    /// Whether that looked vacant.
+    is_vacant: bool,
 }
 
 /// The contents of an occupied slot.
@@ -159,70 +191,98 @@ impl Index {
         unsafe { words.set(Tag::new(Tag(words.get()).high(), row.0).0) }
     }
 
-    /// As [`find`](Index::find), during launch number `launch`, which adds keys.
+    /// As [`find`](Index::find), for the lanes that have a key. `launch` is the number of this launch if
+    /// it adds keys. The whole warp calls it.
+    ///
+    /// Here and in [`claim`](Index::claim) the lanes go round together. After a loop that they leave
+    /// one by one, the compiler no longer takes them to be in step, and all code gets slower.
     #[inline(always)]
-    pub unsafe fn probe(self, space: u32, key: u64, launch: u32) -> Probe {
-        let slots = self.slots();
-        let mut slot = slots.home(fold(space, key));
-        // The host keeps the index below its highest load, so the loop meets a vacant slot.
-        loop {
-            // SAFETY: `slot` is even and `len` is even, so both slots exist.
-            let pair =
-                unsafe { [slots.slot(slot).load_changing(), slots.slot(slot + 1).load_changing()] };
-            let tags = [Tag(pair[0][0]), Tag(pair[1][0])];
-            let settled = [tags[0].is_settled(launch), tags[1].is_settled(launch)];
-            let holds = |i: usize| settled[i] & (pair[i][1] == key) & (tags[i].space() == space);
-            if holds(0) | holds(1) {
-                return Probe::Found(Row(if holds(0) { tags[0].0 } else { tags[1].0 } as u32));
+    pub unsafe fn probe(
+        self,
+        warp: impl Warp,
+        space: u32,
+        key: Option<u64>,
+        launch: Option<u32>,
+    ) -> Probe {
+        let (slots, mut is_active, key) = (self.slots(), key.is_some(), key.unwrap_or(0));
+        let mut probe =
+            Probe { row: Row::MISSING, slot: slots.home(fold(space, key)), is_vacant: false };
+        // The host keeps the index below its highest load, so each lane meets a vacant slot.
+        while warp.any(is_active) {
+            if is_active {
+                // SAFETY: the slot is even.
+                let pair = unsafe { self.pair(probe.slot) };
+                let state = |tag: Tag| (tag.is_settled(launch), tag.0 == EMPTY);
+                let [first, second] = [state(pair.tags()[0]), state(pair.tags()[1])];
+                probe.row = pair.row_of(space, key, launch);
+                if first.0 & second.0 {
+                    (is_active, probe.slot) = (!probe.row.exists(), slots.after(probe.slot, 2));
+                } else {
+                    (is_active, probe.slot) = (false, probe.slot + u64::from(first.0));
+                    probe.is_vacant = if first.0 { second.1 } else { first.1 };
+                    probe.row = if probe.row.exists() || launch.is_none() {
+                        probe.row
+                    } else {
+                        Row::PENDING
+                    };
+                }
             }
-            if !(settled[0] & settled[1]) {
-                let vacant = if settled[0] { tags[1].0 } else { tags[0].0 } == EMPTY;
-                return Probe::Unsettled { slot: slot + u64::from(settled[0]), vacant };
-            }
-            slot = slots.after(slot, 2);
         }
+        probe
     }
 
-    /// Goes on from an unsettled probe for `keys[position]`, and claims a slot for it unless it
-    /// has one. Returns that slot, or null.
+    /// Starts reading the two slots where a probe for a key starts.
+    #[inline(always)]
+    pub unsafe fn first_slots(self, space: u32, key: u64) -> Pair {
+        // SAFETY: a home is an even slot.
+        unsafe { self.pair(self.slots().home(fold(space, key))) }
+    }
+
+    #[inline(always)]
+    unsafe fn pair(self, slot: u64) -> Pair {
+        let words = self.slots().slot(slot);
+        // SAFETY: the caller's slot is even and `len` is even, so both slots exist.
+        unsafe { Pair([words.load_changing(), words.at(2_u32).load_changing()]) }
+    }
+
+    /// Goes on from a pending probe for `keys[position]`, and claims a slot for it unless it has one.
+    /// Returns that slot, or null. The whole warp calls it.
     #[inline(always)]
     pub unsafe fn claim(
         self,
-        mut slot: u64,
-        mut vacant: bool,
+        warp: impl Warp,
+        probe: Probe,
         space: u32,
-        keys: Ptr<u64>,
-        position: u32,
-        key: u64,
+        (keys, position, key): (Ptr<u64>, u32, u64),
     ) -> Ptr<u64> {
         let (slots, claim) = (self.slots(), Tag::new(Tag::CLAIMED | space, position));
-        // SAFETY: slots stay below `len`, and a claim holds a position of this batch.
+        let Probe { row, mut slot, mut is_vacant } = probe;
+        let (mut is_active, mut claimed) = (row == Row::PENDING, Ptr::NULL);
+        // SAFETY: slots stay below `len`, some of which are vacant, and a claim holds a position of this batch.
         unsafe {
-            for _ in 0..self.len {
+            while warp.any(is_active) {
+                if !is_active {
+                    continue;
+                }
                 let words = slots.slot(slot);
-                let mut tag = Tag(if vacant { EMPTY } else { words.load() });
+                let mut tag = Tag(if is_vacant { EMPTY } else { words.load() });
                 if tag.0 == EMPTY {
                     tag = Tag(words.compare_swap(EMPTY, claim.0));
                 }
                 if tag.0 == EMPTY {
                     words.at(1_u32).store(key);
-                    return words;
+                    (is_active, claimed) = (false, words);
+                } else if tag.space() == space && tag.is_published() {
+                    // Reading the tag again, now to acquire, makes its key visible.
+                    words.load_acquire();
+                    is_active = words.at(1_u32).load() != key;
+                } else if tag.space() == space {
+                    is_active = keys.read(tag.0 as u32) != key;
                 }
-                let holds_key = tag.space() == space
-                    && if tag.is_published() {
-                        // Reading the tag again, now to acquire, makes its key visible.
-                        words.load_acquire();
-                        words.at(1_u32).load() == key
-                    } else {
-                        keys.read(tag.0 as u32) == key
-                    };
-                if holds_key {
-                    break;
-                }
-                (slot, vacant) = (slots.after(slot, 1), false);
+                (slot, is_vacant) = (slots.after(slot, 1), false);
             }
         }
-        Ptr::NULL
+        claimed
     }
 
     /// Gives a claimed slot its row. The release makes the key visible before the tag.

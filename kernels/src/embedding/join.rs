@@ -106,8 +106,7 @@ impl Kernel for ListEntries {
                         let entry =
                             self.starts.read(tile.slot_index) + (position - tile.slot.start);
                         let (row, key) = (pull.rows.read(position), pull.keys.read(position));
-                        let [(gradient, scale)] =
-                            gradients.find([row.exists().then_some(position)]);
+                        let (gradient, scale) = gradients.find(row.exists().then_some(position));
                         to.rows.write(entry, row);
                         to.keys.write(entry, key);
                         to.slots.write(entry, tile.slot_index);

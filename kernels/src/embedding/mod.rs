@@ -3,11 +3,11 @@
 //! | step | kernels |
 //! |---|---|
 //! | find rows, and copy them out | [`lookup`], [`gather`], [`distinct`] |
-//! | find rows, and sum each bag's | [`edges`], [`bags`], [`pooling`], [`pool_kernels`] |
+//! | find rows, and sum each bag's | [`edges`], [`bags`], [`pooling`] |
 //! | create the missing rows | [`admit`], [`misses`], [`waiting`] |
 //! | group a push by row | [`gradients`], [`join`], the radix sort or [`unsorted`], [`runs`] |
 //! | merge gradients and run the optimizer | [`apply`], [`accessor`] |
-//! | what pooling and merging share | [`sum`], [`pieces`] |
+//! | what pooling and merging share | [`sum`], [`columns`], [`pieces`] |
 //! | upkeep | [`store`], [`erase`], [`compact`], [`transfer`], [`index`] |
 //! | saves, ageing and passes | [`sweep`], [`usage`], [`pass`] |
 
@@ -16,6 +16,7 @@ pub mod admit;
 pub mod apply;
 pub mod bags;
 pub mod batch;
+pub mod columns;
 pub mod compact;
 pub mod distinct;
 pub mod edges;
@@ -28,7 +29,6 @@ pub mod lookup;
 pub mod misses;
 pub mod pass;
 pub mod pieces;
-pub mod pool_kernels;
 pub mod pooling;
 pub mod row;
 pub mod runs;

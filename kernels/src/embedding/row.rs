@@ -59,6 +59,17 @@ impl Format {
         quad(|i| self.widen((bits >> (16 * i)) as u16))
     }
 
+    /// Widens what [`Numbers::load_bits`] gives.
+    #[inline(always)]
+    pub fn widen_bits(self, bits: [u32; 4]) -> [f32; 4] {
+        let halves = |format: Self| quad(|i| format.widen((bits[i / 2] >> (i % 2 * 16)) as u16));
+        match self {
+            Self::F32 => quad(|i| f32::from_bits(bits[i])),
+            Self::BF16 => halves(Self::BF16),
+            _ => halves(Self::F16),
+        }
+    }
+
     /// The nearest 16-bit number. A finite value stays finite.
     #[inline(always)]
     fn nearest(self, value: f32) -> u16 {
@@ -116,10 +127,10 @@ impl Shape {
         self.head + self.dim
     }
 
-    /// Whether the values are whole quads of one format.
+    /// Whether the values are one or more whole quads of one format.
     #[inline(always)]
     pub fn has_quads(self) -> bool {
-        self.head == 0 && self.dim.is_multiple_of(4)
+        self.head == 0 && self.dim > 0 && self.dim.is_multiple_of(4)
     }
 
     /// Bytes from one row's values to the next.
@@ -300,6 +311,19 @@ impl Numbers {
                 format if at.is_whole_at(halves) => format.widen4(halves.cast().get()),
                 format => quad(|i| format.widen(if at.has(i) { halves.read(i) } else { 0 })),
             }
+        }
+    }
+
+    /// Starts reading an aligned quad. Nothing waits for it until it is [widened](Format::widen_bits).
+    #[inline(always)]
+    pub unsafe fn load_bits(self, at: Quad) -> [u32; 4] {
+        // SAFETY: the caller's quad lies within the numbers, at its boundary.
+        unsafe {
+            if self.format == Format::F32 {
+                return self.start.at(4 * at.first).load16();
+            }
+            let [low, high] = self.start.at(2 * at.first).load8();
+            [low, high, 0, 0]
         }
     }
 

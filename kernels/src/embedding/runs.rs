@@ -4,9 +4,10 @@
 //! part of one longer run.
 
 use super::batch::Batch;
+use super::columns::sum_team_shift;
 use super::pieces::{Pieces, Work};
 use super::row::{Row, Shape};
-use super::sum::{FEW, TERMS, sum_team_shift};
+use super::sum::{FEW, TERMS};
 use super::table::TableView;
 use crate::memory::Stale;
 use crate::{Kernel, Ptr, Steps, Warp, entry, field, unroll};

@@ -60,10 +60,10 @@ impl Kernel for KeepLeaders {
                         let (width, gradients) =
                             (tile.slot.stride, entries.of_group(tile.slot_index));
                         let team = warp.team(team_shift(width, 1));
-                        for lane in Steps::new(team.index(), W::LANES, team.count()) {
+                        for lane in team.turns() {
                             let leader = warp.shuffle(leader, lane);
                             if leader != u32::MAX {
-                                let [(start, scale)] = gradients.find([Some(first + lane)]);
+                                let (start, scale) = gradients.find(Some(first + lane));
                                 let to =
                                     self.sums.at(tile.slot.offset_of(leader - tile.slot.start));
                                 for column in Steps::new(team.lane(), width, team.size()) {

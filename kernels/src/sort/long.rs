@@ -3,8 +3,8 @@
 use super::rank::{BINS, FILLER, KEEPERS, Ranker, digit};
 use super::segments::{Pairs, Segments, Tile};
 use crate::memory::Stale;
-use crate::scan::{block_prefix_sum, take_tile};
-use crate::{Block, BlockKernel, Ptr, entry, unroll};
+use crate::scan::block_prefix_sum;
+use crate::{Block, BlockKernel, Local, Ptr, entry, unroll};
 
 /// Keys for each block.
 pub const TILE: u32 = THREADS * ITEMS as u32;
@@ -106,8 +106,6 @@ pub struct Scatter {
     pub counts: Ptr<u32>,
     /// This pass's part of [`Histogram::status`].
     pub status: Ptr<u32>,
-    /// One word, zero before the launch.
-    pub next_tile: Ptr<u32>,
     /// The digit.
     pub pass: u32,
 }
@@ -151,9 +149,30 @@ impl Scatter {
     }
 }
 
+impl Scatter {
+    /// Gives `write` each of the `len` placed pairs, with its index in the output.
+    #[inline(always)]
+    unsafe fn write_all(
+        &self,
+        block: impl Block,
+        (pairs, shifts, len): (Local<u64>, Local<u32>, u32),
+        write: impl Fn(u32, u64),
+    ) {
+        let left = len.saturating_sub(block.thread());
+        unroll!(i < 16 => {
+            let at = block.thread() + i as u32 * THREADS;
+            // SAFETY: every place of the tile has been written, and there is a shift for each digit.
+            let (pair, shift) = unsafe { (pairs.read(at), shifts.read(digit(pairs.read(at) as u32, self.pass))) };
+            if i as u32 * THREADS < left {
+                write(shift.wrapping_add(at), pair);
+            }
+        });
+    }
+}
+
 impl BlockKernel for Scatter {
     const THREADS: u32 = THREADS;
-    const SHARED_WORDS: u32 = 2 * TILE + WARPS * KEEPERS + BINS + 2 * WARPS + 1;
+    const SHARED_WORDS: u32 = 2 * TILE + WARPS * KEEPERS + BINS + 2 * WARPS;
 
     #[inline(always)]
     unsafe fn run<B: Block>(&self, block: B) {
@@ -164,7 +183,8 @@ impl BlockKernel for Scatter {
         // segment's last tile has fillers, and no tile reads its counts. Barriers part the uses of
         // shared memory.
         unsafe {
-            let number = take_tile(block, self.next_tile, sums.at(2 * WARPS));
+            // Blocks start in the order of their numbers, so one waits only for others that are running.
+            let number = block.block();
             let tile = self.segments.tile::<TILE>(block, number);
             if tile.len == 0 {
                 return;
@@ -200,17 +220,15 @@ impl BlockKernel for Scatter {
             shifts.write(bin + 1, shift.wrapping_add(second));
             block.barrier();
 
-            unroll!(i < 16 => {
-                let at = block.thread() + i as u32 * THREADS;
-                let pair = pairs.read(at);
-                let to = shifts.read(digit(pair as u32, self.pass)).wrapping_add(at);
-                if at < tile.len && self.to.origins.is_null() {
-                    self.to.keys.cast().write(to, pair);
-                } else if at < tile.len {
+            let placed = (pairs, shifts, tile.len);
+            if self.to.origins.is_null() {
+                self.write_all(block, placed, |to, pair| self.to.keys.cast().write(to, pair));
+            } else {
+                self.write_all(block, placed, |to, pair| {
                     self.to.keys.write(to, pair as u32);
                     self.to.origins.write(to, (pair >> 32) as u32);
-                }
-            });
+                });
+            }
         }
     }
 }

@@ -53,8 +53,11 @@ impl<const WARPS: u32> Ranker<WARPS> {
             unroll!(i < 16 => {
                 if let Some(word) = digits.get_mut(i) && (i as u32) < rounds {
                     let (digit, mut peers) = (*word, u32::MAX);
-                    for bit in 0..DIGIT_BITS {
-                        peers = block.agree(peers, digit, bit);
+                    // After the first pass, the copies of a frequent key lie together.
+                    if block.any(digit != block.shuffle(digit, 0)) {
+                        for bit in 0..DIGIT_BITS {
+                            peers = block.agree(peers, digit, bit);
+                        }
                     }
                     let rank = u32::from(counter(digit).get()) + block.rank(peers);
                     block.sync();

@@ -49,10 +49,7 @@ fn bad_arguments_change_nothing(stream: &Stream) {
         "the list of keys",
     );
     assert_refused(table.pull_pooled(stream, keys, Bags::sum(&[0, 2]), &mut rows), "offsets");
-    assert_refused(
-        table.pull_pooled(stream, keys, Bags::sum(&[0, 2, 2]), &mut rows),
-        "index 1 holds 2",
-    );
+    assert_refused(table.pull_pooled(stream, keys, Bags::sum(&[0, 2, 2]), &mut rows), "end at 2");
     assert_refused(
         table.pull_pooled(stream, keys, Bags::sum(&[0, 1, 2]).weighted(&[1.0]), &mut rows),
         "weights",
@@ -82,7 +79,8 @@ fn a_bag_with_bad_offsets_on_the_device_is_skipped(stream: &Stream) {
     assert_eq!(sums, [2.0, 0.0, 0.0, 1.0]);
     table.push(stream, pulled, &[0.5, 9.0, 9.0, 0.0]).unwrap();
     crate::support::assert_fault(table.check(stream), FaultKind::BadOffset, 2, 1);
-    assert_eq!(lookup(&table, stream, &[1, 2, 3, 4]), [0.5, 0.5, 1.0, 1.0]);
+    // Key 3 is in no valid bag, and so gets no row.
+    assert_eq!(lookup(&table, stream, &[1, 2, 3, 4]), [0.5, 0.5, 0.0, 1.0]);
 }
 
 fn random_offsets_on_the_device_are_reported(stream: &Stream) {

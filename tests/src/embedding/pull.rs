@@ -83,8 +83,12 @@ fn every_call_takes_no_keys(stream: &Stream) {
     let distinct =
         table.pull_distinct(stream, none, Distinct::new(&mut rows, &mut [], &mut counts)).unwrap();
     let no_samples = table.pull_pooled(stream, none, Bags::sum(&[0]), &mut rows).unwrap();
-    let push = Push::new().pulled(by_position, &[]).pulled(distinct, &[]).pulled(no_samples, &[]);
-    table.apply(stream, push.keys(none, &[])).unwrap();
+    let nothing: &[f32] = &[];
+    let push = Push::new()
+        .pulled(by_position, nothing)
+        .pulled(distinct, nothing)
+        .pulled(no_samples, nothing);
+    table.apply(stream, push.keys(none, nothing)).unwrap();
     let mut sums = [f32::NAN; 4];
     table.lookup_pooled(stream, none, Bags::sum(&[0, 0, 0]), &mut sums).unwrap();
     table.assign(stream, none, &[]).unwrap();

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use cust::sys::{self, CUdevice_attribute::*};
 
 use super::driver::warn_on_drop;
+use super::early::EarlyLaunch;
 use super::module::Modules;
 use super::pool::Pool;
 use crate::Result;
@@ -93,7 +94,10 @@ impl Gpu {
             reads_pageable_memory: 0
                 != attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES),
             context,
-            modules: Modules::new(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) as u32),
+            modules: Modules::new(
+                attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) as u32,
+                EarlyLaunch::find(&offer),
+            ),
             pool: Pool::new(ordinal, memory)?,
         });
         open.push(gpu.clone());

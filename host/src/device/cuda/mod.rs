@@ -3,6 +3,7 @@
 #[macro_use]
 mod driver;
 
+mod early;
 mod event;
 mod gpu;
 mod graph;

@@ -164,53 +164,26 @@ impl Queue {
                 crate::EVENTS.lock().unwrap().push((K::NAME, e as usize));
             }
         }
-        if crate::knob(10, 0) == 1 {
-            #[repr(C)]
-            struct Config {
-                grid: [u32; 3],
-                block: [u32; 3],
-                shared: u32,
-                stream: sys::CUstream,
-                attrs: *const [u64; 9],
-                count: u32,
-            }
-            unsafe extern "C" {
-                fn cuLaunchKernelEx(
-                    c: *const Config,
-                    f: sys::CUfunction,
-                    a: *mut *mut std::ffi::c_void,
-                    e: *mut *mut std::ffi::c_void,
-                ) -> u32;
-            }
-            let attr = [6_u64, 1, 0, 0, 0, 0, 0, 0, 0];
-            let c = Config {
-                grid: [blocks(function.resident_blocks), 1, 1],
-                block: [block.threads, 1, 1],
-                shared: block.shared_bytes,
-                stream: self.raw,
-                attrs: &attr,
-                count: 1,
-            };
-            return checked(K::NAME, unsafe {
-                cuLaunchKernelEx(&c, function.raw, arguments.as_mut_ptr(), null_mut())
-            });
-        }
+        let (blocks, arguments) = (blocks(function.resident_blocks), arguments.as_mut_ptr());
         // SAFETY: `Entry` promises an entry point of this name whose one parameter is a `K`. The
         // driver copies the argument before it returns.
         let code = unsafe {
-            driver_code!(cuLaunchKernel(
-                function.raw,
-                blocks(function.resident_blocks),
-                1,
-                1,
-                block.threads,
-                1,
-                1,
-                block.shared_bytes,
-                self.raw,
-                arguments.as_mut_ptr(),
-                null_mut(),
-            ))
+            match function.early.filter(|_| crate::knob(10, 1) == 1) {
+                Some(early) => early.launch(function.raw, (blocks, block), self.raw, arguments),
+                None => driver_code!(cuLaunchKernel(
+                    function.raw,
+                    blocks,
+                    1,
+                    1,
+                    block.threads,
+                    1,
+                    1,
+                    block.shared_bytes,
+                    self.raw,
+                    arguments,
+                    null_mut(),
+                )),
+            }
         };
         checked(K::NAME, code)
     }

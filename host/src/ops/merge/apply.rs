@@ -29,7 +29,7 @@ pub(super) struct ListedPush {
     pub sorted: Pairs,
     pub pieces: Pieces,
     pub merged_words: u32,
-    pub is_aligned: bool,
+    pub is_small: bool,
 }
 
 impl ListedPush {
@@ -44,10 +44,10 @@ impl ListedPush {
     ) -> Result<()> {
         use KernelAccessor::Plain;
         let collect = Collect::<0, 0> { gain: 1.0 };
-        // SAFETY: our caller vouches for the pieces and the shape. The patterns say `ALIGNED`, and the
+        // SAFETY: our caller vouches for the pieces and the shape. The patterns say `SMALL`, and the
         // guards `ROW_WISE`.
         unsafe {
-            match (accessor, action, self.is_aligned) {
+            match (accessor, action, self.is_small) {
                 (Plain(plain), Action::Update, true) if plain.is_row_wise() => {
                     self.launch::<_, true, true>(stream, plain)
                 }
@@ -75,25 +75,18 @@ impl ListedPush {
     }
 
     /// # Safety
-    /// As for [`finish`](ListedPush::finish), and `ALIGNED` and `ROW_WISE` must hold.
-    unsafe fn launch<A: Accessor, const ALIGNED: bool, const ROW_WISE: bool>(
+    /// As for [`finish`](ListedPush::finish), and `SMALL` and `ROW_WISE` must hold.
+    unsafe fn launch<A: Accessor, const SMALL: bool, const ROW_WISE: bool>(
         self,
         stream: &Stream,
         accessor: A,
     ) -> Result<()>
     where
-        Apply<A, ALIGNED, ROW_WISE>: Entry,
+        Apply<A, SMALL, ROW_WISE>: Entry,
     {
         let Self { table, entries, sorted, pieces, merged_words, .. } = self;
-        let apply = Apply::<A, ALIGNED, ROW_WISE> {
-            table,
-            entries,
-            sorted,
-            pieces,
-            merged_words,
-            knobs: crate::knob(5, 0),
-            accessor,
-        };
+        let apply =
+            Apply::<A, SMALL, ROW_WISE> { table, entries, sorted, pieces, merged_words, accessor };
         // SAFETY: our caller vouches for the arguments.
         unsafe { stream.launch(apply, 32 * pieces.capacity as usize) }
     }

@@ -1,6 +1,7 @@
 //! Orders the positions of a push's pulls by key space.
 
 use warpstore_kernels::Ptr;
+use warpstore_kernels::embedding::apply::SMALL_DIM;
 use warpstore_kernels::embedding::bags::Bags;
 use warpstore_kernels::embedding::batch::{Batch as BatchView, Slot, TILE};
 use warpstore_kernels::embedding::gradients::{Entries, Source, WeightGradients};
@@ -32,8 +33,8 @@ pub(super) struct EntryList {
     pub quads: usize,
     /// A key space whose rows are as wide as any entry's.
     pub widest: usize,
-    /// Whether all rows have quads, and every gradient row starts at a quad's boundary.
-    pub is_aligned: bool,
+    /// Whether all rows and gradients are as the kernel for [small](SMALL_DIM) rows needs them.
+    pub is_small: bool,
     /// Whether entries are the positions of the only pull.
     is_direct: bool,
     /// The batch and the gradients' address of each pull that was planned for.
@@ -61,7 +62,7 @@ impl EntryList {
     ) -> Result<()> {
         self.planned.clear();
         self.used.clear();
-        (self.quads, self.widest, self.is_aligned) = (0, 0, true);
+        (self.quads, self.widest, self.is_small) = (0, 0, true);
         let (mut len, mut slots, mut widest) = (0, 0, 0);
         for (pull, Gradients { batch, rows, of_weights }) in pulls.iter().enumerate() {
             let (layout, gradients) = (batch.layout(), rows.numbers(batch.layout())?);
@@ -82,7 +83,8 @@ impl EntryList {
                     (slots + index) as u32,
                     most,
                 ]);
-                self.is_aligned &= pools.shape(pools.pool_of(space)).has_quads()
+                self.is_small &= pools.shape(pools.pool_of(space)).has_quads()
+                    && pools.widths()[space] <= SMALL_DIM
                     && slot.stride.is_multiple_of(4)
                     && start.is_multiple_of(4 * gradients.format.bytes() as usize);
                 if pools.widths()[space] > widest {

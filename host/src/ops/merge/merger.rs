@@ -172,10 +172,10 @@ impl Merger {
             unsafe { stream.launch(list, 32 * chunks.max(1) as usize) }.map(|()| pieces)
         })?;
         let shapes = (0..pools.count()).map(|pool| merged_words(pools.shape(pool)));
-        let (merged_words, is_aligned) = (shapes.max().unwrap_or(0), self.list.is_aligned);
+        let (merged_words, is_small) = (shapes.max().unwrap_or(0), self.list.is_small);
         // SAFETY: the pieces are listed above, and our caller vouches for the table and its usage.
         unsafe {
-            let push = ListedPush { table, entries, sorted, pieces, merged_words, is_aligned };
+            let push = ListedPush { table, entries, sorted, pieces, merged_words, is_small };
             push.finish(stream, pools.format().accessor, action)?;
             let (repeats, kind) = (Ptr::NULL, Use::Applied);
             let touch = Touch { table, batch: groups, rows, repeats, kind, is_sorted: true };

@@ -3,7 +3,7 @@
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::admit::{Admission, Admit, CountNew, Resolve};
 use warpstore_kernels::embedding::lookup::Lookup;
-use warpstore_kernels::embedding::pool_kernels::PoolAdmitted;
+use warpstore_kernels::embedding::pooling::PoolAdmitted;
 use warpstore_kernels::first::{FirstSet, VACANT};
 
 use super::batch::Batch;

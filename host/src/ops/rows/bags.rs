@@ -138,15 +138,14 @@ impl BagMemory {
         &mut self,
         call: &Call,
         layout: &Layout,
-        counters: u32,
+        pools: &Pools,
     ) -> Result<(Pooling, usize)> {
         let pooling = Pooling {
-            bags: self.view(call, layout, counters)?,
+            bags: self.view(call, layout, pools.format().counters())?,
             pieces: self.pieces.view(call, self.counters.current(call)?.ptr())?,
             unfinished: array(call, &mut self.unfinished, self.is_pushed.then(|| work(layout)))?,
-            grain: layout.grain(),
+            zeros: pools.zeros(call)?.ptr().cast(),
             widest: layout.widest(),
-            knobs: crate::knob(4, 0),
         };
         // Long bags are few unless the tasks are, so they need no warps of their own.
         let warps = (layout.tasks() as usize).max(Pieces::most_split(layout.len()) / 2);

@@ -347,10 +347,10 @@ impl Batch {
     pub(super) unsafe fn pooling(
         &mut self,
         call: &Call,
-        counters: u32,
+        pools: &Pools,
     ) -> Result<(Pooling, usize)> {
         assert!(self.state.bags == BagState::Checked, "bags are pooled once, after their check");
         self.state.bags = BagState::Pooled;
-        self.bags.pooling(call, &self.layout, counters)
+        self.bags.pooling(call, &self.layout, pools)
     }
 }

@@ -4,8 +4,7 @@ use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::batch::{Mode, Slot};
 use warpstore_kernels::embedding::erase::Refind;
 use warpstore_kernels::embedding::lookup::{AlignedLookup, Lookup};
-use warpstore_kernels::embedding::pool_kernels::PoolRows;
-use warpstore_kernels::embedding::pooling::Pooling;
+use warpstore_kernels::embedding::pooling::{PoolRows, Pooling};
 use warpstore_kernels::embedding::row::{Format, Numbers};
 use warpstore_kernels::embedding::table::TableView;
 
@@ -154,7 +153,7 @@ impl Pooler {
                 .iter()
                 .all(|slot| slot.mode == Mode::LEFT_OUT || shape(slot).has_quads());
         // SAFETY: our caller has the same obligation.
-        let (pooling, threads) = unsafe { batch.pooling(call, pools.format().counters())? };
+        let (pooling, threads) = unsafe { batch.pooling(call, pools)? };
         Ok(Self { pooling, threads, is_aligned })
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use warpstore_kernels::embedding::batch::{Mode, Slot, TILE};
-use warpstore_kernels::embedding::pooling::{most_tasks, tasks_of};
+use warpstore_kernels::embedding::pooling::{most_tasks, plan_tasks};
 use warpstore_kernels::embedding::sum::TERMS;
 use warpstore_kernels::sort::Segments;
 
@@ -14,7 +14,7 @@ use crate::{Error, MAX_BATCH, Result};
 /// The kernels keep a slot's number in 24 bits.
 const MAX_SLOTS_IN_BATCH: usize = 1 << 24;
 /// A small batch has small pooling tasks, so that it has about this many to fill a GPU with.
-const FEWEST_TASKS: u32 = 8192;
+const FEWEST_TASKS: u32 = 2048;
 
 /// The columns of a pulled row, for each key space of a table.
 pub type Widths = Arc<[u32]>;
@@ -144,7 +144,7 @@ impl Layout {
         let is_matrix = self.bagging().is_some_and(|bagging| bagging.is_matrix);
         let pooled = self.slots.iter().filter(|slot| slot.mode.is_pooled());
         let all_columns: usize = pooled.map(|slot| slot.stride as usize).sum();
-        ensure_at_most("the sum of the widths", all_columns, u32::MAX as usize)?;
+        ensure_at_most("the sum of the widths", all_columns, u32::MAX as usize / 4)?;
         let samples = self.bagging().map_or(0, |bagging| bagging.samples);
         let mut columns = 0;
         self.elements = samples * all_columns;
@@ -197,8 +197,9 @@ impl Layout {
             return;
         }
         for slot in &mut self.slots {
-            slot.first_task = self.tasks;
-            self.tasks += tasks_of(slot, self.widths[slot.space as usize], grain);
+            plan_tasks(slot, self.widths[slot.space as usize], grain);
+            slot.tasks.first = self.tasks;
+            self.tasks += slot.tasks.count;
         }
     }
 
@@ -318,6 +319,6 @@ impl Layout {
     pub(super) fn grain(&self) -> u32 {
         let grain = (self.given_len().max(self.bags()) as u32 / crate::knob(0, FEWEST_TASKS))
             .next_power_of_two();
-        grain.clamp(crate::knob(1, 8), crate::knob(2, TERMS)) | crate::knob(3, 4096) << 8
+        grain.clamp(crate::knob(1, 32), crate::knob(2, TERMS)) | crate::knob(3, 4096) << 8
     }
 }

@@ -13,7 +13,7 @@ use warpstore_kernels::{Ptr, field};
 
 use super::layout::{Layout, Widths};
 use super::stamp::Stamp;
-use crate::device::{Call, FaultLog, Region};
+use crate::device::{Call, FaultLog, Region, Span};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Device, Result};
 
@@ -76,6 +76,8 @@ pub struct Pools {
     header: Buffer<Header>,
     spaces: Buffer<Space>,
     counts: Buffer<kernel::Pool>,
+    /// As long as the widest row, and a quad more.
+    zeros: Buffer<f32>,
     faults: FaultLog,
     random: Random,
     format: RowFormat,
@@ -119,6 +121,10 @@ impl Pools {
             header: Buffer::from_slice(stream, &[header])?,
             spaces: Buffer::zeroed(stream, dims.len())?,
             counts: Buffer::zeroed(stream, distinct.len())?,
+            zeros: Buffer::zeroed(
+                stream,
+                distinct.last().map_or(0, |&dim| format.shape(dim).width() as usize) + 4,
+            )?,
             faults: FaultLog::new(stream)?,
             random: Random::new(seed),
             format,
@@ -262,6 +268,11 @@ impl Pools {
         self.header.as_mut_ptr(call.stream())?;
         self.counts.as_mut_ptr(call.stream())?;
         self.read(call)
+    }
+
+    /// Zeros for the widest row and a quad more.
+    pub(super) fn zeros<'s>(&'s self, call: &'s Call) -> Result<Span<'s, f32>> {
+        self.zeros.span(call)
     }
 
     /// Waits for the pools' exact counts.

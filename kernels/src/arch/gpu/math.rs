@@ -15,6 +15,23 @@ macro_rules! instructions {
     )+};
 }
 
+/// The same number, as if it were new. The compiler then works out what follows from it here, and not
+/// ahead of the loops around it, where each result would take a register for all their length.
+#[inline(always)]
+pub(crate) fn anew(mut number: u32) -> u32 {
+    // SAFETY: touches registers only.
+    unsafe { asm!("mov.u32 {0}, {0};", inout(reg32) number, options(nomem, nostack)) };
+    number
+}
+
+/// Likewise for an address.
+#[inline(always)]
+pub(crate) fn address_anew(mut address: usize) -> usize {
+    // SAFETY: touches registers only.
+    unsafe { asm!("mov.u64 {0}, {0};", inout(reg64) address, options(nomem, nostack)) };
+    address
+}
+
 instructions! {
     /// The correctly rounded square root.
     sqrt(f32: reg32) -> f32: reg32 = "sqrt.rn.f32 {}, {};";

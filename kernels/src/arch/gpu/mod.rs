@@ -11,18 +11,31 @@ use crate::{Block, Local, Warp};
 
 /// A GPU thread, in a one-dimensional launch of whole warps.
 #[derive(Clone, Copy)]
-pub struct Gpu;
+pub struct Gpu {
+    /// Its warp within the block.
+    warp: u32,
+}
+
+impl Gpu {
+    /// This thread. Its whole warp calls it.
+    #[inline(always)]
+    pub fn enter() -> Self {
+        // A shuffle tells the compiler that all lanes hold the same number. It then knows the same of
+        // all that follows from it, which takes fewer registers and simpler branches.
+        Self { warp: warp::shuffle(thread::index() / 32, 0) }
+    }
+}
 
 impl Warp for Gpu {
     const LANES: u32 = 32;
 
     #[inline(always)]
     fn lane(self) -> u32 {
-        thread::index() % 32
+        math::anew(thread::index()) % 32
     }
     #[inline(always)]
     fn index(self) -> u32 {
-        thread::block() * (thread::block_size() / 32) + thread::index() / 32
+        thread::block() * (thread::block_size() / 32) + self.warp
     }
     #[inline(always)]
     fn count(self) -> u32 {
@@ -37,6 +50,10 @@ impl Warp for Gpu {
         warp::shuffle(value, from)
     }
     #[inline(always)]
+    fn exchange(self, value: u32, distance: u32) -> u32 {
+        warp::exchange(value, distance)
+    }
+    #[inline(always)]
     fn agree(self, among: u32, value: u32, bit: u32) -> u32 {
         among & warp::agree(value & (1 << bit))
     }
@@ -46,7 +63,7 @@ impl Warp for Gpu {
     }
     #[inline(always)]
     fn scratch(self, words: u32) -> Local<u32> {
-        shared::base().at(thread::index() / 32 * ((words + 3) & !3))
+        shared::base().at(self.warp * ((words + 3) & !3))
     }
 }
 

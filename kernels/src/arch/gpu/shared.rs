@@ -17,7 +17,37 @@ pub fn base() -> Local<u32> {
     Local::new(address as usize)
 }
 
-accesses!("shared", u32, reg32);
+mod plain {
+    use core::arch::asm;
+
+    use super::accesses;
+
+    accesses!("shared", u32, reg32);
+}
+pub use plain::{load16, store16};
+
+#[inline(always)]
+pub unsafe fn read<T>(address: usize) -> T {
+    // SAFETY: the caller's element is live and aligned.
+    unsafe { plain::read(for_fields::<T>(address)) }
+}
+
+#[inline(always)]
+pub unsafe fn write<T>(address: usize, value: T) {
+    // SAFETY: the caller's element is live and aligned, and nobody else uses it meanwhile.
+    unsafe { plain::write(for_fields::<T>(address), value) }
+}
+
+/// The address of a struct, from which those of its fields follow only when they are used.
+#[inline(always)]
+fn for_fields<T>(address: usize) -> usize {
+    if size_of::<T>() > 8 { anew(address) } else { address }
+}
+
+#[inline(always)]
+pub fn anew(address: usize) -> usize {
+    super::math::anew(address as u32) as usize
+}
 
 #[inline(always)]
 pub unsafe fn increment(address: usize) {

@@ -5,7 +5,7 @@
 //! `delta_score`, the weight's optimizer state, the vector's, and then the three tags.
 
 use super::update::{Accessor, Update};
-use super::weights::{Next, PerWeight, Weights};
+use super::weights::{Before, Next, PerWeight, Weights};
 use crate::arch::math::sqrt;
 use crate::embedding::row::{Quad, Shape, quad};
 use crate::embedding::table::Space;
@@ -162,7 +162,7 @@ impl Accessor for Ctr {
         // SAFETY: the state has the words that `state_words` counts. Every lane reads the row's
         // scalars before the sync, and one writes them after it.
         unsafe {
-            let space = update.space();
+            let space = update.space;
             let [shown, clicked] = gradient.cast::<[f32; 2]>().get();
             let ([show, click], delta_score, has_vector) = match active {
                 true => (counts.get(), state.get(), tags.read(Self::HAS_VECTOR) != 0),
@@ -174,30 +174,29 @@ impl Accessor for Ctr {
 
             let (gain, decay) =
                 (-self.batch_size / if shown > 0.0 { shown } else { 1.0 }, space.weight_decay);
-            let vector = update.vector(team, if has_vector { shape.dim } else { 0 });
+            let vector = update.vector(if has_vector { shape.dim } else { 0 });
             let numbers = values.cast::<f32>().at(2u32).into();
-            let weight = Weights::new(
-                team,
-                (numbers, active.into(), false),
-                gradient.at(2u32),
-                update.noise,
-            );
+            let weight =
+                Weights { numbers, gradient: gradient.at(2u32), len: active.into(), ..vector };
             let weight =
                 self.weight.begin(team, weight, state.at(1u32), [gain, decay, space.head_rate]);
             let (only, has_weight) = (Quad::first(1), active && team.lane() == 0);
-            let next_weight =
-                if has_weight { self.weight.next(&weight, only) } else { Next::NOTHING };
+            let next_weight = if has_weight {
+                self.weight.next(&weight, weight.weights.before(only, 0))
+            } else {
+                Next::NOTHING
+            };
             let vector_state = state.at(1 + self.weight.state_words(1));
             let vector = self.vector.begin(team, vector, vector_state, [gain, decay, space.rate]);
-            let last = vector.weights.try_step(
+            let tried = vector.weights.try_step(
                 team,
                 #[inline(always)]
-                |at| self.vector.next(&vector, at),
+                |before| self.vector.next(&vector, before),
             );
 
             let scalars = [[show, click, delta_score, 0.0], weight.scalars, vector.scalars];
             let is_finite = is_finite && Quad::first(4).are_finite(scalars);
-            let is_finite = !team.any(!(is_finite & next_weight.is_finite & last.is_finite));
+            let is_finite = !team.any(!(is_finite & next_weight.is_finite & tried.is_finite));
             team.warp.sync();
             if !is_finite {
                 return false;
@@ -214,9 +213,9 @@ impl Accessor for Ctr {
             vector.weights.step(
                 team,
                 per_weight,
-                last,
+                tried,
                 #[inline(always)]
-                |at| self.vector.next(&vector, at),
+                |before| self.vector.next(&vector, before),
             );
             if creates {
                 let random = update.random();
@@ -245,12 +244,10 @@ struct Step {
 }
 
 impl Step {
-    /// Some weights, and the direction that they move in.
+    /// The direction that some weights move in.
     #[inline(always)]
-    unsafe fn load(&self, at: Quad) -> ([f32; 4], [f32; 4]) {
-        // SAFETY: the caller's quad lies within the weights.
-        let (w, g) = unsafe { (self.weights.at(at), self.weights.gradient_at(at)) };
-        (w, quad(|i| self.gain * g[i] - self.decay * w[i]))
+    fn direction(&self, Before { weights, gradient, .. }: Before) -> [f32; 4] {
+        quad(|i| self.gain * gradient[i] - self.decay * weights[i])
     }
 }
 
@@ -341,8 +338,10 @@ impl Rule {
                 step.moments = if n > 0 { state.cast().get() } else { [0.0; 2] };
                 let (mut sum_m, mut sum_v) = (0.0, 0.0);
                 for at in Quad::share(team, n) {
-                    let [m, v] =
-                        self.renew([[step.moments[0]; 4], [step.moments[1]; 4]], step.load(at).1);
+                    let [m, v] = self.renew(
+                        [[step.moments[0]; 4], [step.moments[1]; 4]],
+                        step.direction(weights.before(at, 0)),
+                    );
                     (sum_m, sum_v) = (sum_m + at.sum(m), sum_v + at.sum(v));
                 }
                 step.scalars[0] = team.sum(sum_m) / n.max(1) as f32;
@@ -354,11 +353,11 @@ impl Rule {
 
     /// A weight counts as finite only if it is so before it is clamped.
     #[inline(always)]
-    unsafe fn next(&self, step: &Step, at: Quad) -> Next {
+    unsafe fn next(&self, step: &Step, before: Before) -> Next {
         let (rate, state) = (step.rate, self.per_weight(step).start);
         // SAFETY: the quad lies within the weights, and each array of state is as long.
         let mut next = unsafe {
-            let (w, g) = step.load(at);
+            let (at, w, g) = (before.at, before.weights, step.direction(before));
             match self.optimizer {
                 CtrOptimizer::Adagrad | CtrOptimizer::AdagradV2 => {
                     Next::new(at, quad(|i| w[i] + rate * g[i]), [])

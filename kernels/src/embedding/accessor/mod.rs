@@ -8,3 +8,4 @@ mod weights;
 pub use ctr::{Ctr, CtrOptimizer, Rule};
 pub use plain::{Optimizer, Plain};
 pub use update::{Accessor, Update};
+pub use weights::Held;

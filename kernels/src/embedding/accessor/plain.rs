@@ -1,7 +1,7 @@
 //! The `plain` accessor: a vector under PyTorch's rules.
 
 use super::update::{Accessor, Update};
-use super::weights::{Next, PerWeight, Weights};
+use super::weights::{Before, Next, PerWeight, Weights};
 use crate::arch::math::sqrt;
 use crate::embedding::row::{Quad, Shape, quad};
 use crate::embedding::table::Space;
@@ -99,13 +99,13 @@ impl Accessor for Plain {
         // a vector of length zero. Every lane reads the row's sum before the sync, and one writes
         // it after.
         unsafe {
-            let Space { mut rate, weight_decay, .. } = update.space();
-            let mut weights = update.vector(team, if update.active { update.shape.dim } else { 0 });
+            let Space { mut rate, weight_decay, .. } = update.space;
+            let mut weights = update.vector(if update.active { update.shape.dim } else { 0 });
             let (mut state, mut sum) = (PerWeight { start: update.state.into(), arrays: 0 }, 0.0);
             match self.optimizer {
                 Optimizer::Sgd => {}
                 Optimizer::RowwiseAdagrad => {
-                    let old = if update.active { update.state.get() } else { 1.0 };
+                    let old = if update.active { update.first_state() } else { 1.0 };
                     sum = old + weights.mean_square(team, 1.0, weight_decay);
                     rate /= sqrt(sum) + self.epsilon;
                 }
@@ -116,12 +116,12 @@ impl Accessor for Plain {
                 }
             }
             let step = Step { weights, state, rate, weight_decay };
-            let last = weights.try_step(
+            let tried = weights.try_step(
                 team,
                 #[inline(always)]
-                |at| self.next(&step, at),
+                |before| self.next(&step, before),
             );
-            let is_finite = !team.any(!(is_finite & last.is_finite & sum.is_finite()));
+            let is_finite = !team.any(!(is_finite & tried.is_finite & sum.is_finite()));
             if let Optimizer::RowwiseAdagrad = self.optimizer {
                 team.warp.sync();
                 if update.active && is_finite && team.lane() == 0 {
@@ -132,9 +132,9 @@ impl Accessor for Plain {
             weights.step(
                 team,
                 state,
-                last,
+                tried,
                 #[inline(always)]
-                |at| self.next(&step, at),
+                |before| self.next(&step, before),
             );
             is_finite
         }
@@ -151,10 +151,14 @@ struct Step {
 
 impl Plain {
     #[inline(always)]
-    unsafe fn next(&self, &Step { weights, state, rate, weight_decay }: &Step, at: Quad) -> Next {
+    unsafe fn next(
+        &self,
+        &Step { weights, state, rate, weight_decay }: &Step,
+        before: Before,
+    ) -> Next {
         // SAFETY: the quad lies within the weights, and each array of state is as long.
         unsafe {
-            let (w, g) = (weights.at(at), weights.gradient_at(at));
+            let Before { at, weights: w, gradient: g } = before;
             let g = quad(|i| g[i] + weight_decay * w[i]);
             let damped = |by: [f32; 4], sum: [f32; 4]| {
                 quad(|i| w[i] - rate * (by[i] / (sqrt(sum[i]) + self.epsilon)))

@@ -1,6 +1,6 @@
 //! What every accessor provides, and what an update is given.
 
-use super::weights::Weights;
+use super::weights::{Held, Weights};
 use crate::embedding::gradients::Entries;
 use crate::embedding::row::Shape;
 use crate::embedding::table::{Space, TableView};
@@ -69,6 +69,8 @@ pub struct Update<'a> {
     /// The row's shape.
     pub shape: Shape,
     /// Its key space.
+    pub space: Space,
+    /// The number of that.
     pub space_index: u32,
     /// Its group of entries.
     pub group_index: u32,
@@ -80,6 +82,10 @@ pub struct Update<'a> {
     pub state: Ptr<f32>,
     /// The merged gradient, whose vector part is aligned to 16 bytes.
     pub gradient: Local<f32>,
+    /// If present, it stands in for that gradient and for the row's weights.
+    pub held: Option<Held>,
+    /// Whether it also stands in for the first word of the state.
+    pub holds_state: bool,
     /// The random numbers that round the row, if it has 16 bits.
     pub noise: Local<Random>,
     /// A promise that the row [has quads](Shape::has_quads).
@@ -89,11 +95,13 @@ pub struct Update<'a> {
 }
 
 impl Update<'_> {
-    /// The row's key space.
+    /// The first word of an active team's state.
     #[inline(always)]
-    pub(super) unsafe fn space(&self) -> Space {
-        // SAFETY: even a team without a row has a real space.
-        unsafe { self.table.spaces.read(self.space_index) }
+    pub(super) unsafe fn first_state(&self) -> f32 {
+        // SAFETY: the caller's row has a state.
+        self.held
+            .filter(|_| self.holds_state)
+            .map_or_else(|| unsafe { self.state.get() }, |held| held.state)
     }
 
     /// The slot of the row's first entry.
@@ -118,10 +126,15 @@ impl Update<'_> {
 
     /// The row's vector and its gradient, with length `len`: zero leaves the vector alone.
     #[inline(always)]
-    pub(super) unsafe fn vector(&self, team: Team<impl Warp>, len: u32) -> Weights {
-        let (numbers, gradient) =
-            (self.shape.vector(self.values), self.gradient.at(self.shape.head));
-        // SAFETY: a team with a length has a row.
-        unsafe { Weights::new(team, (numbers, len, self.is_aligned), gradient, self.noise) }
+    pub(super) fn vector(&self, len: u32) -> Weights {
+        let Self { shape, noise, held, is_aligned, .. } = *self;
+        Weights {
+            numbers: shape.vector(self.values),
+            gradient: self.gradient.at(shape.head),
+            len,
+            noise,
+            held,
+            is_aligned,
+        }
     }
 }

@@ -1,8 +1,22 @@
 //! Steps a group of weights in two phases, so that a step that is not finite writes nothing.
 
+use crate::embedding::columns::Part;
 use crate::embedding::row::{Numbers, Quad, quad};
 use crate::hash::Random;
-use crate::{Local, Team, Warp};
+use crate::{Local, Team, Warp, unroll};
+
+/// A lane's part of a row that its team covers with one or two quads each. It is in registers.
+#[derive(Clone, Copy, Default)]
+pub struct Held {
+    /// The most quads that a lane has.
+    pub quads: usize,
+    /// The merged gradient.
+    pub gradient: Part,
+    /// The weights.
+    pub weights: Part,
+    /// The first word of the row's state.
+    pub state: f32,
+}
 
 /// Weights that an optimizer steps together.
 #[derive(Clone, Copy)]
@@ -11,11 +25,20 @@ pub struct Weights {
     pub gradient: Local<f32>,
     pub len: u32,
     /// For stochastic rounding.
-    noise: Local<Random>,
+    pub noise: Local<Random>,
+    /// If present, it stands in for the numbers and the gradient when they are read.
+    pub held: Option<Held>,
     /// Whether they and their state are whole quads at their boundaries.
-    is_aligned: bool,
-    /// This lane's first quad, which is loaded early. Most lanes have no other.
-    first: (u32, [f32; 4]),
+    pub is_aligned: bool,
+}
+
+/// Some weights as they are before the step.
+#[derive(Clone, Copy)]
+pub struct Before {
+    pub at: Quad,
+    pub weights: [f32; 4],
+    /// Columns past the end hold junk, which is never stored or summed.
+    pub gradient: [f32; 4],
 }
 
 /// The state that an optimizer keeps for each weight: `arrays` arrays, one after another.
@@ -33,6 +56,14 @@ pub struct Next {
     pub is_finite: bool,
 }
 
+/// A step that has been worked out and not written.
+#[derive(Clone, Copy)]
+pub struct Tried {
+    /// That of each quad that is held, or else of the last.
+    kept: [Next; 2],
+    pub is_finite: bool,
+}
+
 impl Next {
     pub const NOTHING: Self = Self { weights: [0.0; 4], state: [[0.0; 4]; 2], is_finite: true };
 
@@ -46,60 +77,88 @@ impl Next {
 }
 
 impl Weights {
-    /// Starts loading `len` weights.
+    /// Calls `body` with each of this lane's quads, and with its number if they are held.
     #[inline(always)]
-    pub unsafe fn new(
-        team: Team<impl Warp>,
-        (numbers, len, is_aligned): (Numbers, u32, bool),
-        gradient: Local<f32>,
-        noise: Local<Random>,
-    ) -> Self {
-        let at = Quad { first: 4 * team.lane(), end: len, is_aligned };
-        // SAFETY: the quad lies within the weights.
-        let first = if at.first < len { unsafe { numbers.load(at) } } else { [0.0; 4] };
-        Self { numbers, gradient, len, noise, is_aligned, first: (at.first, first) }
+    fn for_each(&self, team: Team<impl Warp>, mut body: impl FnMut(Quad, usize)) {
+        let Some(held) = self.held else {
+            for at in Quad::share(team, self.len) {
+                body(Quad { is_aligned: self.is_aligned, ..at }, 0);
+            }
+            return;
+        };
+        unroll!(index < 2 => {
+            let first = 4 * (team.lane() + index as u32 * team.size());
+            if index < held.quads && first < self.len {
+                body(Quad::aligned(first), index);
+            }
+        });
     }
 
-    /// This lane's quads.
+    /// Reads one of this lane's quads.
     #[inline(always)]
-    pub fn share<W: Warp>(&self, team: Team<W>) -> impl Iterator<Item = Quad> + use<W> {
-        let is_aligned = self.is_aligned;
-        Quad::share(team, self.len).map(move |at| Quad { is_aligned, ..at })
-    }
-
-    /// One of this lane's quads, as it was before the step.
-    #[inline(always)]
-    pub unsafe fn at(&self, at: Quad) -> [f32; 4] {
+    pub unsafe fn before(&self, at: Quad, index: usize) -> Before {
         // SAFETY: the caller's quad lies within the weights.
-        if at.first == self.first.0 { self.first.1 } else { unsafe { self.numbers.load(at) } }
-    }
-
-    /// Works out this lane's quads and writes nothing. Returns the last, which is finite only if all are.
-    #[inline(always)]
-    pub fn try_step(&self, team: Team<impl Warp>, next: impl Fn(Quad) -> Next) -> Next {
-        let mut last = Next::NOTHING;
-        for at in self.share(team) {
-            let is_finite = last.is_finite;
-            last = next(at);
-            last.is_finite &= is_finite;
+        unsafe {
+            let weights = self.held.map_or_else(
+                || self.numbers.load(at),
+                |held| quad(|i| held.weights[4 * (index % 2) + i]),
+            );
+            Before { at, weights, gradient: self.gradient_at(at, index) }
         }
-        last
     }
 
-    /// Writes the step that was tried. Only a lane with several quads works any out again.
+    #[inline(always)]
+    unsafe fn gradient_at(&self, at: Quad, index: usize) -> [f32; 4] {
+        // SAFETY: a team's scratch is padded to whole quads, and a lone weight may be unaligned.
+        unsafe {
+            match self.held {
+                Some(held) => quad(|i| held.gradient[4 * (index % 2) + i]),
+                None if !self.is_aligned && self.len == 1 => [self.gradient.get(), 0.0, 0.0, 0.0],
+                None => self.gradient.at(at.first).load16(),
+            }
+        }
+    }
+
+    /// Works out this lane's quads and writes nothing.
+    #[inline(always)]
+    pub unsafe fn try_step(&self, team: Team<impl Warp>, next: impl Fn(Before) -> Next) -> Tried {
+        let mut tried = Tried { kept: [Next::NOTHING; 2], is_finite: true };
+        self.for_each(
+            team,
+            #[inline(always)]
+            |at, index| {
+                // SAFETY: the quad lies within the weights.
+                tried.kept[index % 2] = next(unsafe { self.before(at, index) });
+                tried.is_finite &= tried.kept[index % 2].is_finite;
+            },
+        );
+        tried
+    }
+
+    /// Writes the step that was tried, and works out again those quads that were not kept.
     #[inline(always)]
     pub unsafe fn step(
         &self,
         team: Team<impl Warp>,
         state: PerWeight,
-        last: Next,
-        next: impl Fn(Quad) -> Next,
+        tried: Tried,
+        next: impl Fn(Before) -> Next,
     ) {
-        for at in self.share(team) {
-            let is_last = at.first + 4 * team.size() >= self.len;
-            // SAFETY: the quad lies within the weights.
-            unsafe { self.store(state, at, if is_last { last } else { next(at) }) }
-        }
+        self.for_each(
+            team,
+            #[inline(always)]
+            |at, index| {
+                let is_kept = self.held.is_some() || at.first + 4 * team.size() >= self.len;
+                // SAFETY: the quad lies within the weights.
+                unsafe {
+                    self.store(
+                        state,
+                        at,
+                        if is_kept { tried.kept[index % 2] } else { next(self.before(at, index)) },
+                    )
+                }
+            },
+        );
     }
 
     /// Writes one quad.
@@ -121,26 +180,23 @@ impl Weights {
     #[inline(always)]
     pub unsafe fn mean_square(&self, team: Team<impl Warp>, gain: f32, decay: f32) -> f32 {
         let mut sum = 0.0;
-        for at in self.share(team) {
-            // SAFETY: the quad lies within the weights.
-            let (g, w) = unsafe {
-                (self.gradient_at(at), if decay == 0.0 { [0.0; 4] } else { self.at(at) })
-            };
-            sum += at.sum(quad(|i| (gain * g[i] + decay * w[i]) * (gain * g[i] + decay * w[i])));
-        }
+        self.for_each(
+            team,
+            #[inline(always)]
+            |at, index| {
+                // SAFETY: the quad lies within the weights.
+                let Before { weights: w, gradient: g, .. } = unsafe {
+                    match decay == 0.0 && self.held.is_none() {
+                        true => {
+                            Before { at, weights: [0.0; 4], gradient: self.gradient_at(at, index) }
+                        }
+                        false => self.before(at, index),
+                    }
+                };
+                sum +=
+                    at.sum(quad(|i| (gain * g[i] + decay * w[i]) * (gain * g[i] + decay * w[i])));
+            },
+        );
         team.sum(sum) / self.len.max(1) as f32
-    }
-
-    /// Columns past the end hold junk, which is never stored or summed.
-    #[inline(always)]
-    pub unsafe fn gradient_at(&self, at: Quad) -> [f32; 4] {
-        // SAFETY: a team's scratch is padded to whole quads, and a lone weight may be unaligned.
-        unsafe {
-            if !self.is_aligned && self.len == 1 {
-                [self.gradient.get(), 0.0, 0.0, 0.0]
-            } else {
-                self.gradient.at(at.first).load16()
-            }
-        }
     }
 }

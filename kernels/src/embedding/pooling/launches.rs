@@ -1,10 +1,15 @@
-//! The launches that [pool](super::pooling), one for each way of finding rows.
+//! The launches that pool, one for each way of finding rows.
 
-use super::accessor::{Accessor, Ctr, Plain};
-use super::admit::{Admission, Admit, Resolve};
-use super::lookup::Lookup;
-use super::pooling::{Pooling, Tasks};
-use super::row::{Numbers, Row};
+use core::convert::identity;
+
+use super::rows::Finder;
+use super::task::{Pooling, Task};
+use super::windows::Tasks;
+use crate::embedding::accessor::{Accessor, Ctr, Plain};
+use crate::embedding::admit::{Admission, Admit, Resolve};
+use crate::embedding::lookup::Lookup;
+use crate::embedding::row::Numbers;
+use crate::embedding::table::Space;
 use crate::first::FirstSet;
 use crate::{Entry, Kernel, Ptr, Warp, entry};
 
@@ -51,14 +56,17 @@ where
             if self.resolves || lookup.keys.is_null() {
                 (lookup.rows, lookup.kept_keys) = (Ptr::NULL, Ptr::NULL);
             }
-            self.pooling.run::<W, ALIGNED>(
-                warp,
-                (&lookup, if self.resolves { Tasks::Unfinished } else { Tasks::All }),
-                #[inline(always)]
-                |space, _, position, key| match key {
-                    None => Row::MISSING,
-                    Some(_) if lookup.keys.is_null() => found.read(position),
-                    Some(key) => table.index().find(space, key).1,
+            Task::<W, ALIGNED>::new(warp, &self.pooling, &lookup).run(
+                if self.resolves { Tasks::Unfinished } else { Tasks::All },
+                Finder {
+                    found: if lookup.keys.is_null() { found } else { Ptr::NULL },
+                    launch: None,
+                    find: identity(
+                        #[inline(always)]
+                        |space, _: &Space, _, key: Option<u64>| {
+                            table.index().probe(warp, space, key, None).row
+                        },
+                    ),
                 },
             );
         }
@@ -92,14 +100,20 @@ where
         // SAFETY: the host's wrapper has sized the arrays for the batch, and made room for its new keys.
         unsafe {
             let launch = admit.begin(warp);
-            self.pooling.run::<W, ALIGNED>(
-                warp,
-                (&admit.admission.lookup, Tasks::All),
-                #[inline(always)]
-                |index, space, position, key| {
-                    admit.find(warp, launch, (index, space), position, key).0
+            Task::<W, ALIGNED>::new(warp, &self.pooling, &admit.admission.lookup).run(
+                Tasks::All,
+                Finder {
+                    found: Ptr::NULL,
+                    launch: Some(launch),
+                    find: identity(
+                        #[inline(always)]
+                        |index, space: &Space, position, key| {
+                            admit.find(warp, launch, (index, space), position, key).0
+                        },
+                    ),
                 },
             );
+            admit.count_offers(warp);
         }
     }
 }
