@@ -126,7 +126,7 @@ impl<'a> Bags<'a> {
         let (stated, found) =
             (keys.lengths(spaces)?.map(Vec::from_iter), self.slot_lengths(slots, samples)?);
         if let Some(found) = &found {
-            ensure_agree(stated.as_deref(), found, (len, samples))?;
+            ensure_agree(self.name(), stated.as_deref(), found, (len, samples))?;
         }
         let lengths = stated.or(found);
         let plan = |(space, own): (usize, Option<usize>)| SlotPlan {
@@ -149,19 +149,27 @@ impl<'a> Bags<'a> {
         Ok((keys.spread(spaces).map(plan).collect(), bagging))
     }
 
+    /// What errors call the bags.
+    fn name(&self) -> &'static str {
+        match self.given.division {
+            Division::Offsets(_) => "offsets",
+            Division::Lengths(_) => "lengths",
+        }
+    }
+
     /// The bags in each slot, in a call of so many slots and keys.
     fn samples(&self, slots: usize, keys: usize) -> Result<usize> {
         ensure_at_most("the number of bags", self.count(), MAX_BATCH)?;
         let samples = self.count().checked_div(slots).unwrap_or(0);
-        let (what, given, more) = match self.given.division {
-            Division::Offsets(offsets) => ("offsets", offsets.len(), " + 1"),
-            Division::Lengths(lengths) => ("lengths", lengths.len(), ""),
+        let (given, more) = match self.given.division {
+            Division::Offsets(offsets) => (offsets.len(), " + 1"),
+            Division::Lengths(lengths) => (lengths.len(), ""),
         };
         if given != slots * samples + usize::from(!more.is_empty()) || (samples == 0 && keys > 0) {
             let reason = format!(
                 "there are {given}, but {slots} slots with keys need `{slots} * samples{more}`"
             );
-            return Err(Error::invalid(what, reason));
+            return Err(Error::invalid(self.name(), reason));
         }
         Ok(samples)
     }
@@ -192,6 +200,7 @@ impl<'a> Bags<'a> {
 /// Fails unless the keys that were `found` in each slot's bags are the `stated` ones or, if none were
 /// stated, are among the `len` that there are.
 fn ensure_agree(
+    what: &'static str,
     stated: Option<&[usize]>,
     found: &[usize],
     (len, samples): (usize, usize),
@@ -207,5 +216,5 @@ fn ensure_agree(
     let reason = format!(
         "the first {bags} bags end at {end}, but the slots' lengths put a slot's edge at {edge}"
     );
-    Err(Error::invalid("offsets", reason))
+    Err(Error::invalid(what, reason))
 }
