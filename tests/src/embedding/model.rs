@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use warpstore::Stream;
 use warpstore::embedding::{
-    Accessor, Ctr, CtrOptimizer, CtrRule, Initializer, Optimizer, Table, TableConfig,
+    Accessor, Ctr, CtrOptimizer, CtrRule, Initializer, Optimizer, Store, TableConfig, TableOf,
 };
 
 use super::assert_close;
@@ -149,7 +149,12 @@ impl Model {
     }
 
     #[track_caller]
-    pub fn assert_matches(&self, table: &Table, stream: &Stream, what: &str) {
+    pub fn assert_matches(
+        &self,
+        table: &TableOf<impl Store + ?Sized>,
+        stream: &Stream,
+        what: &str,
+    ) {
         for (space, found) in table.export(stream).unwrap().iter().enumerate() {
             let rows = || self.rows.range((space, 0)..=(space, u64::MAX));
             let narrow = |part: fn(&Row) -> &Vec<f64>| -> Vec<f32> {

@@ -11,7 +11,7 @@ use super::{assert_close, pull};
 use crate::support::Rng;
 
 /// Every optimizer of both accessors, by `seed`, with random dims, sharing and per-space settings.
-fn random_config(seed: u64, rng: &mut Rng) -> TableConfig {
+pub fn random_config(seed: u64, rng: &mut Rng) -> TableConfig {
     use CtrOptimizer::{Adagrad, AdagradV2, Adam, CoordinateAdagrad, SharedAdam};
     let dims: Vec<usize> = (0..1 + rng.below(3))
         .map(|_| [0, 1, 3, 4, 8, 16, 16, 33, 64, 129, 200][rng.below(11)])

@@ -1,0 +1,10 @@
+//! Pooled pulls and their pushes.
+
+mod errors;
+mod faults;
+mod forms;
+pub mod jagged;
+mod long;
+mod mixed;
+mod properties;
+mod steady;
