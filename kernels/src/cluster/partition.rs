@@ -4,7 +4,7 @@
 //! of each shard in each tile, a prefix sum turns the counts into places, and [`Place`] lists them.
 
 use super::owner;
-use crate::embedding::bags::{Bags, Verdict};
+use crate::embedding::bags::Bags;
 use crate::embedding::batch::{Batch, TILE, Tile};
 use crate::embedding::index::fold;
 use crate::embedding::row::Row;
@@ -116,7 +116,7 @@ impl Kernel for Claim {
                             |other| keys.read(other) == key && batch.in_space_of(slot, other);
                         let cell = if space.is_padding(key) {
                             Row::PADDING.0
-                        } else if bags.verdict == Verdict::Bad && bags.search(position).is_none() {
+                        } else if bags.leaves_out(position) {
                             Row::MISSING.0
                         } else {
                             set.claim(splitmix64(fold(slot.space, key)), position, same).0

@@ -163,6 +163,13 @@ impl SlotBags {
         None
     }
 
+    /// Whether a position belongs to no valid bag.
+    #[inline(always)]
+    pub unsafe fn leaves_out(&self, position: u32) -> bool {
+        // SAFETY: our caller has the same obligation.
+        self.verdict == Verdict::Bad && unsafe { self.search(position) }.is_none()
+    }
+
     /// The lines of those of four pooled positions that `have` a real row. Their loads overlap.
     #[inline(always)]
     pub unsafe fn lines(&self, positions: [u32; 4], have: [bool; 4]) -> [u32; 4] {

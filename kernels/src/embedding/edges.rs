@@ -65,8 +65,8 @@ impl Kernel for FindEdges {
                 let skipped = warp.allot(&mut elements, u64::from(rows) * u64::from(width));
                 if slot.mode == Mode::SEQUENCE {
                     slot.offset += skipped;
-                    let room = self.elements.saturating_sub(slot.offset) / u64::from(width.max(1));
-                    slot.lines = room.min(slot.len.into()) as u32;
+                    let room = self.elements.saturating_sub(slot.offset).checked_div(width.into());
+                    slot.lines = room.unwrap_or(u64::MAX).min(slot.len.into()) as u32;
                 }
                 plan_tasks(&mut slot, width, self.grain);
                 slot.tasks.first = warp.allot(&mut tasks, slot.tasks.count.into()) as u32;

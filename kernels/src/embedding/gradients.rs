@@ -135,6 +135,7 @@ impl Kernel for WeightGradients {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let Self { table, pull, .. } = *self;
+        let unweighted = Entries { bags: Bags { weights: Ptr::NULL, ..pull.bags }, ..pull };
         // SAFETY: the host's wrapper sizes each array as its field says, and the rows are real.
         unsafe {
             self.batch.for_each_tile(
@@ -142,7 +143,7 @@ impl Kernel for WeightGradients {
                 #[inline(always)]
                 |tile| {
                     let (space, gradients) =
-                        (table.spaces.read(tile.slot.space), pull.of_group(tile.slot_index));
+                        (table.spaces.read(tile.slot.space), unweighted.of_group(tile.slot_index));
                     let (shape, team) = (space.shape, warp.team(space.shape.team_shift()));
                     for first in tile.rounds::<W>() {
                         let position = first + warp.lane();
@@ -151,7 +152,8 @@ impl Kernel for WeightGradients {
                         } else {
                             Row::MISSING
                         };
-                        let (gradient, _) = gradients.find(row.exists().then_some(position));
+                        // A weight's gradient is scaled as its row was, but for the weight itself.
+                        let (gradient, scale) = gradients.find(row.exists().then_some(position));
                         for lane in team.turns() {
                             let row = Row(warp.shuffle(row.0, lane));
                             let start =
@@ -168,7 +170,8 @@ impl Kernel for WeightGradients {
                                     if is_counter(i) { 0.0 } else { values[i] * gradient[i] }
                                 }));
                             }
-                            let dot = team.sum(dot);
+                            let dot =
+                                team.sum(dot) * f32::from_bits(warp.shuffle(scale.to_bits(), lane));
                             if team.lane() == 0 && first + lane < tile.end {
                                 self.to.write(first + lane, dot);
                             }

@@ -5,12 +5,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::bags::Bags;
 use super::batch::Batch;
 use super::index::fold;
 use super::row::Row;
 use super::table::TableView;
 use crate::first::{FirstSet, VACANT};
 use crate::hash::splitmix64;
+use crate::memory::Stale;
 use crate::{Kernel, Ptr, Warp, entry, field};
 
 /// The cells that a miss adds to the set.
@@ -90,8 +92,10 @@ pub struct ListMisses {
     pub misses: Misses,
     /// Receives 1 for each miss, and 0 for the other positions of the tiles.
     pub flags: Ptr<u8>,
-    /// The length of the list before this one. It is zeroed, to be that of the next.
-    pub spent_len: Ptr<u32>,
+    /// The batch's bags. A position that they leave out is no miss.
+    pub bags: Bags,
+    /// The counts of an earlier batch.
+    pub stale: Stale,
 }
 
 impl Kernel for ListMisses {
@@ -100,9 +104,7 @@ impl Kernel for ListMisses {
         // SAFETY: the host's wrapper sizes each array as its field says; a tile's positions lie in the
         // batch.
         unsafe {
-            if warp.is_first() {
-                self.spent_len.set(0);
-            }
+            self.stale.clear(warp);
             let index = self.table.index();
             self.batch.for_each_tile(
                 warp,
@@ -114,7 +116,12 @@ impl Kernel for ListMisses {
                         let position = first + warp.lane();
                         let is_miss = tile.has_key(position) && {
                             let key = self.misses.keys.read(position);
-                            !settings.is_padding(key) && !index.find(space, key).1.exists()
+                            !settings.is_padding(key)
+                                && !index.find(space, key).1.exists()
+                                && !self
+                                    .bags
+                                    .of_slot(tile.slot_index, &tile.slot)
+                                    .leaves_out(position)
                         };
                         if position < tile.end {
                             self.flags.write(position, is_miss.into());

@@ -58,8 +58,6 @@ pub struct Judge {
     pub turnover: Turnover,
     /// A flag for each position, which is cleared for each miss whose key has waited enough.
     pub barred: Ptr<u8>,
-    /// The totals of the batch before this one. They are zeroed, to be those of the next.
-    pub spent_totals: Ptr<Totals>,
     /// The count that earns a row, below which the tallies are exact.
     pub min_count: u32,
 }
@@ -77,7 +75,6 @@ impl Kernel for Judge {
                 let pool = waiting.pools.get();
                 field!(totals, live).set(pool.live);
                 field!(totals, high_water).set(pool.high_water.max(pool.live));
-                self.spent_totals.set(Totals::zeroed());
             }
             let (len, index, arrays) = (misses.len.get(), waiting.index(), waiting.arrays(0));
             for first in warp.tiles(len) {

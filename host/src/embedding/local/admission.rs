@@ -46,7 +46,7 @@ impl Waiting {
     pub fn new(call: &Call, config: &TableConfig) -> Result<Option<Box<Self>>> {
         let Some(own) = config.waiting() else { return Ok(None) };
         let (rows, min_count) = (new_rows(call, &own)?, config.min_count);
-        let (growth, scratch) = (Growth::new(&rows, None), WaitingScratch::new(call)?);
+        let (growth, scratch) = (Growth::new(&rows, None), WaitingScratch::default());
         Ok(Some(Box::new(Self { rows, growth, min_count, scratch })))
     }
 }

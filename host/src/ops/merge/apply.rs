@@ -85,8 +85,15 @@ impl ListedPush {
         Apply<A, SMALL, ROW_WISE>: Entry,
     {
         let Self { table, entries, sorted, pieces, merged_words, .. } = self;
-        let apply =
-            Apply::<A, SMALL, ROW_WISE> { table, entries, sorted, pieces, merged_words, accessor };
+        let apply = Apply::<A, SMALL, ROW_WISE> {
+            table,
+            entries,
+            sorted,
+            pieces,
+            merged_words,
+            accessor,
+            knobs: crate::knob(4, 0) | crate::knob(5, 4096) << 8,
+        };
         // SAFETY: our caller vouches for the arguments.
         unsafe { stream.launch(apply, 32 * pieces.capacity as usize) }
     }

@@ -126,10 +126,16 @@ impl BagMemory {
         })
     }
 
-    /// The bags that were checked last, for kernels of `call`.
-    pub fn view(&mut self, call: &Call, layout: &Layout, counters: u32) -> Result<Bags> {
+    /// The offsets and verdicts of the bags that were checked last, for kernels of `call`.
+    pub fn checked(&self, call: &Call, layout: &Layout) -> Result<Bags> {
         let verdicts = self.counters.current(call)?.ptr().at(COUNT_WORDS);
         let offsets = self.offsets.span(call, layout.bags() + 1)?.ptr();
+        Ok(Bags { offsets, verdicts, ..Bags::none(0) })
+    }
+
+    /// Likewise, with all that their pooling uses and keeps.
+    pub fn view(&mut self, call: &Call, layout: &Layout, counters: u32) -> Result<Bags> {
+        let Bags { offsets, verdicts, .. } = self.checked(call, layout)?;
         Ok(Bags { offsets, verdicts, ..self.arrays(call, layout, counters)? })
     }
 
@@ -146,6 +152,7 @@ impl BagMemory {
             unfinished: array(call, &mut self.unfinished, self.is_pushed.then(|| work(layout)))?,
             zeros: pools.zeros(call)?.ptr().cast(),
             widest: layout.widest(),
+            knobs: crate::knob(14, 0),
         };
         // Long bags are few unless the tasks are, so they need no warps of their own.
         let warps = (layout.tasks() as usize).max(Pieces::most_split(layout.len()) / 2);

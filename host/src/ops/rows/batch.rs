@@ -226,6 +226,14 @@ impl Batch {
         Ok(view)
     }
 
+    /// The offsets and verdicts of its bags, if it has any.
+    pub(in crate::ops) fn checked_bags(&self, call: &Call) -> Result<Bags> {
+        match self.state.bags {
+            BagState::Unchecked => Ok(Bags::none(0)),
+            _ => self.bags.checked(call, &self.layout),
+        }
+    }
+
     fn view_of(&self, slots: Ptr<Slot>) -> BatchView {
         assert!(self.state.is_sent, "the batch has not been sent");
         let (slot_count, len) = (self.layout.slots().len() as u32, self.layout.len() as u32);

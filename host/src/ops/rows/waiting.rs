@@ -1,6 +1,5 @@
 //! Deciding which keys of a batch have occurred often enough for a row, and counting the others.
 
-use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::misses::{CELLS_PER_MISS, ListMisses, Miss, Misses, Tally};
 use warpstore_kernels::embedding::row::Row;
@@ -11,13 +10,16 @@ use warpstore_kernels::holes::Phase;
 use super::batch::Batch;
 use super::keyed::KeyedRows;
 use super::stamp::Stamp;
-use crate::device::{Call, Scratch, Span};
-use crate::{Buffer, Result};
+use crate::Result;
+use crate::device::{Call, Counters, Scratch, Span};
+
+/// The [`Totals`], and the number of misses.
+const COUNTER_WORDS: usize = size_of::<Totals>() / 4 + 1;
 
 /// The scratch of that decision, which also holds its result.
+#[derive(Default)]
 pub struct WaitingScratch {
-    miss_count: Counters<u32>,
-    totals: Counters<Totals>,
+    counters: Counters,
     misses: Scratch<Miss>,
     cells: Scratch<u32>,
     tallies: Scratch<u64>,
@@ -30,21 +32,6 @@ pub struct WaitingScratch {
 }
 
 impl WaitingScratch {
-    pub fn new(call: &Call) -> Result<Self> {
-        Ok(Self {
-            miss_count: Counters::new(call)?,
-            totals: Counters::new(call)?,
-            misses: Scratch::default(),
-            cells: Scratch::default(),
-            tallies: Scratch::default(),
-            joining: Scratch::default(),
-            left_slots: Scratch::default(),
-            left_rows: Scratch::default(),
-            barred: Scratch::default(),
-            judged: None,
-        })
-    }
-
     /// Adds the occurrences of each key that has no row to its count in `waiting`, and compares the
     /// sum with the minimum. Changes the keys of neither table, and allocates all that
     /// [`settle`](Self::settle) needs.
@@ -63,23 +50,22 @@ impl WaitingScratch {
         let (table, view) = (rows.read(call)?, batch.view(call)?);
         let repeats = batch.repeats(call)?.map_or(Ptr::NULL, |repeats| repeats.ptr());
         let barred = self.barred.span_mut(call, len)?.ptr();
-        let [last_len, next_len] = self.miss_count.last_and_next(call)?;
-        let [last_totals, next_totals] = self.totals.last_and_next(call)?;
-        let turnover = self.turnover(call, waiting, (batch, given), (next_len, next_totals))?;
-        let misses = turnover.misses;
+        let turnover = self.turnover(call, waiting, (batch, given))?;
+        self.counters.reserve(call, COUNTER_WORDS)?;
+        let bags = batch.checked_bags(call)?;
         if len > 0 {
-            let list =
-                ListMisses { table, batch: view, misses, flags: barred, spent_len: last_len };
-            let judge = Judge { turnover, barred, spent_totals: last_totals, min_count };
-            // SAFETY: both tables have the batch's key spaces, the counters are zero, and the arrays
-            // have room for every position. Each kernel takes what the one before it has written.
-            unsafe {
-                stream.launch(list, layout.threads())?;
-                self.miss_count.advance();
-                stream.launch(Tally { misses, repeats, enough: min_count }, len)?;
-                stream.launch(judge, len)?;
-                self.totals.advance();
-            }
+            self.counters.start(call, COUNTER_WORDS, |mut zeros, stale| {
+                let turnover = counting_in(zeros.ptr(), turnover);
+                let misses = turnover.misses;
+                let list = ListMisses { table, batch: view, misses, flags: barred, bags, stale };
+                // SAFETY: both tables have the batch's key spaces, the counters are zero, and the arrays
+                // have room for every position. Each kernel takes what the one before it has written.
+                unsafe {
+                    stream.launch(list, layout.threads())?;
+                    stream.launch(Tally { misses, repeats, enough: min_count }, len)?;
+                    stream.launch(Judge { turnover, barred, min_count }, len)
+                }
+            })?;
         }
         self.judged = Some(subject(waiting, batch));
         Ok(())
@@ -105,9 +91,8 @@ impl WaitingScratch {
         assert!(self.judged.take() == Some(subject(waiting, batch)), "the decision is stale");
         assert!(len == 0 || waiting.has_room(&[len]));
         waiting.grow_free_stacks(call)?;
-        let counters =
-            (self.miss_count.last_and_next(call)?[0], self.totals.last_and_next(call)?[0]);
-        let turnover = self.turnover(call, waiting, (batch, given), counters)?;
+        let turnover = self.turnover(call, waiting, (batch, given))?;
+        let turnover = counting_in(self.counters.current(call)?.ptr(), turnover);
         waiting.begin_erase(call)?;
         let turnover = Turnover { waiting: waiting.begin_admission(call, &[len])?, ..turnover };
         // SAFETY: the lists are of these waiting keys, which have room and a free stack, and which
@@ -120,13 +105,12 @@ impl WaitingScratch {
         }
     }
 
-    /// The lists for a batch, which keep their contents unless they must grow.
+    /// The lists for a batch, without their counters. They keep their contents unless they must grow.
     fn turnover(
         &mut self,
         call: &Call,
         waiting: &KeyedRows,
         (batch, given): (&Batch, Option<Span<u64>>),
-        (miss_count, totals): (Ptr<u32>, Ptr<Totals>),
     ) -> Result<Turnover> {
         let (pools, len) = (waiting.pools(), batch.layout().len());
         let (shape, cells) = (pools.shape(0), len * CELLS_PER_MISS as usize);
@@ -134,7 +118,7 @@ impl WaitingScratch {
         assert!(pools.count() == 1 && shape.width() == 0 && shape.state_words == Usage::WORDS);
         let misses = Misses {
             keys: batch.keys(call, given)?.ptr(),
-            len: miss_count,
+            len: Ptr::NULL,
             list: self.misses.span_mut(call, len)?.ptr(),
             cells: self.cells.span_mut(call, cells)?.ptr(),
             tallies: self.tallies.span_mut(call, cells)?.ptr(),
@@ -143,7 +127,7 @@ impl WaitingScratch {
             waiting: waiting.read(call)?,
             shape,
             misses,
-            totals,
+            totals: Ptr::NULL,
             joining: self.joining.span_mut(call, len)?.ptr(),
             left_slots: self.left_slots.span_mut(call, len)?.ptr(),
             left_rows: self.left_rows.span_mut(call, len)?.ptr(),
@@ -153,7 +137,7 @@ impl WaitingScratch {
     pub fn bytes(&self) -> usize {
         let misses = self.misses.bytes() + self.cells.bytes() + self.tallies.bytes();
         let changes = self.joining.bytes() + self.left_slots.bytes() + self.left_rows.bytes();
-        misses + changes + self.barred.bytes()
+        misses + changes + self.barred.bytes() + self.counters.bytes()
     }
 }
 
@@ -162,26 +146,8 @@ fn subject(waiting: &KeyedRows, batch: &Batch) -> [Stamp; 4] {
     [waiting.keys_stamp(), waiting.placement(), waiting.pools().numbering(), batch.stamp()]
 }
 
-/// Two copies of some counters, which batches use in turn. The kernel that counts in one zeroes the
-/// other, which saves a launch.
-struct Counters<T> {
-    copies: Buffer<T>,
-    last: usize,
-}
-
-impl<T: Pod> Counters<T> {
-    fn new(call: &Call) -> Result<Self> {
-        Ok(Self { copies: Buffer::zeroed(call.stream(), 2)?, last: 0 })
-    }
-
-    /// The copy that was counted in last, and the one that is zero.
-    fn last_and_next(&mut self, call: &Call) -> Result<[Ptr<T>; 2]> {
-        let copies = self.copies.span_mut(call)?.ptr();
-        Ok([copies.at(self.last), copies.at(1 - self.last)])
-    }
-
-    /// Notes that a kernel has been queued that counts in the next copy and zeroes the last.
-    fn advance(&mut self) {
-        self.last = 1 - self.last;
-    }
+/// Gives the lists their counters, which are [`COUNTER_WORDS`] words.
+fn counting_in(words: Ptr<u32>, turnover: Turnover) -> Turnover {
+    let misses = Misses { len: words.at(COUNTER_WORDS - 1), ..turnover.misses };
+    Turnover { totals: words.cast(), misses, ..turnover }
 }

@@ -44,6 +44,8 @@ pub struct Apply<A, const SMALL: bool, const ROW_WISE: bool = false> {
     pub pieces: Pieces,
     /// The largest [`merged_words`] of the table's shapes.
     pub merged_words: u32,
+    /// TEMP
+    pub knobs: u32,
     /// The accessor.
     pub accessor: A,
 }
@@ -66,10 +68,13 @@ where
         unsafe {
             let (mut at, len) = (warp.index(), field!(self.pieces.counts, len).get());
             while at < len {
-                self.apply(warp, scratch, at);
                 // Pieces differ in their cost, so each goes to whichever warp is free.
                 let mut taken = 0;
-                if len > warp.count() && warp.lane() == 0 {
+                if self.knobs & 4 != 0 && len > warp.count() && warp.lane() == 0 {
+                    taken = field!(self.pieces.counts, taken).fetch_add(1);
+                }
+                self.apply(warp, scratch, at, (at + warp.count()).min(len - 1));
+                if self.knobs & 4 == 0 && len > warp.count() && warp.lane() == 0 {
                     taken = field!(self.pieces.counts, taken).fetch_add(1);
                 }
                 at = warp.count() + warp.shuffle(taken, 0);
@@ -110,10 +115,10 @@ impl Round {
 impl<A: Accessor, const SMALL: bool, const ROW_WISE: bool> Apply<A, SMALL, ROW_WISE> {
     /// Does piece number `at`.
     #[inline(always)]
-    unsafe fn apply<W: Warp>(&self, warp: W, scratch: Scratch, at: u32) {
+    unsafe fn apply<W: Warp>(&self, warp: W, scratch: Scratch, at: u32, later: u32) {
         // SAFETY: the piece is listed, and `SMALL` says that a team covers its rows.
         unsafe {
-            let (terms, runs, has_quads) = self.list(warp, scratch, at);
+            let (terms, runs, has_quads) = self.list(warp, scratch, at, later);
             let shape = Shape { head: A::HEAD, ..scratch.context().space.shape };
             let team =
                 warp.team(if SMALL { quad_team_shift(shape.dim) } else { sum_team_shift(shape) });

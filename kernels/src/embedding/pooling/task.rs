@@ -50,6 +50,8 @@ pub struct Pooling {
     pub zeros: Ptr<u8>,
     /// The columns of the widest row.
     pub widest: u32,
+    /// TEMP
+    pub knobs: u32,
 }
 
 impl Pooling {
