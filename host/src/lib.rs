@@ -44,17 +44,3 @@ mod manual {
     #[doc = include_str!("../../docs/scaling.md")]
     struct Scaling;
 }
-
-/// TEMP
-pub static VARIANT: std::sync::RwLock<(usize, String)> = std::sync::RwLock::new((0, String::new()));
-/// TEMP
-pub static EVENTS: std::sync::Mutex<Vec<(&'static str, usize)>> = std::sync::Mutex::new(Vec::new());
-/// TEMP
-pub static KNOBS: [std::sync::atomic::AtomicU32; 16] =
-    [const { std::sync::atomic::AtomicU32::new(0) }; 16];
-pub(crate) fn knob(at: usize, default: u32) -> u32 {
-    match KNOBS[at].load(std::sync::atomic::Ordering::Relaxed) {
-        0 => default,
-        set => set,
-    }
-}

@@ -71,10 +71,8 @@ impl<T: Pod> CachedUpload<T> {
         if is_replayed
             || bytemuck::cast_slice::<T, u8>(&sent) != bytemuck::cast_slice::<T, u8>(values)
         {
-            // One launch costs less than a copy, but several cost more.
-            match size_of_val(values) <= 4 * WriteSmall::WORDS * crate::knob(13, 2) as usize
-                || call.stream().is_capturing()
-            {
+            // Two launches cost less than a copy, but more do not.
+            match size_of_val(values) <= 2 * 4 * WriteSmall::WORDS || call.stream().is_capturing() {
                 true => call.write_small(values, to.reborrow())?,
                 false => call.copy_input(values.into(), to.reborrow())?,
             }

@@ -29,10 +29,6 @@ const THREAD_BYTES: usize = 256 << 10;
 /// Enough threads to outrun the bus.
 const MAX_THREADS: usize = 8;
 
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}
-
 impl Stream {
     /// Copies from the host. `from` may be reused as soon as this returns.
     ///
@@ -44,7 +40,7 @@ impl Stream {
             return Ok(());
         }
         let (mut from, mut to) = (bytemuck::cast_slice::<T, u8>(from), to.cast::<u8>());
-        if from.len() > knob("WARPSTORE_UPLOAD_PLAIN_BYTES", PLAIN_BYTES)
+        if from.len() > PLAIN_BYTES
             && let Some(area) = self.device().upload_area()
         {
             for part in from.chunks(PART_BYTES) {
@@ -70,14 +66,12 @@ impl Stream {
     /// Both must address as many bytes as `from`, which has at most `PART_BYTES`. Nothing else may
     /// use `staged` until the copies are done, and this stream must be free to write `to`.
     unsafe fn upload_through(&self, from: &[u8], staged: Ptr<u8>, to: Ptr<u8>) -> Result<()> {
-        let is_filled = [const { AtomicBool::new(false) }; 1024];
-        let piece_bytes = knob("WARPSTORE_UPLOAD_PIECE_BYTES", PIECE_BYTES).max(PART_BYTES / 1024);
-        let chunk_bytes = knob("WARPSTORE_UPLOAD_CHUNK_BYTES", CHUNK_BYTES);
+        let is_filled = [const { AtomicBool::new(false) }; PART_BYTES / PIECE_BYTES];
         let next = AtomicUsize::new(0);
         let fill_next = || {
             let number = next.fetch_add(1, Relaxed);
-            let Some(piece) = from.chunks(piece_bytes).nth(number) else { return false };
-            let place = staged.at(number * piece_bytes).raw();
+            let Some(piece) = from.chunks(PIECE_BYTES).nth(number) else { return false };
+            let place = staged.at(number * PIECE_BYTES).raw();
             // SAFETY: the piece's place lies within `staged`. No other thread has drawn its number,
             // and no copy reads it before the flag is set.
             unsafe { copy_past_caches(piece, place) };
@@ -90,11 +84,11 @@ impl Stream {
                 if !fill_next() {
                     yield_now();
                 }
-                while filled < from.len() && is_filled[filled / piece_bytes].load(Acquire) {
-                    filled = from.len().min(filled + piece_bytes);
+                while filled < from.len() && is_filled[filled / PIECE_BYTES].load(Acquire) {
+                    filled = from.len().min(filled + PIECE_BYTES);
                 }
                 // The first chunks are smaller, so that the bus starts while the helpers wake up.
-                if filled == from.len() || filled - sent >= sent.clamp(1, chunk_bytes) {
+                if filled == from.len() || filled - sent >= sent.clamp(1, CHUNK_BYTES) {
                     // SAFETY: these bytes are filled and stay so, and lie within both ranges.
                     unsafe { self.copy(staged.at(sent), to.at(sent), filled - sent)? };
                     sent = filled;
@@ -102,11 +96,9 @@ impl Stream {
             }
             Ok(())
         };
-        let threads = match from.len() / knob("WARPSTORE_UPLOAD_THREAD_BYTES", THREAD_BYTES) {
+        let threads = match from.len() / THREAD_BYTES {
             0 | 1 => return fill_and_send(),
-            worthwhile => worthwhile
-                .min(knob("WARPSTORE_UPLOAD_MAX_THREADS", MAX_THREADS))
-                .min(rayon::current_num_threads()),
+            worthwhile => worthwhile.min(MAX_THREADS).min(rayon::current_num_threads()),
         };
         with_helpers(threads - 1, &|| while fill_next() {}, fill_and_send)
     }
@@ -119,7 +111,7 @@ impl Stream {
 /// `to` must address as many bytes as `from`, which nothing else uses meanwhile.
 unsafe fn copy_past_caches(mut from: &[u8], mut to: *mut u8) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
-    if to.addr().is_multiple_of(16) && knob("WARPSTORE_UPLOAD_NT", 1) == 1 {
+    if to.addr().is_multiple_of(16) {
         use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
 
         let (units, rest) = from.as_chunks::<16>();

@@ -42,8 +42,7 @@ pub struct Sorted<'a> {
 impl Extent {
     /// The tiles, if the sort takes a launch for each pass.
     fn tiles(self, call: &Call) -> Option<u32> {
-        let is_long =
-            call.device().has_blocks() && self.longest > crate::knob(9, SortShort::<32>::CAPACITY);
+        let is_long = call.device().has_blocks() && self.longest > SortShort::<32>::CAPACITY;
         is_long.then(|| Segments::tiles(self.segments, self.total, TILE))
     }
 

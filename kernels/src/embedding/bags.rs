@@ -286,6 +286,7 @@ impl Kernel for CheckBags {
                         }
                         self.pieces.add(
                             warp,
+                            self.pieces.whole(),
                             (index, self.table.spaces.read(slot.space).shape.width()),
                             work,
                         );

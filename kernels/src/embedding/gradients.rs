@@ -153,7 +153,8 @@ impl Kernel for WeightGradients {
                             Row::MISSING
                         };
                         // A weight's gradient is scaled as its row was, but for the weight itself.
-                        let (gradient, scale) = gradients.find(row.exists().then_some(position));
+                        let has_columns = row.exists() && shape.width() > 0;
+                        let (gradient, scale) = gradients.find(has_columns.then_some(position));
                         for lane in team.turns() {
                             let row = Row(warp.shuffle(row.0, lane));
                             let start =

@@ -32,6 +32,7 @@ pub mod pieces;
 pub mod pooling;
 pub mod row;
 pub mod runs;
+pub mod sections;
 pub mod store;
 pub mod sum;
 pub mod sweep;

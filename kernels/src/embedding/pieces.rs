@@ -3,6 +3,8 @@
 //! A long sum is cut at offsets counted from its own start, so it depends on nothing but its own
 //! terms and their order. Where its pieces lie in the list comes from a race.
 
+use core::mem::offset_of;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::sum::TERMS;
@@ -56,7 +58,7 @@ pub struct Listed {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Counts {
-    /// Pieces that are listed.
+    /// Pieces that are listed, if the list is [one section](Pieces::whole).
     pub len: u32,
     /// Quads of partial sums that they have.
     pub quads: u32,
@@ -80,6 +82,15 @@ pub struct Pieces {
     pub capacity: u32,
 }
 
+/// A part of the list that is filled from its start.
+#[derive(Clone, Copy)]
+pub struct Section {
+    /// Counts its pieces.
+    pub len: Ptr<u32>,
+    /// The place of its first.
+    pub start: u32,
+}
+
 /// Terms that a lane wants listed.
 #[derive(Clone, Copy)]
 pub struct Work {
@@ -99,16 +110,22 @@ impl Pieces {
         terms / (TERMS as usize / 2)
     }
 
+    /// The list as one section.
+    #[inline(always)]
+    pub fn whole(&self) -> Section {
+        Section { len: self.counts.cast().at(offset_of!(Counts, len) / 4), start: 0 }
+    }
+
     /// Lists each lane's work, on rows of `width` columns in slot `slot < 2^24`. The whole warp calls it.
     #[inline(always)]
-    pub unsafe fn add<W: Warp>(&self, warp: W, (slot, width): (u32, u32), work: Work) {
+    pub unsafe fn add<W: Warp>(&self, warp: W, to: Section, (slot, width): (u32, u32), work: Work) {
         let count = work.len.div_ceil(TERMS);
         let (before, total) = warp.prefix_sum(count);
         // SAFETY: the counts are used only atomically, and each piece has one writer.
         unsafe {
             let mut first = 0;
             if warp.lane() == 0 && total > 0 {
-                first = field!(self.counts, len).fetch_add(total);
+                first = to.len.fetch_add(total).wrapping_add(to.start);
             }
             let first = warp.shuffle(first, 0).wrapping_add(before);
             let write = |at: u32, piece: Piece, rest: [u32; 4]| {

@@ -7,6 +7,7 @@ use super::batch::Batch;
 use super::columns::sum_team_shift;
 use super::pieces::{Pieces, Work};
 use super::row::{Row, Shape};
+use super::sections::Sections;
 use super::sum::{FEW, TERMS};
 use super::table::TableView;
 use crate::memory::Stale;
@@ -31,6 +32,8 @@ pub struct ListRuns {
     pub rows: Ptr<Row>,
     /// Receives the pieces.
     pub pieces: Pieces,
+    /// The list's sections, which share the chunks evenly.
+    pub sections: Sections,
     /// The counts of an earlier push.
     pub stale: Stale,
     /// Adam's decay rates, or zeros.
@@ -49,11 +52,20 @@ impl ListRuns {
         WORK.div_ceil(runs) - 1
     }
 
-    /// The most pieces that `entries` entries in `chunks` chunks make, if no row is wider than `widest`.
-    pub fn most_pieces(entries: usize, chunks: u32, widest: Shape, rounds: u32) -> usize {
+    /// The most pieces that start in so many of the chunks, if there are `total` entries, no group has more than `longest`,
+    /// and no row is wider than `widest`.
+    pub fn most_pieces(
+        chunks: u32,
+        (total, longest): (u32, u32),
+        widest: Shape,
+        rounds: u32,
+    ) -> usize {
+        let entries = (total as usize).min(chunks as usize * CHUNK as usize);
         let work = entries * (1 + Self::work_of_run(widest, rounds) as usize);
         let of_long_runs = 2 * entries / FEW as usize + entries / TERMS as usize;
-        entries.min(work.div_ceil(WORK as usize) + of_long_runs + chunks as usize)
+        // The last run may go on far beyond the chunks.
+        let beyond = (longest.min(total - entries as u32) / TERMS + 2) as usize;
+        entries.min(work.div_ceil(WORK as usize) + of_long_runs + chunks as usize) + beyond
     }
 }
 
@@ -130,6 +142,9 @@ impl Kernel for ListRuns {
                 }
                 warp.sync();
 
+                let section = self
+                    .sections
+                    .get(chunk / self.chunks.div_ceil(self.sections.count.max(1)).max(1));
                 for base in Steps::new(0, count, W::LANES) {
                     let mut work = Work { start: 0, len: 0, is_one_sum: false, line: 0 };
                     if base + warp.lane() < count {
@@ -139,7 +154,7 @@ impl Kernel for ListRuns {
                             work.len = heads.read(next) - work.start;
                         }
                     }
-                    self.pieces.add(warp, (tile.segment_index, shape.width()), work);
+                    self.pieces.add(warp, section, (tile.segment_index, shape.width()), work);
                 }
             }
         }

@@ -8,7 +8,6 @@ use std::ptr::null_mut;
 
 use cust::sys;
 
-use super::module::BlockSize;
 use crate::device::requirements::Offer;
 
 /// The first driver that can capture such launches.
@@ -63,7 +62,7 @@ impl EarlyLaunch {
     pub unsafe fn launch(
         self,
         function: sys::CUfunction,
-        (blocks, block): (u32, BlockSize),
+        [blocks, threads, shared_bytes]: [u32; 3],
         stream: sys::CUstream,
         arguments: *mut *mut c_void,
     ) -> u32 {
@@ -71,8 +70,8 @@ impl EarlyLaunch {
             Attribute { id: 6, padding: 0, value: [1, 0, 0, 0, 0, 0, 0, 0] };
         let config = Config {
             grid: [blocks, 1, 1],
-            block: [block.threads, 1, 1],
-            shared_bytes: block.shared_bytes,
+            block: [threads, 1, 1],
+            shared_bytes,
             stream,
             attributes: &PROGRAMMATIC_STREAM_SERIALIZATION,
             attribute_count: 1,

@@ -51,8 +51,7 @@ impl Modules {
         name: &'static str,
         block: BlockSize,
     ) -> Result<Function> {
-        let key =
-            (module.ptx.as_ptr().addr() ^ crate::VARIANT.read().unwrap().0 << 50, name, block);
+        let key = (module.ptx.as_ptr().addr(), name, block);
         if let Some(function) = self.functions.read().ok().and_then(|all| all.get(&key).copied()) {
             return Ok(function);
         }
@@ -62,19 +61,6 @@ impl Modules {
         // SAFETY: the module is loaded for good, and the pointers outlive the calls.
         unsafe {
             checked(name, driver_code!(cuModuleGetFunction(&mut raw, module, symbol.as_ptr())))?;
-            if let Some(c) = crate::VARIANT
-                .read()
-                .unwrap()
-                .1
-                .split_once("carve")
-                .filter(|_| name.contains("apply") || name.contains("pool"))
-            {
-                sys::cuFuncSetAttribute(
-                    raw,
-                    sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                    c.1.parse().unwrap(),
-                );
-            }
             driver!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut each, raw, threads, shared))?;
         }
         let function =
@@ -86,22 +72,13 @@ impl Modules {
     }
 
     fn load(&self, module: &'static Module) -> Result<Loaded> {
-        let (mut loaded, key) = (
-            lock(&self.loaded),
-            module.ptx.as_ptr().addr() ^ crate::VARIANT.read().unwrap().0 << 50,
-        );
+        let (mut loaded, key) = (lock(&self.loaded), module.ptx.as_ptr().addr());
         if let Some(&found) = loaded.get(&key) {
             return Ok(found);
         }
         let _span = tracing::info_span!("load_module", name = module.name).entered();
-        let temp = std::fs::read_to_string(format!(
-            "{}/{}.ptx",
-            crate::VARIANT.read().unwrap().1,
-            module.name
-        ))
-        .unwrap_or(module.ptx.to_owned());
-        let waiting = self.early.and_then(|_| waiting_first(&temp));
-        let (ptx, mut raw) = (text(waiting.as_deref().unwrap_or(&temp))?, null_mut());
+        let waiting = self.early.and_then(|_| waiting_first(module.ptx));
+        let (ptx, mut raw) = (text(waiting.as_deref().unwrap_or(module.ptx))?, null_mut());
         // SAFETY: the text ends in a zero, and the pointers outlive the call.
         unsafe { driver!(cuModuleLoadData(&mut raw, ptx.as_ptr().cast()))? };
         Ok(*loaded.entry(key).or_insert((raw, waiting.and(self.early))))

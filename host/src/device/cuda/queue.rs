@@ -128,7 +128,7 @@ impl Queue {
     /// The kernel must be sound with these arguments.
     pub unsafe fn launch<K: Kernel>(&self, kernel: &K, threads: usize) -> Result<()> {
         let warp_bytes = 4 * kernel.scratch_words(32).next_multiple_of(4);
-        let warps = (SHARED_BYTES / warp_bytes.max(1)).clamp(1, crate::knob(12, WARPS_IN_BLOCK));
+        let warps = (SHARED_BYTES / warp_bytes.max(1)).clamp(1, WARPS_IN_BLOCK);
         let block = BlockSize { threads: 32 * warps, shared_bytes: warp_bytes * warps };
         let blocks = |resident: u32| {
             threads.div_ceil(block.threads as usize).min((resident * K::WAVES) as usize) as u32
@@ -156,20 +156,17 @@ impl Queue {
         let _context = self.gpu.enter()?;
         let function = self.gpu.modules.function(K::MODULE, K::NAME, block)?;
         let mut arguments = [std::ptr::from_ref(kernel).cast_mut().cast()];
-        if crate::knob(11, 0) == 1 {
-            unsafe {
-                let mut e = null_mut();
-                sys::cuEventCreate(&mut e, 0);
-                sys::cuEventRecord(e, self.raw);
-                crate::EVENTS.lock().unwrap().push((K::NAME, e as usize));
-            }
-        }
         let (blocks, arguments) = (blocks(function.resident_blocks), arguments.as_mut_ptr());
         // SAFETY: `Entry` promises an entry point of this name whose one parameter is a `K`. The
         // driver copies the argument before it returns.
         let code = unsafe {
-            match function.early.filter(|_| crate::knob(10, 1) == 1) {
-                Some(early) => early.launch(function.raw, (blocks, block), self.raw, arguments),
+            match function.early {
+                Some(early) => early.launch(
+                    function.raw,
+                    [blocks, block.threads, block.shared_bytes],
+                    self.raw,
+                    arguments,
+                ),
                 None => driver_code!(cuLaunchKernel(
                     function.raw,
                     blocks,

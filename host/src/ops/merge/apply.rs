@@ -6,6 +6,7 @@ use warpstore_kernels::embedding::accessor::{Accessor, Ctr};
 use warpstore_kernels::embedding::apply::Apply;
 use warpstore_kernels::embedding::gradients::Entries;
 use warpstore_kernels::embedding::pieces::Pieces;
+use warpstore_kernels::embedding::sections::Sections;
 use warpstore_kernels::embedding::table::TableView;
 use warpstore_kernels::sort::Pairs;
 
@@ -28,6 +29,7 @@ pub(super) struct ListedPush {
     pub entries: Entries,
     pub sorted: Pairs,
     pub pieces: Pieces,
+    pub sections: Sections,
     pub merged_words: u32,
     pub is_small: bool,
 }
@@ -84,15 +86,15 @@ impl ListedPush {
     where
         Apply<A, SMALL, ROW_WISE>: Entry,
     {
-        let Self { table, entries, sorted, pieces, merged_words, .. } = self;
+        let Self { table, entries, sorted, pieces, sections, merged_words, .. } = self;
         let apply = Apply::<A, SMALL, ROW_WISE> {
             table,
             entries,
             sorted,
             pieces,
+            sections,
             merged_words,
             accessor,
-            knobs: crate::knob(4, 0) | crate::knob(5, 4096) << 8,
         };
         // SAFETY: our caller vouches for the arguments.
         unsafe { stream.launch(apply, 32 * pieces.capacity as usize) }

@@ -7,6 +7,7 @@ use warpstore_kernels::embedding::distinct::Elect;
 use warpstore_kernels::embedding::gradients::Entries;
 use warpstore_kernels::embedding::row::Row;
 use warpstore_kernels::embedding::runs::{CHUNK, ListRuns};
+use warpstore_kernels::embedding::sections::{MOST_SECTIONS, SECTION_WORDS, Sections};
 use warpstore_kernels::embedding::table::TableView;
 use warpstore_kernels::embedding::unsorted::KeepLeaders;
 use warpstore_kernels::embedding::usage::{Touch, Use};
@@ -47,6 +48,8 @@ pub struct Merger {
     sorter: Sorter,
     counters: Counters,
     pieces: PieceList,
+    /// The pieces that each section of that list has room for.
+    section_room: usize,
     /// The sums of an atomic merge.
     sums: Scratch<f32>,
     firsts: FirstPositions,
@@ -63,6 +66,7 @@ impl Merger {
             sorter: Sorter::default(),
             counters: Counters::default(),
             pieces: PieceList::default(),
+            section_room: 0,
             sums: Scratch::default(),
             firsts: FirstPositions::default(),
             leaders: Scratch::default(),
@@ -82,13 +86,16 @@ impl Merger {
         self.list.plan(call, pools, pulls, method == Merge::Atomic)?;
         let (extent, widest) = (self.list.extent, pools.shape(pools.pool_of(self.list.widest)));
         let len = extent.total as usize;
-        let pieces = ListRuns::most_pieces(len, chunks(extent), widest, rounds(extent));
+        let each = chunks(extent).div_ceil(sections(extent));
+        self.section_room =
+            ListRuns::most_pieces(each, (extent.total, extent.longest), widest, rounds(extent));
+        let pieces = self.section_room * sections(extent) as usize;
         self.pieces.reserve(
             call,
             pieces,
             if method == Merge::Deterministic { self.list.quads } else { 0 },
         )?;
-        self.counters.reserve(call, COUNT_WORDS)?;
+        self.counters.reserve(call, counter_words(extent))?;
         if method == Merge::Deterministic {
             return self.sorter.reserve(call, extent, row_bits(call, pools));
         }
@@ -163,19 +170,36 @@ impl Merger {
             }
         };
         let (rows, chunks, rounds) = (sorted.keys.cast(), chunks(extent), rounds(extent));
-        let pieces = self.counters.start(call, COUNT_WORDS, |mut zeros, stale| {
-            let pieces = self.pieces.view(call, zeros.ptr())?;
-            let list =
-                ListRuns { table, groups, rows, pieces, stale, betas: self.betas, chunks, rounds };
-            // SAFETY: the stream may write the table. A sort by all their bits, or else keeping one of
-            // each, has made equal rows adjacent. The list is empty, with room for these rounds.
-            unsafe { stream.launch(list, 32 * chunks.max(1) as usize) }.map(|()| pieces)
-        })?;
+        let (pieces, sections) =
+            self.counters.start(call, counter_words(extent), |mut zeros, stale| {
+                let pieces = self.pieces.view(call, zeros.take(COUNT_WORDS).ptr())?;
+                let sections = Sections {
+                    lens: zeros.ptr(),
+                    count: sections(extent),
+                    room: self.section_room as u32,
+                };
+                let list = ListRuns {
+                    table,
+                    groups,
+                    rows,
+                    pieces,
+                    sections,
+                    stale,
+                    betas: self.betas,
+                    chunks,
+                    rounds,
+                };
+                // SAFETY: the stream may write the table. A sort by all their bits, or else keeping one of
+                // each, has made equal rows adjacent. The list is empty, with room for these rounds.
+                unsafe { stream.launch(list, 32 * chunks.max(1) as usize) }
+                    .map(|()| (pieces, sections))
+            })?;
         let shapes = (0..pools.count()).map(|pool| merged_words(pools.shape(pool)));
         let (merged_words, is_small) = (shapes.max().unwrap_or(0), self.list.is_small);
         // SAFETY: the pieces are listed above, and our caller vouches for the table and its usage.
         unsafe {
-            let push = ListedPush { table, entries, sorted, pieces, merged_words, is_small };
+            let push =
+                ListedPush { table, entries, sorted, pieces, sections, merged_words, is_small };
             push.finish(stream, pools.format().accessor, action)?;
             let (repeats, kind) = (Ptr::NULL, Use::Applied);
             let touch = Touch { table, batch: groups, rows, repeats, kind, is_sorted: true };
@@ -234,9 +258,18 @@ fn chunks(Extent { segments, total, .. }: Extent) -> u32 {
     if segments > 0 { Segments::tiles(segments, total, CHUNK) } else { 0 }
 }
 
+/// The sections of the list of pieces. The gradients of a small push fit the cache in any order.
+fn sections(extent: Extent) -> u32 {
+    (extent.total >> 14).clamp(1, MOST_SECTIONS)
+}
+
+fn counter_words(extent: Extent) -> usize {
+    COUNT_WORDS + (sections(extent) * SECTION_WORDS) as usize
+}
+
 /// A small push has small pieces, so that they fill a GPU.
 fn rounds(extent: Extent) -> u32 {
-    (extent.total >> crate::knob(8, 16)).clamp(1, crate::knob(6, 8))
+    (extent.total >> 13).clamp(1, 8)
 }
 
 /// The bits that tell rows apart. The markers for "no row" are the two largest numbers of any width,

@@ -163,11 +163,7 @@ impl Pooler {
     /// The lookup must be the one that this was made for, with arrays that are sized for its batch.
     pub unsafe fn pool(self, call: &Call, lookup: Lookup, resolves: bool) -> Result<()> {
         let Self { pooling, threads, is_aligned } = self;
-        let threads = if resolves {
-            threads.min(crate::knob(7, Self::RESOLVING_THREADS as u32) as usize)
-        } else {
-            threads
-        };
+        let threads = if resolves { threads.min(Self::RESOLVING_THREADS) } else { threads };
         // SAFETY: the bags are checked, and the aligned kernel gets only aligned rows and outputs.
         unsafe {
             match is_aligned {

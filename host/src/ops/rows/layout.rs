@@ -317,8 +317,7 @@ impl Layout {
 
     /// The positions that a pooling task should have.
     pub(super) fn grain(&self) -> u32 {
-        let grain = (self.given_len().max(self.bags()) as u32 / crate::knob(0, FEWEST_TASKS))
-            .next_power_of_two();
-        grain.clamp(crate::knob(1, 32), crate::knob(2, TERMS)) | crate::knob(3, 4096) << 8
+        let positions = self.given_len().max(self.bags()) as u32 / FEWEST_TASKS;
+        positions.next_power_of_two().clamp(32, TERMS)
     }
 }

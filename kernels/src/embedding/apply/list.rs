@@ -20,24 +20,11 @@ impl<A: Accessor, const SMALL: bool, const ROW_WISE: bool> Apply<A, SMALL, ROW_W
         warp: W,
         scratch: Scratch,
         at: u32,
-        later: u32,
     ) -> (Terms, u32, bool) {
         let Self { table, entries, .. } = self;
         // SAFETY: the piece is listed, with at most `TERMS` entries and `RUNS` runs.
         unsafe {
             let piece: Piece = self.pieces.list.at(at).load16();
-            if W::LANES > 1 && self.knobs & 2 != 0 {
-                let later: Piece = self.pieces.list.at(later).load16();
-                let array = match warp.lane() / 8 {
-                    0 => self.sorted.keys,
-                    1 => self.sorted.origins,
-                    2 => entries.bags.lines,
-                    _ => Ptr::NULL,
-                };
-                if !array.is_null() && warp.lane() % 8 * 16 < later.size() + 15 {
-                    array.at(later.start + (warp.lane() % 8 * 16).min(later.size() - 1)).prefetch();
-                }
-            }
             let space_index = field!(entries.groups.at(piece.slot()), space).get();
             let (space, gradients) = (table.spaces.at(space_index), entries.of_group(piece.slot()));
             let (format, is_scaled) = (entries.gradients.format, gradients.is_scaled());
@@ -132,14 +119,7 @@ impl<A: Accessor, const SMALL: bool, const ROW_WISE: bool> Apply<A, SMALL, ROW_W
                         .noise()
                         .write(index, random.branch(field!(self.table.header, clock).get().steps));
                 }
-                if W::LANES > 1 && self.knobs & 8 != 0 && row.exists() {
-                    arrays.state(space.shape, row).prefetch();
-                }
-                if (W::LANES == 1
-                    || self.knobs & 1 != 0 && space.shape.value_bytes() <= self.knobs >> 8)
-                    && A::READS_ROWS
-                    && row.exists()
-                {
+                if W::LANES == 1 && A::READS_ROWS && row.exists() {
                     prefetch(arrays.values(space.shape, row), space.shape.value_bytes());
                     prefetch(arrays.state(space.shape, row).cast(), 4 * space.shape.state_words);
                 }

@@ -17,6 +17,7 @@ use super::columns::{Columns, NARROW, quad_team_shift, sum_team_shift};
 use super::gradients::Entries;
 use super::pieces::Pieces;
 use super::row::{Row, Shape};
+use super::sections::Sections;
 use super::sum::{TERMS, Terms};
 use super::table::TableView;
 use crate::fault::FaultKind;
@@ -42,10 +43,10 @@ pub struct Apply<A, const SMALL: bool, const ROW_WISE: bool = false> {
     pub sorted: Pairs,
     /// The pieces.
     pub pieces: Pieces,
+    /// Their sections.
+    pub sections: Sections,
     /// The largest [`merged_words`] of the table's shapes.
     pub merged_words: u32,
-    /// TEMP
-    pub knobs: u32,
     /// The accessor.
     pub accessor: A,
 }
@@ -66,18 +67,20 @@ where
         let scratch = Scratch(warp.scratch(self.scratch_words(W::LANES)));
         // SAFETY: the list holds the counted pieces, and each goes to one warp.
         unsafe {
-            let (mut at, len) = (warp.index(), field!(self.pieces.counts, len).get());
-            while at < len {
+            let (mut number, len) =
+                (warp.index(), self.sections.add_up(warp, scratch.before_sections()));
+            while number < len {
+                self.apply(
+                    warp,
+                    scratch,
+                    self.sections.place(warp, scratch.before_sections(), number),
+                );
                 // Pieces differ in their cost, so each goes to whichever warp is free.
                 let mut taken = 0;
-                if self.knobs & 4 != 0 && len > warp.count() && warp.lane() == 0 {
+                if len > warp.count() && warp.lane() == 0 {
                     taken = field!(self.pieces.counts, taken).fetch_add(1);
                 }
-                self.apply(warp, scratch, at, (at + warp.count()).min(len - 1));
-                if self.knobs & 4 == 0 && len > warp.count() && warp.lane() == 0 {
-                    taken = field!(self.pieces.counts, taken).fetch_add(1);
-                }
-                at = warp.count() + warp.shuffle(taken, 0);
+                number = warp.count() + warp.shuffle(taken, 0);
             }
         }
     }
@@ -115,10 +118,10 @@ impl Round {
 impl<A: Accessor, const SMALL: bool, const ROW_WISE: bool> Apply<A, SMALL, ROW_WISE> {
     /// Does piece number `at`.
     #[inline(always)]
-    unsafe fn apply<W: Warp>(&self, warp: W, scratch: Scratch, at: u32, later: u32) {
+    unsafe fn apply<W: Warp>(&self, warp: W, scratch: Scratch, at: u32) {
         // SAFETY: the piece is listed, and `SMALL` says that a team covers its rows.
         unsafe {
-            let (terms, runs, has_quads) = self.list(warp, scratch, at, later);
+            let (terms, runs, has_quads) = self.list(warp, scratch, at);
             let shape = Shape { head: A::HEAD, ..scratch.context().space.shape };
             let team =
                 warp.team(if SMALL { quad_team_shift(shape.dim) } else { sum_team_shift(shape) });
@@ -277,8 +280,8 @@ impl<A: Accessor, const SMALL: bool, const ROW_WISE: bool> Apply<A, SMALL, ROW_W
     }
 }
 
-entry!(push: embedding_apply_plain_row_wise [registers: 80] => Apply<Plain, true, true>);
+entry!(push: embedding_apply_plain_row_wise [registers: 72] => Apply<Plain, true, true>);
 entry!(push_per_weight: embedding_apply_plain_small [registers: 96] => Apply<Plain, true>);
 entry!(push_unaligned: embedding_apply_plain [registers: 96] => Apply<Plain, false>);
-entry!(ctr: embedding_apply_ctr_row_wise [registers: 80] => Apply<Ctr, false, true>);
+entry!(ctr: embedding_apply_ctr_row_wise [registers: 64] => Apply<Ctr, false, true>);
 entry!(ctr_per_weight: embedding_apply_ctr [registers: 96] => Apply<Ctr, false>);

@@ -6,6 +6,7 @@ use crate::embedding::columns::sum_team_shift;
 use crate::embedding::pieces::Piece;
 use crate::embedding::row::{Row, Shape};
 use crate::embedding::runs::RUNS;
+use crate::embedding::sections::MOST_SECTIONS;
 use crate::embedding::sum::Terms;
 use crate::embedding::table::{Arrays, Space};
 use crate::hash::Random;
@@ -47,7 +48,7 @@ pub struct Context {
     pub space: Space,
     pub arrays: Arrays,
     pub piece: Piece,
-    /// The piece's number.
+    /// The piece's place in the list.
     pub at: u32,
     pub space_index: u32,
 }
@@ -58,8 +59,10 @@ pub struct Scratch(pub Local<u32>);
 
 impl Scratch {
     /// Its words without the merged rows.
-    pub const WORDS: u32 =
-        Terms::WORDS + 6 * RUNS + (size_of::<Context>() as u32 / 4).next_multiple_of(4);
+    pub const WORDS: u32 = Terms::WORDS
+        + 6 * RUNS
+        + MOST_SECTIONS
+        + (size_of::<Context>() as u32 / 4).next_multiple_of(4);
 
     #[inline(always)]
     pub fn runs(self) -> Local<Run> {
@@ -72,10 +75,16 @@ impl Scratch {
         self.runs().at(RUNS).cast()
     }
 
+    /// For each section of the list, the pieces before it.
+    #[inline(always)]
+    pub fn before_sections(self) -> Local<u32> {
+        self.noise().at(RUNS).cast()
+    }
+
     /// The place of the context's field at `offset`.
     #[inline(always)]
     pub fn in_context<T: Copy>(self, offset: usize) -> Local<T> {
-        self.noise().at(RUNS).cast::<u8>().at(offset).cast()
+        self.before_sections().at(MOST_SECTIONS).cast::<u8>().at(offset).cast()
     }
 
     #[inline(always)]

@@ -193,10 +193,6 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                 if W::LANES == 1 && row.exists() {
                     values.prefetch();
                 }
-                if W::LANES > 1 && row.exists() && space.shape.value_bytes() <= pooling.knobs {
-                    Steps::new(0, space.shape.value_bytes(), 64)
-                        .for_each(|at| values.at(at).prefetch());
-                }
                 let none = if row == Row::PADDING { pooling.padding() } else { pooling.zeros };
                 terms.addresses().write(term, if row.exists() { values } else { none });
                 if terms.is_scaled {

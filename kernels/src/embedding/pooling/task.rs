@@ -12,14 +12,21 @@ use crate::embedding::sum::{TERMS, Terms};
 use crate::embedding::table::{Arrays, Space};
 use crate::{Local, Ptr, Team, Warp};
 
+/// The most elements that a task copies. It adds up twice as many.
+const ELEMENTS: u32 = 4096;
+
 /// Divides a slot whose rows have `width` columns into tasks, all but their [`first`](Tasks::first).
-/// They have about `grain` positions, or fewer if the rows are wide.
+/// They have about `grain` positions, from 4 to [`TERMS`], or fewer if the rows are wide.
 #[inline(always)]
 pub fn plan_tasks(slot: &mut Slot, width: u32, grain: u32) {
     let size = slot.len.div_ceil(slot.lines.max(1)).max(1);
-    let (grain, elements) = (grain & 0xff, grain >> 8);
-    let elements = if size == 1 { elements } else { 2 * elements };
-    let bags = ((elements / width.max(1)).min(grain) / size).clamp(1, TERMS);
+    let (positions, elements) = match size {
+        1 => (grain, ELEMENTS),
+        _ if size.wrapping_mul(slot.lines) == slot.len => (grain, 2 * ELEMENTS),
+        // Bags that differ in their size need room to spare, or many tasks take a second window.
+        _ => (grain / 4 * 3, 4 * ELEMENTS),
+    };
+    let bags = ((elements / width.max(1)).min(positions) / size).max(1);
     let count = slot.lines.div_ceil(bags.max(1)).max((slot.len > 0).into());
     slot.bag_size = if slot.mode.is_pooled() { slot.len / slot.lines.max(1) } else { 1 };
     slot.tasks = Tasks { first: 0, count, bags, share: slot.len.div_ceil(count.max(1)) };
@@ -31,7 +38,7 @@ pub fn most_tasks(
     widest: u32,
     grain: u32,
 ) -> u32 {
-    let least = ((grain >> 8) / widest.max(1)).clamp(1, grain & 0xff) as usize;
+    let least = (ELEMENTS / widest.max(1)).clamp(1, grain / 4 * 3) as usize;
     // Rounding down the bags in a task at most halves them, and rounding up their size adds one.
     (lines.min((2 * (positions + lines)).div_ceil(least)) + slots) as u32
 }
@@ -50,8 +57,6 @@ pub struct Pooling {
     pub zeros: Ptr<u8>,
     /// The columns of the widest row.
     pub widest: u32,
-    /// TEMP
-    pub knobs: u32,
 }
 
 impl Pooling {
