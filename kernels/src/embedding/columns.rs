@@ -1,5 +1,7 @@
 //! How the lanes of a team divide a row that they [add up](super::sum).
 
+use core::convert::identity;
+
 use super::row::{Format, Numbers, Quad, Shape, quad, team_shift};
 use crate::{Local, Ptr, Steps, Team, Warp, unroll};
 
@@ -170,16 +172,20 @@ impl<const EACH: usize> Columns<EACH> {
     /// Writes these columns of an output row, which nothing reads soon.
     #[inline(always)]
     pub unsafe fn store(self, row: Numbers, part: Part) {
-        let store = |row: Numbers| {
-            // SAFETY: likewise.
-            unsafe {
-                self.for_each(
-                    part,
-                    |at, values| row.store_once(Quad::aligned(at), values),
-                    |at, value| row.set(at, value),
-                )
-            }
-        };
+        let store = identity(
+            #[inline(always)]
+            |row: Numbers| {
+                // SAFETY: likewise.
+                unsafe {
+                    self.for_each(
+                        part,
+                        #[inline(always)]
+                        |at, values| row.store_once(Quad::aligned(at), values),
+                        |at, value| row.set(at, value),
+                    )
+                }
+            },
+        );
         if row.format == Format::F32 {
             store(Numbers { format: Format::F32, ..row })
         } else {

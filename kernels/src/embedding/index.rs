@@ -212,19 +212,17 @@ impl Index {
             if is_active {
                 // SAFETY: the slot is even.
                 let pair = unsafe { self.pair(probe.slot) };
-                let state = |tag: Tag| (tag.is_settled(launch), tag.0 == EMPTY);
-                let [first, second] = [state(pair.tags()[0]), state(pair.tags()[1])];
+                let [first, second] = pair.tags();
                 probe.row = pair.row_of(space, key, launch);
-                if first.0 & second.0 {
-                    (is_active, probe.slot) = (!probe.row.exists(), slots.after(probe.slot, 2));
+                if probe.row.exists() {
+                    is_active = false;
+                } else if first.is_settled(launch) & second.is_settled(launch) {
+                    probe.slot = slots.after(probe.slot, 2);
                 } else {
-                    (is_active, probe.slot) = (false, probe.slot + u64::from(first.0));
-                    probe.is_vacant = if first.0 { second.1 } else { first.1 };
-                    probe.row = if probe.row.exists() || launch.is_none() {
-                        probe.row
-                    } else {
-                        Row::PENDING
-                    };
+                    let open = if first.is_settled(launch) { second } else { first };
+                    probe.slot += u64::from(first.is_settled(launch));
+                    probe.row = if launch.is_none() { Row::MISSING } else { Row::PENDING };
+                    (is_active, probe.is_vacant) = (false, open.0 == EMPTY);
                 }
             }
         }

@@ -72,6 +72,18 @@ impl Terms {
                 let goes_on = |first: u32| team.warp.any(first < end);
                 // SAFETY: the caller's terms are listed.
                 unsafe {
+                    // A CPU core overlaps its loads by itself.
+                    if W::LANES == 1 {
+                        for term in start..end {
+                            let part = terms.value(
+                                columns,
+                                terms.load(columns, term),
+                                terms.scales().read(term),
+                            );
+                            total = columns.map(|i| total[i] + part[i]);
+                        }
+                        return total;
+                    }
                     let load =
                         |term: u32| if term < end { terms.load(columns, term) } else { [0; 8] };
                     let value = |term: u32, bits| {
@@ -169,7 +181,10 @@ impl Terms {
     /// keeps the questions about it out of the loops.
     #[inline(always)]
     fn specialised<R>(self, work: impl Fn(Self) -> R) -> R {
-        let kind = |format, is_scaled| work(Self { format, is_scaled, ..self });
+        let kind = identity(
+            #[inline(always)]
+            |format, is_scaled| work(Self { format, is_scaled, ..self }),
+        );
         match (self.format, self.is_scaled) {
             (Format::F32, false) => kind(Format::F32, false),
             (Format::F32, true) => kind(Format::F32, true),

@@ -99,10 +99,10 @@ impl Weights {
     pub unsafe fn before(&self, at: Quad, index: usize) -> Before {
         // SAFETY: the caller's quad lies within the weights.
         unsafe {
-            let weights = self.held.map_or_else(
-                || self.numbers.load(at),
-                |held| quad(|i| held.weights[4 * (index % 2) + i]),
-            );
+            let weights = match self.held {
+                Some(held) => quad(|i| held.weights[4 * (index % 2) + i]),
+                None => self.numbers.load(at),
+            };
             Before { at, weights, gradient: self.gradient_at(at, index) }
         }
     }

@@ -207,7 +207,11 @@ impl<A: Accessor, const SMALL: bool, const ROW_WISE: bool> Apply<A, SMALL, ROW_W
             let merged = scratch.merged(team, shape);
             loop {
                 warp.sync();
-                if has_quads {
+                if has_quads && W::LANES == 1 {
+                    for columns in Columns::<8>::share(team, shape.width()) {
+                        columns.write(merged, terms.sum(team, columns, range, piece.count > 0));
+                    }
+                } else if has_quads {
                     for columns in Columns::<4>::share(team, shape.width()) {
                         columns.write(merged, terms.sum(team, columns, range, piece.count > 0));
                     }
