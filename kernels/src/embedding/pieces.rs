@@ -78,7 +78,8 @@ pub struct Pieces {
     pub counts: Ptr<Counts>,
     /// Room for a row for each piece of a sum of several, padded to whole quads.
     pub partials: Ptr<[f32; 4]>,
-    /// Only a list that is void would need more.
+    /// Pieces beyond it are dropped, which may happen only to a list that is void. Nothing keeps a
+    /// [`Section`] from running into the next, so each must have room for all that it can get.
     pub capacity: u32,
 }
 

@@ -6,7 +6,7 @@
 use super::batch::Batch;
 use super::columns::sum_team_shift;
 use super::pieces::{Pieces, Work};
-use super::row::{Row, Shape};
+use super::row::Row;
 use super::sections::Sections;
 use super::sum::{FEW, TERMS};
 use super::table::TableView;
@@ -47,21 +47,21 @@ pub struct ListRuns {
 impl ListRuns {
     /// The work that a run counts as beside its entries.
     #[inline(always)]
-    fn work_of_run(shape: Shape, rounds: u32) -> u32 {
-        let runs = ((32 >> sum_team_shift(shape)) * rounds).clamp(1, RUNS);
+    fn work_of_run(team_shift: u32, rounds: u32) -> u32 {
+        let runs = ((32 >> team_shift) * rounds).clamp(1, RUNS);
         WORK.div_ceil(runs) - 1
     }
 
-    /// The most pieces that start in so many of the chunks, if there are `total` entries, no group has more than `longest`,
-    /// and no row is wider than `widest`.
+    /// The most pieces that start in so many of the chunks, if there are `total` entries, no group has
+    /// more than `longest`, and no row's [`sum_team_shift`] exceeds `team_shift`.
     pub fn most_pieces(
         chunks: u32,
         (total, longest): (u32, u32),
-        widest: Shape,
+        team_shift: u32,
         rounds: u32,
     ) -> usize {
         let entries = (total as usize).min(chunks as usize * CHUNK as usize);
-        let work = entries * (1 + Self::work_of_run(widest, rounds) as usize);
+        let work = entries * (1 + Self::work_of_run(team_shift, rounds) as usize);
         let of_long_runs = 2 * entries / FEW as usize + entries / TERMS as usize;
         // The last run may go on far beyond the chunks.
         let beyond = (longest.min(total - entries as u32) / TERMS + 2) as usize;
@@ -121,7 +121,7 @@ impl Kernel for ListRuns {
                 warp.sync();
 
                 // The runs that start a piece, followed by the number of runs.
-                let (each, mut count) = (Self::work_of_run(shape, self.rounds), 0);
+                let (each, mut count) = (Self::work_of_run(sum_team_shift(shape), self.rounds), 0);
                 let is_long = |run: u32| heads.read(run + 1) - heads.read(run) > FEW;
                 let portion = |run: u32| (heads.read(run) - tile.start + run * each) / WORK;
                 for base in Steps::new(0, runs, W::LANES) {

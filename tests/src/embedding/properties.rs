@@ -12,13 +12,18 @@ use crate::support::Rng;
 
 /// Every optimizer of both accessors, by `seed`, with random dims, sharing and per-space settings.
 pub fn random_config(seed: u64, rng: &mut Rng) -> TableConfig {
-    use CtrOptimizer::{Adagrad, AdagradV2, Adam, CoordinateAdagrad, SharedAdam};
     let dims: Vec<usize> = (0..1 + rng.below(3))
         .map(|_| [0, 1, 3, 4, 8, 16, 16, 33, 64, 129, 200][rng.below(11)])
         .collect();
+    config_of_dims(seed, &dims, rng)
+}
+
+/// Likewise with these dims.
+fn config_of_dims(seed: u64, dims: &[usize], rng: &mut Rng) -> TableConfig {
+    use CtrOptimizer::{Adagrad, AdagradV2, Adam, CoordinateAdagrad, SharedAdam};
     // A large epsilon keeps a sum that is nearly zero from magnifying rounding errors.
     let (initial_accumulator, epsilon) = (0.1, 0.01);
-    let plain = |optimizer| TableConfig::plain(dims.clone(), optimizer, 0.05);
+    let plain = |optimizer| TableConfig::plain(dims.to_vec(), optimizer, 0.05);
     let mut config = match seed % 9 {
         0 => plain(Optimizer::Sgd),
         1 => plain(Optimizer::Adagrad { initial_accumulator, epsilon }),
@@ -31,7 +36,7 @@ pub fn random_config(seed: u64, rng: &mut Rng) -> TableConfig {
             (ctr.weight.epsilon, ctr.vector.epsilon, ctr.vector_threshold) =
                 (epsilon, epsilon, 2.05);
             (ctr.vector.learning_rate, ctr.vector.bounds) = (0.1, [-0.9, 0.9]);
-            TableConfig::ctr(dims.clone(), ctr)
+            TableConfig::ctr(dims.to_vec(), ctr)
         }
     };
     config.slots.extend((0..rng.below(3)).map(|_| rng.below(dims.len())));
@@ -59,6 +64,17 @@ impl Batch {
         let slot_of = lengths.iter().enumerate().flat_map(|(slot, &len)| vec![slot; len]);
         let positions: Vec<_> =
             slot_of.map(|slot| (slot, (rng.below(range) as u64).wrapping_neg())).collect();
+        Self { keys: positions.iter().map(|position| position.1).collect(), positions, lengths }
+    }
+
+    /// So many keys that a push lists its work in several sections. Most are in the first slot.
+    fn large(rng: &mut Rng, slots: usize, has_hot_keys: bool) -> Self {
+        let lengths = Vec::from_iter(
+            (0..slots).map(|slot| if slot == 0 { 41_000 } else { 1 + rng.below(2000) }),
+        );
+        let slot_of = lengths.iter().enumerate().flat_map(|(slot, &len)| vec![slot; len]);
+        let mut key = || if has_hot_keys { rng.next() >> (63 - rng.below(20)) } else { rng.next() };
+        let positions = Vec::from_iter(slot_of.map(|slot| (slot, key())));
         Self { keys: positions.iter().map(|position| position.1).collect(), positions, lengths }
     }
 
@@ -241,6 +257,21 @@ impl Trial<'_> {
         columns
     }
 
+    /// Pushes random gradients by keys.
+    fn push(&mut self, batch: &Batch) {
+        let (terms, len) = self.by_position(batch);
+        let (gradients, mut expected) = (self.columns(&terms, len), Vec::new());
+        self.table
+            .apply(self.stream, Push::new().batch_size(2).keys(batch.keys(), &gradients))
+            .unwrap();
+        for Term { slot, key, offset, .. } in terms {
+            self.model.create(slot, key);
+            let row = &gradients[offset..][..self.model.config.width(slot)];
+            expected.push((slot, key, row.iter().map(|&x| x.into()).collect()));
+        }
+        self.model.push(&expected, 2);
+    }
+
     /// Up to two pulls, with other changes before their push, and perhaps a push by keys.
     fn train(&mut self) {
         let mut parts: Vec<_> =
@@ -302,6 +333,25 @@ fn mixed_calls_match_the_model(stream: &Stream) {
     }
 }
 
+fn large_pushes_of_mixed_dims_match_the_model(stream: &Stream) {
+    for seed in 0..8 {
+        let mut rng = Rng::new(seed);
+        // In the first two mixes, the narrower row takes more lanes.
+        let dims = match seed {
+            0 => vec![50, 64],
+            1 => vec![127, 128],
+            _ => Vec::from_iter((0..2 + rng.below(3)).map(|_| 1 + rng.below(299))),
+        };
+        let config = config_of_dims(seed, &dims, &mut rng);
+        let batch = Batch::large(&mut rng, config.slots.len(), seed > 0 && seed % 2 == 0);
+        let (table, name) =
+            (Table::new(stream, config.clone()).unwrap(), format!("seed {seed}, dims {dims:?}"));
+        let mut trial = Trial { stream, table, model: Model::new(config), rng, name };
+        trial.push(&batch);
+        trial.model.assert_matches(&trial.table, stream, &trial.name);
+    }
+}
+
 /// Trains on skewed keys, so that there are runs of every length.
 fn train_skewed(stream: &Stream, reserved: usize) -> Table {
     let mut table =
@@ -338,6 +388,7 @@ fn devices_agree_to_rounding(stream: &Stream) {
 
 on_each_device!(
     mixed_calls_match_the_model,
+    large_pushes_of_mixed_dims_match_the_model,
     every_run_gives_the_same_bits,
     devices_agree_to_rounding
 );

@@ -4,6 +4,7 @@ use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::apply::SMALL_DIM;
 use warpstore_kernels::embedding::bags::Bags;
 use warpstore_kernels::embedding::batch::{Batch as BatchView, Slot, TILE};
+use warpstore_kernels::embedding::columns::sum_team_shift;
 use warpstore_kernels::embedding::gradients::{Entries, Source, WeightGradients};
 use warpstore_kernels::embedding::join::{ListEntries, Member, PlaceSlots};
 use warpstore_kernels::embedding::row::{Format, Numbers};
@@ -24,6 +25,18 @@ pub struct Gradients<'a> {
     pub of_weights: Option<SpanMut<'a, f32>>,
 }
 
+/// A slot that may have keys. Slots sort by key space, and then in the order of the pulls.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct UsedSlot {
+    space: u32,
+    pull: u32,
+    /// Its number in its pull.
+    index: u32,
+    /// Its number among the slots of all pulls.
+    number: u32,
+    most_keys: u32,
+}
+
 /// The entries of a push, and the scratch that holds them.
 #[derive(Default)]
 pub(super) struct EntryList {
@@ -31,17 +44,15 @@ pub(super) struct EntryList {
     pub extent: Extent,
     /// The most quads that the rows of all entries have together.
     pub quads: usize,
-    /// A key space whose rows are as wide as any entry's.
-    pub widest: usize,
+    /// The largest [`sum_team_shift`] of any entry's row, which need not be that of the widest.
+    pub team_shift: u32,
     /// Whether all rows and gradients are as the kernel for [small](SMALL_DIM) rows needs them.
     pub is_small: bool,
     /// Whether entries are the positions of the only pull.
     is_direct: bool,
     /// The batch and the gradients' address of each pull that was planned for.
     planned: Vec<(Stamp, usize)>,
-    /// The key space of each slot that may have keys, with its pull, its number in that, its number
-    /// among the slots of all pulls, and the most keys that it has.
-    used: Vec<[u32; 5]>,
+    used: Vec<UsedSlot>,
     members: Vec<Member>,
     sent_members: CachedUpload<Member>,
     groups: Scratch<Slot>,
@@ -62,8 +73,8 @@ impl EntryList {
     ) -> Result<()> {
         self.planned.clear();
         self.used.clear();
-        (self.quads, self.widest, self.is_small) = (0, 0, true);
-        let (mut len, mut slots, mut widest) = (0, 0, 0);
+        (self.quads, self.team_shift, self.is_small) = (0, 0, true);
+        let (mut len, mut slots) = (0, 0);
         for (pull, Gradients { batch, rows, of_weights }) in pulls.iter().enumerate() {
             let (layout, gradients) = (batch.layout(), rows.numbers(batch.layout())?);
             pools.assert_fits(layout);
@@ -75,21 +86,19 @@ impl EntryList {
             for (index, slot) in layout.used() {
                 let (space, start) =
                     (slot.space as usize, gradients.skip(slot.offset).start.address());
-                let most = if layout.is_open() { layout.len() as u32 } else { slot.len };
-                self.used.push([
-                    slot.space,
-                    pull as u32,
-                    index as u32,
-                    (slots + index) as u32,
-                    most,
-                ]);
-                self.is_small &= pools.shape(pools.pool_of(space)).has_quads()
+                self.used.push(UsedSlot {
+                    space: slot.space,
+                    pull: pull as u32,
+                    index: index as u32,
+                    number: (slots + index) as u32,
+                    most_keys: if layout.is_open() { layout.len() as u32 } else { slot.len },
+                });
+                let shape = pools.shape(pools.pool_of(space));
+                self.team_shift = self.team_shift.max(sum_team_shift(shape));
+                self.is_small &= shape.has_quads()
                     && pools.widths()[space] <= SMALL_DIM
                     && slot.stride.is_multiple_of(4)
                     && start.is_multiple_of(4 * gradients.format.bytes() as usize);
-                if pools.widths()[space] > widest {
-                    (self.widest, widest) = (space, pools.widths()[space]);
-                }
             }
             (len, slots) = (len + layout.len(), slots + layout.slots().len());
             self.quads += layout.quads();
@@ -97,8 +106,9 @@ impl EntryList {
         ensure_at_most("the number of keys in a push", len, MAX_BATCH)?;
         ensure_at_most("the number of slots in a push", slots, MAX_BATCH)?;
         self.used.sort_unstable();
-        let groups = self.used.chunk_by(|a, b| a[0] == b[0]);
-        let lengths = groups.map(|group| group.iter().map(|slot| slot[4] as usize).sum::<usize>());
+        let groups = self.used.chunk_by(|a, b| a.space == b.space);
+        let lengths =
+            groups.map(|group| group.iter().map(|slot| slot.most_keys as usize).sum::<usize>());
         let (groups, longest) =
             lengths.fold((0, 0), |(count, longest), len| (count + 1, len.max(longest)));
         self.is_direct = groups == self.used.len()
@@ -156,8 +166,8 @@ impl EntryList {
 
         self.members.clear();
         let views = pulls.iter().map(|pull| pull.batch.view(call)).collect::<Result<Vec<_>>>()?;
-        for (group, slots) in self.used.chunk_by(|a, b| a[0] == b[0]).enumerate() {
-            let member = |&[_, pull, index, number, _]: &[u32; 5]| Member {
+        for (group, slots) in self.used.chunk_by(|a, b| a.space == b.space).enumerate() {
+            let member = |&UsedSlot { pull, index, number, .. }| Member {
                 slot: views[pull as usize].slots.at(index),
                 number,
                 group: group as u32,

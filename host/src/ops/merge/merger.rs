@@ -84,11 +84,11 @@ impl Merger {
     ) -> Result<()> {
         self.method = method;
         self.list.plan(call, pools, pulls, method == Merge::Atomic)?;
-        let (extent, widest) = (self.list.extent, pools.shape(pools.pool_of(self.list.widest)));
+        let (extent, team_shift) = (self.list.extent, self.list.team_shift);
         let len = extent.total as usize;
         let each = chunks(extent).div_ceil(sections(extent));
         self.section_room =
-            ListRuns::most_pieces(each, (extent.total, extent.longest), widest, rounds(extent));
+            ListRuns::most_pieces(each, (extent.total, extent.longest), team_shift, rounds(extent));
         let pieces = self.section_room * sections(extent) as usize;
         self.pieces.reserve(
             call,
