@@ -146,7 +146,8 @@ impl SlotBags {
     }
 
     /// The valid bag that a position of a bad slot counts as part of. The binary search steps over a
-    /// few bad bags wherever it meets them.
+    /// few bad bags wherever it meets them. It may miss a bag that lies out of order, and a position
+    /// that it misses has no row in any bag.
     #[inline(always)]
     pub unsafe fn search(&self, position: u32) -> Option<u32> {
         let (mut low, mut high) = (0, self.count);

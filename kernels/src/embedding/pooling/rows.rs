@@ -106,9 +106,10 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                 } else {
                     quad(|k| found.read(position(k)))
                 };
-                let Window { kind, len, .. } = self.window();
+                let (len, is_bad) =
+                    (self.window().len, self.context().bags.verdict == Verdict::Bad);
                 unroll!(k < 4 => {
-                    let is_open = (term(k) < len) & ((rows[k] == Row::PENDING) | (kind == Kind::Kept));
+                    let is_open = (term(k) < len) & ((rows[k] == Row::PENDING) | is_bad);
                     let ballot = warp.ballot(is_open);
                     self.rows().write(term(k), rows[k]);
                     if is_open {
@@ -121,8 +122,8 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
         open
     }
 
-    /// Finds the rows of the open terms, and takes theirs from positions that are in no bag. Returns
-    /// whether any is still pending.
+    /// Finds the rows of the open terms, and takes theirs from positions of a bad slot for which
+    /// the search finds no bag. Returns whether any is still pending.
     #[inline(always)]
     unsafe fn find_open(
         &self,
@@ -138,9 +139,11 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                 let term = u32::from(self.open_terms().read((base + warp.lane()).min(open - 1)));
                 let (position, listed) = (window.start + term, self.rows().read(term));
                 let mut row = if is_open() { listed } else { Row::MISSING };
-                if window.kind == Kind::Kept && is_open() {
+                if bags.verdict == Verdict::Bad && is_open() {
                     match bags.search(position) {
-                        Some(line) if !bags.lines.is_null() => bags.lines.write(position, line),
+                        Some(line) if window.kind == Kind::Kept && !bags.lines.is_null() => {
+                            bags.lines.write(position, line)
+                        }
                         Some(_) => {}
                         None => row = Row::MISSING,
                     }

@@ -138,18 +138,29 @@ fn train_on_damaged_bags(
         assert!(faults.iter().all(|fault| fault.kind == FaultKind::BadOffset), "{faults:?}");
         reports.push(format!("{faults:?}"));
     }
+    // The second bag is valid, but a later one lies before it.
+    let offsets = Buffer::from_slice(stream, &[0, 2, 8, 0, 2, 1, 1]).unwrap();
+    let (keys, elements) = (Vec::from_iter(1 << 40..(1 << 40) + 8), 6 * table.config().width(0));
+    let output = step((stream, table), Keys::even(&keys).only(&[0]), Bags::sum(&offsets), elements);
+    assert!(table.config().min_count == 1 || output.iter().all(|&sum| sum == 0.0), "{output:?}");
+    assert_fault(table.check(stream), FaultKind::BadOffset, 3, 2);
+    seen.extend(output);
     assert!(seen.iter().all(|value| value.is_finite()));
     (bits(&seen), reports, table.digest(stream).unwrap())
 }
 
 fn damaged_bags_give_the_same_results_on_every_store(stream: &Stream) {
-    let config = TableConfig::plain([4, 3, 40], Optimizer::Sgd, 0.1);
-    let expected = train_on_damaged_bags(stream, &mut Table::new(stream, config.clone()).unwrap());
-    on_each_store(stream, &config, |table| {
-        let found = train_on_damaged_bags(stream, table);
-        assert_eq!(found.1, expected.1);
-        assert!(found == expected, "{table:?}");
-    });
+    for min_count in [1, 2] {
+        let mut config = TableConfig::plain([4, 3, 40], Optimizer::Sgd, 0.1);
+        config.min_count = min_count;
+        let expected =
+            train_on_damaged_bags(stream, &mut Table::new(stream, config.clone()).unwrap());
+        on_each_store(stream, &config, |table| {
+            let found = train_on_damaged_bags(stream, table);
+            assert_eq!(found.1, expected.1);
+            assert!(found == expected, "{table:?}");
+        });
+    }
 }
 
 on_each_device!(
