@@ -8,6 +8,7 @@ use crate::{Kernel, Ptr, Steps, Warp, entry};
 /// Finds the edges between slots in the bags' offsets. It is one warp's work.
 ///
 /// An edge that decreases or lies beyond the keys is moved, so the bags beside it fail their check.
+/// A sequence with such an edge gets no lines, and so its keys get no rows.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct FindEdges {
@@ -67,6 +68,9 @@ impl Kernel for FindEdges {
                     slot.offset += skipped;
                     let room = self.elements.saturating_sub(slot.offset).checked_div(width.into());
                     slot.lines = room.unwrap_or(u64::MAX).min(slot.len.into()) as u32;
+                    if has_moved_edge(&slot, self.offsets, next) {
+                        slot.lines = 0;
+                    }
                 }
                 plan_tasks(&mut slot, width, self.grain);
                 slot.tasks.first = warp.allot(&mut tasks, slot.tasks.count.into()) as u32;
@@ -76,6 +80,14 @@ impl Kernel for FindEdges {
             }
         }
     }
+}
+
+/// Whether a slot starts or ends elsewhere than its offsets say. `next` is the bag after its last.
+#[inline(always)]
+pub(super) unsafe fn has_moved_edge(slot: &Slot, offsets: Ptr<u32>, next: u32) -> bool {
+    // SAFETY: there is an offset for each bag, and one more.
+    let (start, end) = unsafe { (offsets.read(slot.first_bag), offsets.read(next)) };
+    (start != slot.start) | (end != slot.start + slot.len)
 }
 
 entry!(bags: embedding_find_edges => FindEdges);

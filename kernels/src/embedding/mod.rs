@@ -3,7 +3,7 @@
 //! | step | kernels |
 //! |---|---|
 //! | find rows, and copy them out | [`lookup`], [`gather`], [`distinct`] |
-//! | find rows, and sum each bag's | [`edges`], [`bags`], [`pooling`] |
+//! | find rows, and sum each bag's | [`edges`], [`bags`], [`check_bags`], [`pooling`] |
 //! | create the missing rows | [`admit`], [`misses`], [`waiting`] |
 //! | group a push by row | [`gradients`], [`join`], the radix sort or [`unsorted`], [`runs`] |
 //! | merge gradients and run the optimizer | [`apply`], [`accessor`] |
@@ -16,6 +16,7 @@ pub mod admit;
 pub mod apply;
 pub mod bags;
 pub mod batch;
+pub mod check_bags;
 pub mod columns;
 pub mod compact;
 pub mod distinct;

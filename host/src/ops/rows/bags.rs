@@ -1,8 +1,9 @@
 //! The bags of a batch on the device: their check, and all that the pooling keeps for the push.
 
 use warpstore_kernels::Ptr;
-use warpstore_kernels::embedding::bags::{Bags, CheckBags};
+use warpstore_kernels::embedding::bags::Bags;
 use warpstore_kernels::embedding::batch::{Batch, Mode, Slot};
+use warpstore_kernels::embedding::check_bags::CheckBags;
 use warpstore_kernels::embedding::edges::FindEdges;
 use warpstore_kernels::embedding::pieces::Pieces;
 use warpstore_kernels::embedding::pooling::Pooling;
@@ -103,7 +104,8 @@ impl BagMemory {
                 len,
                 grain,
             };
-            // SAFETY: the slots are the open layout's, which fits the table, and the offsets are checked.
+            // SAFETY: the slots are the open layout's, which fits the table. There is an offset for each
+            // bag and one more, and the kernel keeps the slots within the keys whatever those hold.
             unsafe { stream.launch(find, 1)? };
         }
         let bags = Bags { offsets, ..self.arrays(call, layout, 0)? };

@@ -94,6 +94,41 @@ fn a_sequence_that_does_not_fit_is_cut_short(stream: &Stream) {
     });
 }
 
+fn a_sequence_with_a_bad_edge_gets_no_rows(stream: &Stream) {
+    let [lengths, beyond, before] = [&[1, 1, 3, 50][..], &[0, 1, 2, 4, 99], &[0, 1, 2, 9, 1]]
+        .map(|words| Buffer::<u32>::from_slice(stream, words).unwrap());
+    for (bags, count, first) in [
+        (Bags::from_lengths(&lengths), 1, 3),
+        (Bags::from_offsets(&beyond), 1, 3),
+        (Bags::from_offsets(&before), 2, 2),
+    ] {
+        on_each_store(stream, &ones(2), |table| {
+            let keys = Keys::in_bags(&[1, 2, 3, 4, 5, 6]);
+            let output = step((stream, table), keys, bags.each(&[Sum, Sequence]), 6);
+            assert_eq!(output, [1.0, 1.0, JUNK, JUNK, JUNK, JUNK]);
+            assert_fault(table.check(stream), FaultKind::BadOffset, count, first);
+            assert_eq!(table.len(stream).unwrap(), 2);
+        });
+    }
+}
+
+fn bad_bags_of_a_sequence_with_known_edges_are_only_reported(stream: &Stream) {
+    let keys = [1, 2, 3, 4, 5, 6];
+    for (keys, offsets, count, first) in [
+        (Keys::in_bags(&keys), [0, 1, 2, 9, 6], 2, 2),
+        (Keys::new(&keys, &[2, 4]), [0, 1, 2, 9, 6], 2, 2),
+        (Keys::new(&keys, &[2, 4]), [0, 1, 2, 4, 5], 1, 3),
+    ] {
+        let offsets = Buffer::from_slice(stream, &offsets).unwrap();
+        on_each_store(stream, &ones(2), |table| {
+            let bags = Bags::from_offsets(&offsets).each(&[Sum, Sequence]);
+            assert_eq!(step((stream, table), keys, bags, 6), [1.0; 6]);
+            assert_fault(table.check(stream), FaultKind::BadOffset, count, first);
+            assert_eq!(table.export(stream).unwrap()[1].values, [0.75; 4]);
+        });
+    }
+}
+
 fn a_bad_bag_leaves_the_bits_of_the_others(stream: &Stream) {
     let config = TableConfig::plain([12, 48], Optimizer::Sgd, 0.1);
     let mut batch =
@@ -169,6 +204,8 @@ on_each_device!(
     a_bag_beyond_the_keys_is_skipped,
     lengths_whose_sum_overflows_are_reported,
     a_sequence_that_does_not_fit_is_cut_short,
+    a_sequence_with_a_bad_edge_gets_no_rows,
+    bad_bags_of_a_sequence_with_known_edges_are_only_reported,
     a_bad_bag_leaves_the_bits_of_the_others,
     damaged_bags_give_the_same_results_on_every_store,
 );
