@@ -109,6 +109,15 @@ impl Device {
         !matches!(self.backend, Backend::Cpu)
     }
 
+    /// Whether a small copy from ordinary host memory waits for its stream.
+    pub(super) fn small_uploads_wait(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.gpu() {
+            return gpu.reads_pageable_memory;
+        }
+        false
+    }
+
     /// Runs `work` with the GPU's context current, for libraries that find their device that way.
     #[cfg(feature = "nccl")]
     pub(crate) fn with_context<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {

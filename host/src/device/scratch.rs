@@ -71,8 +71,10 @@ impl<T: Pod> CachedUpload<T> {
         if is_replayed
             || bytemuck::cast_slice::<T, u8>(&sent) != bytemuck::cast_slice::<T, u8>(values)
         {
-            // Two launches cost less than a copy, but more do not.
-            match size_of_val(values) <= 2 * 4 * WriteSmall::WORDS || call.stream().is_capturing() {
+            // Two launches cost less than a copy, but more do not, unless the copy would wait.
+            let (is_small, stream) =
+                (size_of_val(values) <= 2 * 4 * WriteSmall::WORDS, call.stream());
+            match is_small || stream.is_capturing() || stream.device().small_uploads_wait() {
                 true => call.write_small(values, to.reborrow())?,
                 false => call.copy_input(values.into(), to.reborrow())?,
             }

@@ -20,7 +20,7 @@ pub struct Gpu {
     pub ordinal: u32,
     pub name: String,
     /// Whether it reads pageable host memory directly, so that the driver need not stage it.
-    pub(super) reads_pageable_memory: bool,
+    pub reads_pageable_memory: bool,
     pub(super) context: sys::CUcontext,
     pub(super) modules: Modules,
     pub(super) pool: Pool,
