@@ -31,7 +31,7 @@ macro_rules! kinds {
 kinds! {
     NoRoom => "a new key was refused at the memory limit",
     MissingKey => "a key is not in the map",
-    BadOffset => "offsets decrease or leave their range",
+    BadOffset => "bags do not fit their slot or the output",
     NonFinite => "a gradient, an update or a row to be stored is not finite",
     DuplicateKey => "a key is repeated where keys must be distinct",
     OutsidePass => "a training pull has a key that is not in the pass",

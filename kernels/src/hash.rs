@@ -35,6 +35,12 @@ impl Random {
         Self(splitmix64(self.0 ^ splitmix64(counter)))
     }
 
+    /// The sequence that lane `from` has. The whole warp calls it.
+    #[inline(always)]
+    pub(crate) fn of_lane(self, warp: impl crate::Warp, from: u32) -> Self {
+        Self(warp.shuffle64(self.0, from))
+    }
+
     /// The 64 bits of draw number `draw`.
     #[inline(always)]
     pub const fn bits(self, draw: u32) -> u64 {

@@ -23,7 +23,7 @@ pub enum Pooling {
 /// How a pooled pull divides each slot's keys into one bag for each sample.
 ///
 /// The bags are those of the call's first slot, then those of its second, and so on. A slot's bags
-/// must cover exactly its keys. An empty bag gives zeros. Weights and means never scale the `ctr`
+/// must cover exactly its keys, unless [`Keys::in_bags`] leaves its length to them. An empty bag gives zeros. Weights and means never scale the `ctr`
 /// accessor's show and click.
 ///
 /// ```
@@ -119,7 +119,8 @@ impl<'a> Bags<'a> {
         elements: usize,
     ) -> Result<(Vec<SlotPlan>, Bagging)> {
         let (slots, len) = (keys.slot_count(spaces)?, keys.values.len());
-        let samples = self.samples(slots, len)?;
+        let may_be_spare = keys.is_in_bags() && slots > 0;
+        let samples = self.samples(slots, if may_be_spare { 0 } else { len })?;
         ensure_len("the list of poolings", self.each.map_or(slots, <[_]>::len), slots)?;
         let weights = self.given.weights;
         ensure_len("the list of weights", weights.map_or(len, |weights| weights.len()), len)?;
@@ -128,7 +129,7 @@ impl<'a> Bags<'a> {
         if let Some(found) = &found {
             ensure_agree(self.name(), stated.as_deref(), found, (len, samples))?;
         }
-        let lengths = stated.or(found);
+        let lengths = stated.or(found).or_else(|| (samples == 0).then(|| vec![0; slots]));
         let plan = |(space, own): (usize, Option<usize>)| SlotPlan {
             space,
             len: own.zip(lengths.as_ref()).map_or(0, |(own, lengths)| lengths[own]),
@@ -157,7 +158,7 @@ impl<'a> Bags<'a> {
         }
     }
 
-    /// The bags in each slot, in a call of so many slots and keys.
+    /// The bags in each slot, in a call of so many slots, and so many keys that must be in bags.
     fn samples(&self, slots: usize, keys: usize) -> Result<usize> {
         ensure_at_most("the number of bags", self.count(), MAX_BATCH)?;
         let samples = self.count().checked_div(slots).unwrap_or(0);
@@ -167,7 +168,7 @@ impl<'a> Bags<'a> {
         };
         if given != slots * samples + usize::from(!more.is_empty()) || (samples == 0 && keys > 0) {
             let reason = format!(
-                "there are {given}, but {slots} slots with keys need `{slots} * samples{more}`"
+                "there are {given}, but the call's {slots} slots need `{slots} * samples{more}`, and keys need a sample"
             );
             return Err(Error::invalid(self.name(), reason));
         }
@@ -206,7 +207,11 @@ fn ensure_agree(
     (len, samples): (usize, usize),
 ) -> Result<()> {
     let Some(stated) = stated else {
-        return ensure_at_most("the number of keys in the bags", found.iter().sum(), len);
+        return ensure_at_most(
+            "the number of given keys that the bags need",
+            found.iter().sum(),
+            len,
+        );
     };
     let Some(slot) = stated.iter().zip(found).position(|(stated, found)| stated != found) else {
         return Ok(());

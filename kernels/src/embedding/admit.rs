@@ -172,26 +172,27 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                 Index::publish(claimed, space_index, row, field!(table.header, next_launch).get());
             }
 
-            // Without values to write, the state sets the size of a team.
-            let team = warp.team(if self.created.is_null() {
-                shape.team_shift()
-            } else {
-                team_shift(shape.state_words, 2)
-            });
+            if self.created.is_null() {
+                let (team, random) =
+                    (warp.team(shape.team_shift()), table.random_for(space_index, key));
+                for lane in team.turns() {
+                    let (row, random) =
+                        (Row(warp.shuffle(row.0, lane)), random.of_lane(warp, lane));
+                    if row.exists() {
+                        self.accessor.initialise(team, space, arrays.values(shape, row), random);
+                    }
+                }
+            }
+            let team = warp.team(team_shift(shape.state_words, 2));
             for lane in team.turns() {
-                let (row, key) = (Row(warp.shuffle(row.0, lane)), warp.shuffle64(key, lane));
-                if !row.exists() {
-                    continue;
-                }
-                if self.created.is_null() {
-                    let random = table.random_for(space_index, key);
-                    self.accessor.initialise(team, space, arrays.values(shape, row), random);
-                }
-                for word in Steps::new(team.lane(), shape.state_words, team.size()) {
-                    arrays
-                        .state(shape, row)
-                        .cast::<u32>()
-                        .write(word, self.accessor.initial_state(shape, word));
+                let row = Row(warp.shuffle(row.0, lane));
+                for word in Steps::new(
+                    team.lane(),
+                    if row.exists() { shape.state_words } else { 0 },
+                    team.size(),
+                ) {
+                    let state = arrays.state(shape, row).cast::<u32>();
+                    state.write(word, self.accessor.initial_state(shape, word));
                 }
             }
             warp.sync();
@@ -320,8 +321,9 @@ impl Kernel for CountNew {
 }
 
 entry!(pull_unaligned: embedding_admit_plain [registers: 64] => Admit<Plain, false>);
+// New keys are admitted faster by fewer warps at once, which these registers make it.
 entry!(pull:
-    embedding_admit_plain_aligned => Admit<Plain, true>,
+    embedding_admit_plain_aligned [registers: 72] => Admit<Plain, true>,
     embedding_resolve [registers: 64] => Resolve,
     embedding_count_new => CountNew,
 );

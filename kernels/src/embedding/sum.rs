@@ -72,17 +72,8 @@ impl Terms {
                 let goes_on = |first: u32| team.warp.any(first < end);
                 // SAFETY: the caller's terms are listed.
                 unsafe {
-                    // A CPU core overlaps its loads by itself.
                     if W::LANES == 1 {
-                        for term in start..end {
-                            let part = terms.value(
-                                columns,
-                                terms.load(columns, term),
-                                terms.scales().read(term),
-                            );
-                            total = columns.map(|i| total[i] + part[i]);
-                        }
-                        return total;
+                        return terms.sum_alone(columns, (start, end));
                     }
                     let load =
                         |term: u32| if term < end { terms.load(columns, term) } else { [0; 8] };
@@ -124,6 +115,33 @@ impl Terms {
             let other = |own: f32| team.warp.exchange(own.to_bits(), distance);
             total = columns.map(|i| total[i] + f32::from_bits(other(total[i])));
             distance *= 2;
+        }
+        total
+    }
+
+    /// That sum on a CPU core, which overlaps its loads by itself.
+    #[inline(always)]
+    unsafe fn sum_alone<const EACH: usize>(
+        self,
+        columns: Columns<EACH>,
+        (mut first, end): (u32, u32),
+    ) -> Part {
+        let mut total = Part::default();
+        // SAFETY: the caller's terms are listed.
+        let value = identity(
+            #[inline(always)]
+            |term: u32| unsafe {
+                self.value(columns, self.load(columns, term), self.scales().read(term))
+            },
+        );
+        while first + 4 <= end {
+            let [a, b, c, d] = [value(first), value(first + 1), value(first + 2), value(first + 3)];
+            (total, first) =
+                (columns.map(|i| total[i] + ((a[i] + b[i]) + (c[i] + d[i]))), first + 4);
+        }
+        for term in first..end {
+            let last = value(term);
+            total = columns.map(|i| total[i] + last[i]);
         }
         total
     }

@@ -89,10 +89,13 @@ pub struct Pool {
     pub arrays: Arrays,
     /// Positions that have asked for a row, whether or not they needed a new one.
     pub offered: u64,
-    /// Rows in use.
-    pub live: u32,
     /// The most rows ever in use, as of the latest erase.
     pub high_water: u32,
+    /// Every warp that creates rows adds to `live`, which would slow the reads of its cache line.
+    before_live: [u32; 32],
+    /// Rows in use.
+    pub live: u32,
+    after_live: [u32; 32],
 }
 
 /// A key space.

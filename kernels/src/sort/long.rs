@@ -183,7 +183,8 @@ impl BlockKernel for Scatter {
         // segment's last tile has fillers, and no tile reads its counts. Barriers part the uses of
         // shared memory.
         unsafe {
-            // Blocks start in the order of their numbers, so one waits only for others that are running.
+            // GPUs start blocks in the order of their numbers, so one waits only for others that are
+            // running. CUDA's manual does not promise that, but NVIDIA's own scans rely on it too.
             let number = block.block();
             let tile = self.segments.tile::<TILE>(block, number);
             if tile.len == 0 {

@@ -269,7 +269,7 @@ fn counter_words(extent: Extent) -> usize {
 
 /// A small push has small pieces, so that they fill a GPU.
 fn rounds(extent: Extent) -> u32 {
-    (extent.total >> 13).clamp(1, 8)
+    (extent.total >> 12).clamp(1, 8)
 }
 
 /// The bits that tell rows apart. The markers for "no row" are the two largest numbers of any width,

@@ -154,6 +154,7 @@ impl BagMemory {
             unfinished: array(call, &mut self.unfinished, self.is_pushed.then(|| work(layout)))?,
             zeros: pools.zeros(call)?.ptr().cast(),
             widest: layout.widest(),
+            mixes_slots: layout.has_unlike_bags(),
         };
         // Long bags are few unless the tasks are, so they need no warps of their own.
         let warps = (layout.tasks() as usize).max(Pieces::most_split(layout.len()) / 2);

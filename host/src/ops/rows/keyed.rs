@@ -175,9 +175,12 @@ impl KeyedRows {
             self.bounds.offer(pool, len);
             self.bounds.note(pool, len);
             let (offered, counts) = (self.bounds.offered(pool), table.pools.at(pool));
-            let words = [offered as u32, (offered >> 32) as u32, len as u32, 0];
-            // SAFETY: the pool exists. Its `offered`, `live` and `high_water` are these four words.
-            unsafe { call.stream().write_small(&words, field!(counts, offered).cast())? };
+            // SAFETY: the pool exists, and each field has the type of its value.
+            unsafe {
+                call.stream().write_small(&[offered], field!(counts, offered))?;
+                call.stream().write_small(&[len as u32], field!(counts, live))?;
+                call.stream().write_small(&[0], field!(counts, high_water))?;
+            }
         }
         Ok(())
     }

@@ -164,9 +164,7 @@ impl Layout {
 
     /// Checks the bounds, and leaves the slots' lengths to the device if only that knows them.
     fn bound(&mut self, Bounds { positions, elements, is_open }: Bounds) -> Result<()> {
-        assert!(
-            self.len() <= if is_open { 0 } else { positions } && (self.bags > 0 || positions == 0)
-        );
+        assert!(self.len() <= if is_open { 0 } else { positions } && (self.bags > 0 || !is_open));
         ensure_at_most("the number of keys", positions, MAX_BATCH)?;
         if elements < self.elements || !self.has(Mode::SEQUENCE) {
             ensure_len("the output", elements, self.elements)?;
@@ -313,6 +311,12 @@ impl Layout {
     /// The most pooling tasks that the slots have.
     pub(super) fn tasks(&self) -> u32 {
         self.tasks
+    }
+
+    /// Whether the host knows that some slots have much longer bags than others.
+    pub(super) fn has_unlike_bags(&self) -> bool {
+        let sizes = self.slots.iter().filter(|slot| slot.len > 0).map(|slot| slot.bag_size.max(1));
+        sizes.clone().max().unwrap_or(0) / 8 >= sizes.min().unwrap_or(1)
     }
 
     /// The positions that a pooling task should have.

@@ -57,6 +57,9 @@ pub struct Pooling {
     pub zeros: Ptr<u8>,
     /// The columns of the widest row.
     pub widest: u32,
+    /// Whether a GPU works at several places of the batch at once. Long bags mostly read and short
+    /// ones mostly write, so slots of both kinds are quicker together. Alike ones only share the caches.
+    pub mixes_slots: bool,
 }
 
 impl Pooling {

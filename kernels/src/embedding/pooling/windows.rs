@@ -4,6 +4,7 @@ use core::mem::offset_of;
 
 use super::rows::Finder;
 use super::task::{Context, Kind, NO_PIECE, Task, Window};
+use crate::arch::math::anew;
 use crate::embedding::bags::{LONG, Verdict};
 use crate::embedding::pieces::Piece;
 use crate::embedding::row::{Row, quad};
@@ -18,6 +19,13 @@ pub(super) enum Tasks {
     Unfinished,
 }
 
+/// Goes through `0..count` at three places at once, with four tasks, a block's, from each in turn.
+#[inline(always)]
+fn mixed(turn: u32, count: u32) -> u32 {
+    let (each, block) = (count / 12 * 4, turn / 4);
+    if turn < 3 * each { block % 3 * each + block / 3 * 4 + turn % 4 } else { turn }
+}
+
 impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
     /// Writes the lookup's outputs.
     #[inline(always)]
@@ -30,11 +38,19 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
         // SAFETY: the host's wrapper sizes each array as its field says, and the pieces are listed.
         unsafe {
             let last = field!(batch.slots.at(batch.slot_count - 1), tasks).get();
-            for number in self.warp.tasks(self.pieces() + last.first + last.count) {
-                if which == Tasks::Unfinished && unfinished.read(number) == 0 {
+            let count = self.pieces() + last.first + last.count;
+            for turn in self.warp.tasks(count) {
+                let number = || {
+                    if W::LANES > 1 && self.pooling.mixes_slots {
+                        mixed(anew(turn), anew(count))
+                    } else {
+                        turn
+                    }
+                };
+                if which == Tasks::Unfinished && unfinished.read(number()) == 0 {
                     continue;
                 }
-                let (mut window, mut is_done) = (self.begin(number), true);
+                let (mut window, mut is_done) = (self.begin(number()), true);
                 // Windows of every kind share this loop, so that each stage is compiled once.
                 while self.fill(window) {
                     is_done &= self.list_rows(&finder);
@@ -44,7 +60,7 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                     window = self.leave(is_done);
                 }
                 if which == Tasks::All && !unfinished.is_null() && self.warp.lane() == 0 {
-                    unfinished.write(number, (!is_done).into());
+                    unfinished.write(number(), (!is_done).into());
                 }
             }
         }

@@ -98,11 +98,11 @@ fn keys_in_bags_need_bags(stream: &Stream) {
 
 fn bad_bags_on_the_host_are_refused(stream: &Stream) {
     let (stated, open) = (Keys::even(&[1, 2, 3]), Keys::in_bags(&[1, 2, 3]));
-    let too_many = ("too large", "the number of keys in the bags");
+    let too_many = ("too large", "the number of given keys that the bags need");
     without_a_change(stream, |table| {
         for (keys, bags, expected) in [
             (stated, Bags::from_lengths(&[1, 2]), ("invalid", "lengths")),
-            (open, Bags::from_lengths(&[]), ("invalid", "lengths")),
+            (stated, Bags::from_lengths(&[]), ("invalid", "lengths")),
             (open, Bags::from_offsets(&[]), ("invalid", "offsets")),
             (stated, Bags::from_lengths(&[1, 2, 0]), ("invalid", "lengths")),
             (open, Bags::from_lengths(&[1, 2, 1]), too_many),

@@ -49,6 +49,20 @@ fn shards_give_the_bits_of_one_table(stream: &Stream) {
     }
 }
 
+fn a_batch_of_no_samples_may_have_spare_keys(stream: &Stream) {
+    let (keys, start) =
+        (Keys::in_bags(&[1, 2, 3]).only(&[0, 1]), Buffer::zeroed(stream, 1).unwrap());
+    on_each_store(stream, &configs()[0], |table| {
+        for bags in [Bags::from_lengths(&[]), Bags::from_offsets(&[0]), Bags::from_offsets(&start)]
+        {
+            let pulled =
+                table.pull_pooled(stream, keys, bags.each(&[Sum, Sequence]), &mut [0.0_f32; 0]);
+            table.push(stream, pulled.unwrap(), &[0.0_f32; 0]).unwrap();
+        }
+        assert_eq!(table.len(stream).unwrap(), 0);
+    });
+}
+
 fn spare_keys_neither_wait_nor_count_as_used(stream: &Stream) {
     let mut config = configs().swap_remove(2);
     config.min_count = 2;
@@ -115,6 +129,7 @@ fn a_push_needs_none_of_its_pulls_buffers(stream: &Stream) {
 on_each_device!(
     every_form_gives_the_same_bits,
     shards_give_the_bits_of_one_table,
+    a_batch_of_no_samples_may_have_spare_keys,
     spare_keys_neither_wait_nor_count_as_used,
     spare_keys_take_no_room_under_a_memory_limit,
     many_slots_find_their_edges,
