@@ -175,7 +175,8 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
             if self.created.is_null() {
                 let (team, random) =
                     (warp.team(shape.team_shift()), table.random_for(space_index, key));
-                for lane in team.turns() {
+                // The last go first, so that those which are copied out first are still in the cache.
+                for lane in team.turns().map(|lane| W::LANES - 1 - lane) {
                     let (row, random) =
                         (Row(warp.shuffle(row.0, lane)), random.of_lane(warp, lane));
                     if row.exists() {

@@ -138,9 +138,9 @@ impl<const EACH: usize> Columns<EACH> {
     pub unsafe fn read(self, row: Local<f32>) -> Part {
         let within_quad = |i: usize| if Self::HAS_QUADS { i as u32 % 4 } else { 0 };
         // SAFETY: only columns of the row are read.
-        self.map(
-            |i| if self.has(i) { unsafe { row.read(self.at(i) + within_quad(i)) } } else { 0.0 },
-        )
+        unsafe {
+            self.map(|i| if self.has(i) { row.read(self.at(i) + within_quad(i)) } else { 0.0 })
+        }
     }
 
     /// Writes these columns of a row in scratch.

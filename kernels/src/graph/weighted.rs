@@ -274,7 +274,7 @@ impl PickWeighted {
     }
 }
 
-entry!(weighted: graph_count_eligible => CountEligible, graph_pick_weighted => PickWeighted);
+entry!(weighted: graph_count_eligible => CountEligible, graph_pick_weighted [registers: 56] => PickWeighted);
 
 #[cfg(test)]
 mod tests {

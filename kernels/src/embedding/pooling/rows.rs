@@ -137,8 +137,8 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                 let (Context { slot, space, bags, .. }, window) = (self.context(), self.window());
                 let is_open = || anew(base) + warp.lane() < open;
                 let term = u32::from(self.open_terms().read((base + warp.lane()).min(open - 1)));
-                let (position, listed) = (window.start + term, self.rows().read(term));
-                let mut row = if is_open() { listed } else { Row::MISSING };
+                let position = window.start + term;
+                let mut row = if is_open() { self.rows().read(term) } else { Row::MISSING };
                 if bags.verdict == Verdict::Bad && is_open() {
                     match bags.search(position) {
                         Some(line) if window.kind == Kind::Kept && !bags.lines.is_null() => {
