@@ -48,6 +48,22 @@ fn each_slot_is_pooled_in_its_own_way(stream: &Stream) {
     });
 }
 
+/// The tasks of slots with very unlike bags are taken in another order, unless only the device knows.
+fn short_bags_beside_long_ones_give_the_same_bits(stream: &Stream) {
+    let (config, rng) = (TableConfig::plain([8; 3], Optimizer::Sgd, 0.1), &mut Rng::new(1));
+    for samples in [5, 41] {
+        let lengths = [1, 40, 3].into_iter().flat_map(|len| vec![len; samples]).collect();
+        let batch = Jagged::new(rng, &[Sum, Mean, Sum], lengths, 500);
+        let gradients = batch.gradients(rng, &config);
+        let [stated, open] = [Form::STATED, Form::OPEN].map(|form| {
+            let mut table = Table::new(stream, config.clone()).unwrap();
+            let [output, _] = batch.step(stream, &mut table, form, &gradients);
+            (bits(&output), table.digest(stream).unwrap())
+        });
+        assert!(stated == open, "{samples} samples");
+    }
+}
+
 /// The separate pulls are a sum, a mean and a pull by position, which make one push.
 fn one_call_gives_the_bits_of_a_call_for_each_pooling(stream: &Stream) {
     for dims in [[16, 48, 8], [3, 129, 5]] {
@@ -171,6 +187,7 @@ fn slots_of_dim_zero_have_rows_but_no_output(stream: &Stream) {
 on_each_device!(
     each_slot_is_pooled_in_its_own_way,
     one_call_gives_the_bits_of_a_call_for_each_pooling,
+    short_bags_beside_long_ones_give_the_same_bits,
     a_weights_gradient_is_divided_as_its_mean_is,
     the_last_of_all_and_each_holds,
     a_slot_that_is_left_out_is_as_one_without_keys,
