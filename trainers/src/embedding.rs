@@ -111,7 +111,7 @@ impl<S: Trainable> Embedding<S> {
     pub fn step(&mut self, gradients: &GradStore) -> Result<()> {
         let Self { bridge, table, pending } = self;
         let found: Vec<_> = pending.iter().filter_map(|(_, rows)| gradients.get(rows)).collect();
-        memory::read(bridge.device(), bridge.stream(), &found, |inputs| {
+        memory::read::<f32, _>(bridge.device(), bridge.stream(), &found, |inputs| {
             let used = pending.drain(..).filter(|(_, rows)| gradients.get(rows).is_some());
             let add = |push, ((pulled, _), &input)| Push::pulled(push, pulled, input);
             table.apply(bridge.stream(), used.zip(inputs).fold(Push::new(), add))
