@@ -164,11 +164,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
             let high_water = field!(pool, high_water).get();
             let ordinal = warp.take(field!(pool, live), !claimed.is_null());
             if !claimed.is_null() {
-                row = Row(if ordinal < high_water {
-                    arrays.free.read(high_water - 1 - ordinal)
-                } else {
-                    ordinal
-                });
+                row = arrays.spare_row(ordinal, high_water);
                 Index::publish(claimed, space_index, row, field!(table.header, next_launch).get());
             }
 

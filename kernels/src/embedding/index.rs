@@ -229,6 +229,13 @@ impl Index {
         probe
     }
 
+    /// Starts bringing the slots where a probe for a key starts into a CPU's cache.
+    #[inline(always)]
+    pub unsafe fn prefetch(self, space: u32, key: u64) {
+        // SAFETY: a home is a slot.
+        unsafe { self.slots().slot(self.slots().home(fold(space, key))).prefetch() }
+    }
+
     /// Starts reading the two slots where a probe for a key starts.
     #[inline(always)]
     pub unsafe fn first_slots(self, space: u32, key: u64) -> Pair {

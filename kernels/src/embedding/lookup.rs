@@ -2,7 +2,6 @@
 
 use super::batch::{Batch, TILE, Tile};
 use super::gather::gather;
-use super::index::fold;
 use super::row::{Numbers, Row};
 use super::table::{Space, TableView};
 use crate::{Kernel, Ptr, Warp, entry};
@@ -83,11 +82,9 @@ impl Lookup {
                     let space = self.table.spaces.read(tile.slot.space);
                     // A CPU core hides its cache misses by taking the tile in three sweeps.
                     if W::LANES == 1 {
-                        let slots = self.table.index().slots();
+                        let index = self.table.index();
                         for position in tile.start..tile.end.min(tile.filled_end) {
-                            slots
-                                .slot(slots.home(fold(tile.slot.space, self.keys.read(position))))
-                                .prefetch();
+                            index.prefetch(tile.slot.space, self.keys.read(position));
                         }
                     }
                     let mut rows = [Row::MISSING; TILE as usize];

@@ -74,6 +74,17 @@ impl Arrays {
         self.values.at(u64::from(row.0) * u64::from(shape.value_bytes()))
     }
 
+    /// The row that a pool hands out while it has `ordinal` rows in use, no fewer than now.
+    #[inline(always)]
+    pub(super) unsafe fn spare_row(self, ordinal: u32, high_water: u32) -> Row {
+        Row(if ordinal < high_water {
+            // SAFETY: the free stack holds the rows below the high water that are not in use.
+            unsafe { self.free.read(high_water - 1 - ordinal) }
+        } else {
+            ordinal
+        })
+    }
+
     /// A row's state.
     #[inline(always)]
     pub fn state(self, shape: Shape, row: Row) -> Ptr<f32> {

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::index::BUCKET;
 use super::misses::Misses;
 use super::row::{Row, Shape};
-use super::table::{Arrays, TableView};
+use super::table::TableView;
 use super::usage::Usage;
 use crate::holes::{self, CloseHoles};
 use crate::slots::ERASED;
@@ -159,7 +159,7 @@ impl Kernel for Settle {
                 let (miss, key) = misses.get(joining.read(at));
                 let row = match at.checked_sub(totals.leaving) {
                     None => left_rows.read(at),
-                    Some(beyond) => totals.spare_row(arrays, totals.live + beyond),
+                    Some(beyond) => arrays.spare_row(totals.live + beyond, totals.high_water),
                 };
                 index.insert(miss.space, key, row);
                 arrays.state(shape, row).store16([0_u32; Usage::WORDS as usize]);
@@ -173,18 +173,6 @@ impl Kernel for Settle {
                 }
             }
         }
-    }
-}
-
-impl Totals {
-    /// The row that the pool hands out while it has `ordinal` rows in use, no fewer than `live`.
-    #[inline(always)]
-    unsafe fn spare_row(self, arrays: Arrays, ordinal: u32) -> Row {
-        if ordinal >= self.high_water {
-            return Row(ordinal);
-        }
-        // SAFETY: the free stack holds `high_water - live` rows.
-        Row(unsafe { arrays.free.read(self.high_water - 1 - ordinal) })
     }
 }
 

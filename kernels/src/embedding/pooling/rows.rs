@@ -3,7 +3,6 @@
 use super::task::{Context, Kind, Task, Window};
 use crate::arch::math::anew;
 use crate::embedding::bags::Verdict;
-use crate::embedding::index::fold;
 use crate::embedding::row::{Row, quad};
 use crate::embedding::table::Space;
 use crate::{Local, Ptr, Steps, Warp, unroll};
@@ -72,13 +71,10 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
         unsafe {
             let (Context { slot, index, .. }, Window { start, len, .. }) =
                 (self.context(), self.window());
-            for position in
-                Steps::new(start, if W::LANES == 1 && found.is_null() { start + len } else { 0 }, 1)
-            {
-                index
-                    .slots()
-                    .slot(index.slots().home(fold(slot.space, lookup.keys.read(position))))
-                    .prefetch();
+            if W::LANES == 1 && found.is_null() {
+                for position in start..start + len {
+                    index.prefetch(slot.space, lookup.keys.read(position));
+                }
             }
             for base in Steps::new(0, len, 4 * W::LANES) {
                 let term = |k: usize| base + k as u32 * W::LANES + warp.lane();
