@@ -164,10 +164,15 @@ impl<T: Pod> Buffer<T> {
     }
 
     fn part(&self, range: Range<usize>) -> Result<Part<'_>> {
-        ensure_at_most("the end of a slice", range.end, self.len)?;
-        ensure_at_most("the start of a slice", range.start, range.end)?;
+        ensure_within(&range, self.len)?;
         Ok(Part { memory: &self.memory, start: range.start, len: range.len() })
     }
+}
+
+/// Fails unless a range is a part of `len` elements.
+pub(super) fn ensure_within(range: &Range<usize>, len: usize) -> Result<()> {
+    ensure_at_most("the end of a slice", range.end, len)?;
+    ensure_at_most("the start of a slice", range.start, range.end)
 }
 
 impl<'a, T: Pod> From<&'a Buffer<T>> for Input<'a, T> {

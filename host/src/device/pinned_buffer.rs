@@ -7,10 +7,10 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::arguments::Source;
+use super::buffer::ensure_within;
 use super::readers::Readers;
 use super::{Device, Input, PinnedWords};
 use crate::Result;
-use crate::error::ensure_at_most;
 
 /// An array in page-locked host memory. As an [`Input`], its copy is only queued, where a host
 /// slice is copied before the call returns.
@@ -73,8 +73,7 @@ impl<T: Pod> PinnedBuffer<T> {
 
     /// A part of the buffer, as an input.
     pub fn slice(&self, range: Range<usize>) -> Result<Input<'_, T>> {
-        ensure_at_most("the end of a slice", range.end, self.len)?;
-        ensure_at_most("the start of a slice", range.start, range.end)?;
+        ensure_within(&range, self.len)?;
         Ok(Input(Source::Pinned(&self.as_slice()[range], &self.readers)))
     }
 

@@ -40,10 +40,15 @@ pub struct Sorted<'a> {
 }
 
 impl Extent {
+    /// The segments' [tiles](Segments::tiles) of `size` keys.
+    pub fn tiles(self, size: u32) -> u32 {
+        if self.segments > 0 { Segments::tiles(self.segments, self.total, size) } else { 0 }
+    }
+
     /// The tiles, if the sort takes a launch for each pass.
-    fn tiles(self, call: &Call) -> Option<u32> {
+    fn long_tiles(self, call: &Call) -> Option<u32> {
         let is_long = call.device().has_blocks() && self.longest > SortShort::<32>::CAPACITY;
-        is_long.then(|| Segments::tiles(self.segments, self.total, TILE))
+        is_long.then(|| self.tiles(TILE))
     }
 
     /// The words of an array of keys or origins.
@@ -56,7 +61,7 @@ impl Sorter {
     /// Allocates all that [`sort_segments`](Sorter::sort_segments) needs, for up to `bits` bits.
     pub fn reserve(&mut self, call: &Call, extent: Extent, bits: u32) -> Result<()> {
         self.pairs.reserve(call, 4 * extent.stride())?;
-        let Some(tiles) = extent.tiles(call) else { return Ok(()) };
+        let Some(tiles) = extent.long_tiles(call) else { return Ok(()) };
         let bins = (passes(bits) * BINS) as usize;
         self.counters.reserve(call, bins * extent.segments as usize)?;
         self.status.reserve(call, bins * tiles as usize)
@@ -101,7 +106,7 @@ impl Sorter {
             // SAFETY: the segments lie within the keys, and each of the four arrays is as long.
             stream
                 .run_on_host(move || unsafe { sort_on_host(segments, keys, [to, spare], passes) });
-        } else if let Some(tiles) = extent.tiles(call) {
+        } else if let Some(tiles) = extent.long_tiles(call) {
             let (bins, status_len) =
                 ((extent.segments * BINS) as usize, tiles as usize * BINS as usize);
             let status = self.status.span_mut(call, passes as usize * status_len)?.ptr();

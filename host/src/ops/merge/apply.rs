@@ -4,11 +4,6 @@ use warpstore_kernels::Entry;
 use warpstore_kernels::cluster::collect::Collect;
 use warpstore_kernels::embedding::accessor::{Accessor, Ctr};
 use warpstore_kernels::embedding::apply::Apply;
-use warpstore_kernels::embedding::gradients::Entries;
-use warpstore_kernels::embedding::pieces::Pieces;
-use warpstore_kernels::embedding::sections::Sections;
-use warpstore_kernels::embedding::table::TableView;
-use warpstore_kernels::sort::Pairs;
 
 use crate::ops::rows::KernelAccessor;
 use crate::{Result, Stream};
@@ -22,15 +17,11 @@ pub(super) enum Action {
     Forward,
 }
 
-/// A push whose pieces are listed. Its fields are those of an [`Apply`].
+/// A push whose pieces are listed.
 #[derive(Clone, Copy)]
 pub(super) struct ListedPush {
-    pub table: TableView,
-    pub entries: Entries,
-    pub sorted: Pairs,
-    pub pieces: Pieces,
-    pub sections: Sections,
-    pub merged_words: u32,
+    /// Its kernel, but for the accessor.
+    pub apply: Apply<(), false>,
     pub is_small: bool,
 }
 
@@ -86,7 +77,7 @@ impl ListedPush {
     where
         Apply<A, SMALL, ROW_WISE>: Entry,
     {
-        let Self { table, entries, sorted, pieces, sections, merged_words, .. } = self;
+        let Apply { table, entries, sorted, pieces, sections, merged_words, .. } = self.apply;
         let apply = Apply::<A, SMALL, ROW_WISE> {
             table,
             entries,

@@ -8,7 +8,6 @@ use warpstore_kernels::embedding::columns::sum_team_shift;
 use warpstore_kernels::embedding::gradients::{Entries, Source, WeightGradients};
 use warpstore_kernels::embedding::join::{ListEntries, Member, PlaceSlots};
 use warpstore_kernels::embedding::row::{Format, Numbers};
-use warpstore_kernels::sort::Segments;
 
 use crate::device::{CachedUpload, Call, Scratch, SpanMut};
 use crate::error::{ensure_at_most, ensure_len};
@@ -213,7 +212,7 @@ impl EntryList {
             };
             starts = starts.at(batch.slot_count);
         }
-        let tiles = if group_count > 0 { Segments::tiles(group_count, total, TILE) } else { 0 };
+        let tiles = self.extent.tiles(TILE);
         Ok((
             to,
             BatchView {
@@ -239,8 +238,9 @@ fn positions(
     slot_count: u32,
 ) -> Result<(Entries, BatchView)> {
     let Gradients { batch, rows: gradients, .. } = pull;
+    let view = batch.view(call)?;
     let entries = Entries {
-        groups: batch.view(call)?.slots,
+        groups: view.slots,
         rows: batch.rows(call, pools)?.ptr(),
         keys: batch.keys(call, None)?.ptr(),
         slots: Ptr::NULL,
@@ -249,7 +249,7 @@ fn positions(
         bags: batch.pooled_bags(call, pools.format().counters())?,
         slot_count,
     };
-    Ok((entries, batch.view(call)?))
+    Ok((entries, view))
 }
 
 fn identify(pull: &Gradients) -> (Stamp, usize) {

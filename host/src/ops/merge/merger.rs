@@ -1,7 +1,7 @@
 //! Groups the entries of a push by row, by a sort or by finding each row's first entry.
 
 use warpstore_kernels::Ptr;
-use warpstore_kernels::embedding::apply::merged_words;
+use warpstore_kernels::embedding::apply::{Apply, merged_words};
 use warpstore_kernels::embedding::batch::{Batch, TILE};
 use warpstore_kernels::embedding::distinct::Elect;
 use warpstore_kernels::embedding::gradients::Entries;
@@ -11,7 +11,7 @@ use warpstore_kernels::embedding::sections::{MOST_SECTIONS, SECTION_WORDS, Secti
 use warpstore_kernels::embedding::table::TableView;
 use warpstore_kernels::embedding::unsorted::KeepLeaders;
 use warpstore_kernels::embedding::usage::{Touch, Use};
-use warpstore_kernels::sort::{Pairs, Segments};
+use warpstore_kernels::sort::Pairs;
 
 use super::apply::{Action, ListedPush};
 use super::entries::{EntryList, Gradients};
@@ -48,8 +48,6 @@ pub struct Merger {
     sorter: Sorter,
     counters: Counters,
     pieces: PieceList,
-    /// The pieces that each section of that list has room for.
-    section_room: usize,
     /// The sums of an atomic merge.
     sums: Scratch<f32>,
     firsts: FirstPositions,
@@ -66,7 +64,6 @@ impl Merger {
             sorter: Sorter::default(),
             counters: Counters::default(),
             pieces: PieceList::default(),
-            section_room: 0,
             sums: Scratch::default(),
             firsts: FirstPositions::default(),
             leaders: Scratch::default(),
@@ -84,12 +81,8 @@ impl Merger {
     ) -> Result<()> {
         self.method = method;
         self.list.plan(call, pools, pulls, method == Merge::Atomic)?;
-        let (extent, team_shift) = (self.list.extent, self.list.team_shift);
-        let len = extent.total as usize;
-        let each = chunks(extent).div_ceil(sections(extent));
-        self.section_room =
-            ListRuns::most_pieces(each, (extent.total, extent.longest), team_shift, rounds(extent));
-        let pieces = self.section_room * sections(extent) as usize;
+        let (extent, len) = (self.list.extent, self.list.extent.total as usize);
+        let pieces = self.section_room() * sections(extent) as usize;
         self.pieces.reserve(
             call,
             pieces,
@@ -169,15 +162,12 @@ impl Merger {
                 _ => self.keep_leaders(call, table, (&mut entries, groups))?,
             }
         };
-        let (rows, chunks, rounds) = (sorted.keys.cast(), chunks(extent), rounds(extent));
+        let (rows, chunks, rounds) = (sorted.keys.cast(), extent.tiles(CHUNK), rounds(extent));
+        let room = self.section_room() as u32;
         let (pieces, sections) =
             self.counters.start(call, counter_words(extent), |mut zeros, stale| {
                 let pieces = self.pieces.view(call, zeros.take(COUNT_WORDS).ptr())?;
-                let sections = Sections {
-                    lens: zeros.ptr(),
-                    count: sections(extent),
-                    room: self.section_room as u32,
-                };
+                let sections = Sections { lens: zeros.ptr(), count: sections(extent), room };
                 let list = ListRuns {
                     table,
                     groups,
@@ -198,8 +188,9 @@ impl Merger {
         let (merged_words, is_small) = (shapes.max().unwrap_or(0), self.list.is_small);
         // SAFETY: the pieces are listed above, and our caller vouches for the table and its usage.
         unsafe {
-            let push =
-                ListedPush { table, entries, sorted, pieces, sections, merged_words, is_small };
+            let apply =
+                Apply { table, entries, sorted, pieces, sections, merged_words, accessor: () };
+            let push = ListedPush { apply, is_small };
             push.finish(stream, pools.format().accessor, action)?;
             let (repeats, kind) = (Ptr::NULL, Use::Applied);
             let touch = Touch { table, batch: groups, rows, repeats, kind, is_sorted: true };
@@ -243,6 +234,13 @@ impl Merger {
         Ok(Pairs { keys: rows.cast(), origins: Ptr::NULL })
     }
 
+    /// The pieces that each section of the planned push's list has room for.
+    fn section_room(&self) -> usize {
+        let EntryList { extent, team_shift, .. } = self.list;
+        let each = extent.tiles(CHUNK).div_ceil(sections(extent));
+        ListRuns::most_pieces(each, (extent.total, extent.longest), team_shift, rounds(extent))
+    }
+
     /// The elements of the sums of the planned push.
     fn sum_len(&self) -> usize {
         if self.method == Merge::Atomic { 4 * self.list.quads } else { 0 }
@@ -252,10 +250,6 @@ impl Merger {
         let unsorted = self.sums.bytes() + self.firsts.bytes() + self.leaders.bytes();
         self.list.bytes() + self.sorter.bytes() + self.pieces.bytes() + unsorted
     }
-}
-
-fn chunks(Extent { segments, total, .. }: Extent) -> u32 {
-    if segments > 0 { Segments::tiles(segments, total, CHUNK) } else { 0 }
 }
 
 /// The sections of the list of pieces. The gradients of a small push fit the cache in any order.
