@@ -8,7 +8,6 @@ use warpstore::Stream;
 use warpstore::embedding::{Accessor, Element, Keys, Optimizer, Precision, Rows, Table};
 
 use super::batch::Batch;
-use super::resident::only;
 use super::training::Training;
 use super::workload::{Pooling, RATE, Workload};
 use crate::workload::{generate, sample};
@@ -162,9 +161,13 @@ impl Model<'_> {
     fn new_rows(&self, stream: &Stream, slot: usize, keys: &[u64]) -> Result<Vec<f32>> {
         let mut config = self.workload.config.clone();
         config.min_count = 1;
-        let (width, lengths) = (config.width(slot), only(slot, keys.len(), config.slots.len()));
+        let width = config.width(slot);
         let mut rows = vec![0.0; keys.len() * width];
-        drop(Table::new(stream, config)?.pull(stream, Keys::new(keys, &lengths), &mut rows)?);
+        drop(Table::new(stream, config)?.pull(
+            stream,
+            Keys::even(keys).only(&[slot]),
+            &mut rows,
+        )?);
         let waiting = rows.chunks_mut(width).zip(keys).filter(|&(_, &key)| !self.has_row(key));
         waiting.for_each(|(row, _)| row.fill(0.0));
         Ok(rows)
@@ -216,8 +219,7 @@ impl Model<'_> {
 }
 
 fn look_up(table: &Table, stream: &Stream, slot: usize, keys: &[u64]) -> Result<Vec<f32>> {
-    let lengths = only(slot, keys.len(), table.config().slots.len());
     let mut rows = vec![0.0; keys.len() * table.config().width(slot)];
-    table.lookup(stream, Keys::new(keys, &lengths), &mut rows)?;
+    table.lookup(stream, Keys::even(keys).only(&[slot]), &mut rows)?;
     Ok(rows)
 }

@@ -46,16 +46,10 @@ pub fn table(
         for start in (0..count).step_by(CHUNK) {
             let len = CHUNK.min(count - start);
             let keys = generate(len, |at| key((total + start) as u64 + at));
-            let lengths = only(slot, len, table.config().slots.len());
-            table.assign(stream, Keys::new(&keys, &lengths), values.slice(0..len * width)?)?;
+            table.assign(stream, Keys::even(&keys).only(&[slot]), values.slice(0..len * width)?)?;
         }
         total += count;
     }
     ensure!(table.len(stream)? == total, "the table does not hold the {total} keys it was given");
     Ok(table)
-}
-
-/// The lengths of a batch in which only one slot has keys.
-pub fn only(slot: usize, len: usize, slots: usize) -> Vec<usize> {
-    (0..slots).map(|other| if other == slot { len } else { 0 }).collect()
 }

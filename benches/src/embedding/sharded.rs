@@ -6,7 +6,6 @@ use warpstore::embedding::{Keys, Table};
 use warpstore::{Buffer, Stream};
 
 use super::batch::Batch;
-use super::resident::only;
 use super::workload::Workload;
 use crate::harness::{BATCHES, Row, Suite};
 use crate::workload::{generate, tiled};
@@ -90,8 +89,7 @@ fn fill(
         for start in (0..count).step_by(CHUNK) {
             let len = CHUNK.min(count - start);
             let keys = generate(len, |at| (workload.key)((first + start) as u64 + at));
-            let lengths = only(slot, len, workload.counts.len());
-            pull(Keys::new(&keys, &lengths), &mut Buffer::zeroed(stream, len * DIM)?)?;
+            pull(Keys::even(&keys).only(&[slot]), &mut Buffer::zeroed(stream, len * DIM)?)?;
         }
         first += count;
     }

@@ -9,9 +9,6 @@ use super::batch::Batch;
 use super::workload::{Pooling, Workload};
 use crate::workload::tiled;
 
-/// The type of the gradients of a workload that [has half ones](Workload::has_half_gradients).
-type HalfGradient = warpstore::f16;
-
 /// The steps of a workload, with rows pulled as `T`.
 pub struct Training<T> {
     pub workload: Workload,
@@ -24,7 +21,7 @@ pub struct Training<T> {
 
 enum Gradients {
     Full(Buffer<f32>),
-    Half(Buffer<HalfGradient>),
+    Half(Buffer<f16>),
 }
 
 /// A batch, and its copy on the device.
@@ -51,8 +48,9 @@ impl<T: Element> Training<T> {
     pub fn new(stream: &Stream, workload: Workload) -> Result<Self> {
         let (len, mut pattern) = (workload.output_len(), workload.gradient_pattern());
         let gradients = if workload.has_half_gradients {
-            pattern = rounded_to_half(&pattern);
-            Gradients::Half(tiled(stream, len, &rounded_to_half(&pattern))?)
+            let halves = Vec::from_iter(pattern.iter().copied().map(f16::from_f32));
+            pattern = halves.iter().map(|half| half.to_f32()).collect();
+            Gradients::Half(tiled(stream, len, &halves)?)
         } else {
             Gradients::Full(tiled(stream, len, &pattern)?)
         };
@@ -122,7 +120,7 @@ impl<T: Element> Training<T> {
         let stored = if config.precision == f32::PRECISION { 4 } else { 2 };
         let gradient = match self.gradients {
             Gradients::Full(_) => size_of::<f32>(),
-            Gradients::Half(_) => size_of::<HalfGradient>(),
+            Gradients::Half(_) => size_of::<f16>(),
         };
         let slots = batch.lengths.iter().enumerate();
         let widths = slots.flat_map(|(slot, &len)| std::iter::repeat_n(config.width(slot), len));
@@ -134,8 +132,4 @@ impl<T: Element> Training<T> {
             + self.output.len() * (size_of::<T>() + gradient)
             + rows.sum::<usize>()
     }
-}
-
-fn rounded_to_half<T: From<f16>>(values: &[f32]) -> Vec<T> {
-    values.iter().map(|&value| f16::from_f32(value).into()).collect()
 }
