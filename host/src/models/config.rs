@@ -16,6 +16,17 @@ pub struct FmConfig {
     pub seed: u64,
     /// How the vectors are stored.
     pub precision: Precision,
+    /// An L2 penalty on the weight and the vector of each key that a step trains. The default is 0.
+    #[serde(default)]
+    pub weight_decay: f32,
+    /// A key is left out until training has seen it [this often](TableConfig::min_count). The
+    /// default is 1.
+    #[serde(default = "default_min_count")]
+    pub min_count: u32,
+}
+
+fn default_min_count() -> u32 {
+    1
 }
 
 impl FmConfig {
@@ -28,7 +39,14 @@ impl FmConfig {
     /// number. A fixed rate would crawl on narrow data and oscillate on wide data.
     pub fn for_keys_per_row(keys: f64) -> Self {
         let rate = (2.0 / keys).min(0.3) as f32;
-        Self { dim: Self::DEFAULT_DIM, rate, seed: 0, precision: Precision::F32 }
+        Self {
+            dim: Self::DEFAULT_DIM,
+            rate,
+            seed: 0,
+            precision: Precision::F32,
+            weight_decay: 0.0,
+            min_count: default_min_count(),
+        }
     }
 
     /// The settings of the model's table, for data with this schema.
@@ -44,9 +62,12 @@ impl FmConfig {
         let mut config = TableConfig::ctr(vec![self.dim; spaces], ctr);
         config.slots = (0..slots).map(|slot| slot % spaces).collect();
         (config.seed, config.precision) = (self.seed, self.precision);
+        config.min_count = self.min_count;
         // Zero is a saddle point, which vectors of the accessor's own 1e-4 are slow to leave.
         let initializer = Initializer::Uniform { low: -0.05, high: 0.05 };
-        config.spaces.iter_mut().for_each(|space| space.initializer = Some(initializer));
+        for space in &mut config.spaces {
+            (space.initializer, space.weight_decay) = (Some(initializer), self.weight_decay);
+        }
         config
     }
 }
