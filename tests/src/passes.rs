@@ -1,7 +1,9 @@
 //! The host tier and its passes.
 
 use warpstore::checkpoint::{Checkpoint, Writer};
-use warpstore::embedding::{HostTier, Initializer, Keys, Optimizer, PassKeys, Table, TableConfig};
+use warpstore::embedding::{
+    Bags, HostTier, Initializer, Keys, Optimizer, PassKeys, Table, TableConfig,
+};
 use warpstore::{Device, FaultKind, Stream};
 
 use crate::files::Scratch;
@@ -13,6 +15,8 @@ on_each_device!(
     a_handle_may_be_pushed_in_a_later_pass,
     passes_give_the_resident_bits,
     a_step_too_large_for_a_pass_gives_the_resident_bits,
+    admitted_batches_give_the_resident_bits,
+    a_minimum_count_cannot_be_bypassed,
     a_pass_has_fixed_keys,
     the_life_cycle_is_enforced,
     memory_moves_between_dims,
@@ -36,6 +40,7 @@ fn assert_same(tier: &HostTier, stream: &Stream, resident: &Table) {
     let (cpu, whole) = tier.whole().unwrap();
     assert_eq!(whole.config(), resident.config());
     assert_eq!(whole.stats(cpu).unwrap().steps, resident.stats(stream).unwrap().steps);
+    assert_eq!(whole.waiting_keys(cpu).unwrap(), resident.waiting_keys(stream).unwrap());
     assert_eq!(whole.digest(cpu).unwrap(), resident.digest(stream).unwrap(), "{resident:?}");
 }
 
@@ -71,6 +76,54 @@ fn a_step_too_large_for_a_pass_gives_the_resident_bits(stream: &Stream) {
         }
         assert_same(&tier, stream, &resident);
     }
+}
+
+fn with_min_count(mut config: TableConfig) -> TableConfig {
+    config.min_count = 3;
+    config.spaces.iter_mut().for_each(|space| space.padding_key = Some(0));
+    config
+}
+
+fn admitted_batches_give_the_resident_bits(stream: &Stream) {
+    for config in [0, 2, 5].map(|index| with_min_count(configs().swap_remove(index))) {
+        let mut resident = Table::new(stream, config.clone()).unwrap();
+        let (mut tier, mut table) = tier(stream, &config, 1 << 20);
+        let mut admit = |tier: &mut HostTier, seed| {
+            let mut step = Step::random(&config, seed, 8, 15);
+            let pulled = step.run(stream, &mut resident);
+            tier.admit(&mut step.keys, &step.lengths).unwrap();
+            (step, pulled)
+        };
+        let (steps, mut keys) = ([0, 1, 2].map(|seed| admit(&mut tier, seed)), tier.pass_keys());
+        assert!(steps.iter().all(|(step, _)| keys.add(&step.keys, &step.lengths).unwrap()));
+        tier.begin_pass(stream, &mut table, &keys).unwrap();
+        for (step, pulled) in steps {
+            assert_eq!(step.run(stream, &mut table), pulled);
+        }
+        tier.end_pass(stream, &mut table).unwrap();
+
+        let (step, _) = admit(&mut tier, 3);
+        let batch = (&step.keys[..], &step.lengths[..]);
+        tier.push_in_passes(stream, &mut table, batch, (&step.gradients).into(), 2).unwrap();
+        tier.check(stream, &table).unwrap();
+        assert!(resident.waiting_keys(stream).unwrap() > 0 && !resident.is_empty(stream).unwrap());
+        assert_same(&tier, stream, &resident);
+    }
+}
+
+fn a_minimum_count_cannot_be_bypassed(stream: &Stream) {
+    let config = with_min_count(TableConfig::plain([1], Optimizer::Sgd, 1.0));
+    let ((mut tier, mut table), mut rows) = (tier(stream, &config, 1000), [0.0_f32]);
+    let pushed = tier.push_in_passes(stream, &mut table, (&[7], &[1]), (&[1.0]).into(), 1);
+    assert_error(pushed, "only `admit`");
+    tier.begin_pass(stream, &mut table, &keys(&tier, &[7], &[1])).unwrap();
+    drop(table.pull(stream, Keys::even(&[7]), &mut rows).unwrap());
+    assert_fault(table.check(stream), FaultKind::OutsidePass, 1, 0);
+    let (padding, mean) = (Keys::even(&[0]), || Bags::mean(&[0, 1]));
+    assert_error(table.pull_pooled(stream, padding, mean(), &mut rows), "a mean");
+    table.lookup_pooled(stream, padding, mean(), &mut rows).unwrap();
+    tier.end_pass(stream, &mut table).unwrap();
+    assert_same(&tier, stream, &Table::new(stream, config).unwrap());
 }
 
 fn a_pass_larger_than_the_staging_memory(stream: &Stream) {
@@ -116,17 +169,19 @@ fn the_life_cycle_is_enforced(stream: &Stream) {
     tier.begin_pass(stream, &mut table, &none).unwrap();
     assert_error(tier.begin_pass(stream, &mut table, &none), "one is open");
     assert_error(tier.whole(), "one is open");
+    assert_error(tier.admit(&mut [1], &[1]), "one is open");
     assert_error(tier.end_pass(stream, &mut foreign), "not the one");
     assert_error(Writer::open(scratch.path("")).unwrap().save(stream, &table), "only a pass");
     assert_error(table.erase(stream, Keys::even(&[1])), "only a pass");
     assert_error(table.assign(stream, Keys::even(&[1]), &[1.0]), "only a pass");
     tier.end_pass(stream, &mut table).unwrap();
     assert_error(tier.pass_keys().add(&[1, 2], &[3]), "length");
+    assert_error(tier.admit(&mut [1, 2], &[3]), "length");
 
     let whole = |config| Table::new(&Device::cpu().stream().unwrap(), config).unwrap();
     assert_error(HostTier::new(stream, whole(config.clone()), 10), "memory limit is 10");
     config.min_count = 2;
-    assert_error(HostTier::new(stream, whole(config), 1000), "minimum count");
+    assert_error(HostTier::new(stream, whole(config), 1000), "needs a padding key");
 }
 
 fn memory_moves_between_dims(stream: &Stream) {

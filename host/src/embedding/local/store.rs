@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use warpstore_kernels::embedding::batch::Mode;
 use warpstore_kernels::embedding::table::Clock;
 
 use super::admission::{Admission, Pass, Prepared, Waiting};
@@ -200,6 +201,11 @@ impl Local {
         batch: &Batch,
         given: Option<Span<'a, u64>>,
     ) -> Result<Prepared<'a>> {
+        let has_mean = || batch.layout().used().any(|(_, slot)| slot.mode == Mode::MEAN);
+        if self.pass().is_some() && self.config().min_count > 1 && has_mean() {
+            let reason = "in a pass, a mean would leave out the keys that wait for a minimum count";
+            return Err(Error::invalid("pooling", reason));
+        }
         self.admission.prepare(call, (&mut self.rows, &mut self.growth), batch, given)
     }
 

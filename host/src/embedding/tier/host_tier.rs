@@ -56,7 +56,8 @@ impl HostTier {
     /// device that its passes fill.
     ///
     /// `device_memory` bounds that table as a [memory limit](TableConfig::memory_limit) does.
-    /// `whole` can have neither a limit nor a minimum count.
+    /// `whole` cannot have a limit. If it has a minimum count, each key space needs a padding key,
+    /// and training batches go through [`admit`](HostTier::admit).
     pub fn new(stream: &Stream, whole: Table, device_memory: usize) -> Result<(Self, Table)> {
         ensure_tierable(&whole)?;
         let pools = whole.store.rows().pools();
@@ -100,10 +101,35 @@ impl HostTier {
         PassKeys::new(self.whole.config(), self.device_memory)
     }
 
+    /// Does for a training batch what its pull would do under a
+    /// [minimum count](TableConfig::min_count): counts its keys, and gives a row to those that have
+    /// occurred often enough. Each key that must still wait is replaced by its padding key.
+    ///
+    /// Admit each batch once, in the order of training and before its pass begins, and then train
+    /// on the keys that this leaves. Without a minimum count it changes no key.
+    pub fn admit(&mut self, keys: &mut [u64], lengths: &[usize]) -> Result<()> {
+        let _span = tracing::debug_span!("admit", keys = keys.len()).entered();
+        self.ensure_closed()?;
+        ensure_tierable(&self.whole)?;
+        let slots = Vec::from_iter(Keys::new(&*keys, lengths).slots(&self.whole.config().slots)?);
+        let found = self.pull_found(keys, slots.iter().copied())?;
+        let mut positions = keys.iter_mut().zip(found);
+        for (space, len) in slots {
+            let padding = self.whole.config().padding_key(space);
+            for (key, _) in positions.by_ref().take(len).filter(|&(_, found)| found == 0) {
+                *key = padding.unwrap_or(*key);
+            }
+        }
+        Ok(())
+    }
+
     /// Copies the rows of `keys` to `table`, first creating those that are missing. Until the
     /// pass ends, a training pull of any other key gives zeros and is reported as
     /// [`OutsidePass`](FaultKind::OutsidePass). So is each key of an earlier pass's handle
     /// that this pass lacks when the handle is pushed.
+    ///
+    /// Under a minimum count only [`admit`](HostTier::admit) creates rows, and the pass lacks the
+    /// keys that have none.
     pub fn begin_pass(
         &mut self,
         stream: &Stream,
@@ -111,7 +137,7 @@ impl HostTier {
         keys: &PassKeys,
     ) -> Result<()> {
         self.ensure_ready(stream, table)?;
-        self.begin(stream, table, keys.lists_for(self.whole.config())?, true)
+        self.begin(stream, table, keys.lists_for(self.whole.config())?, !self.keys_wait())
     }
 
     /// As [`begin_pass`](HostTier::begin_pass) for lookups: missing keys are left out.
@@ -167,6 +193,8 @@ impl HostTier {
     /// One optimizer step on a batch that has too many keys for one pass, made of as many passes
     /// as it takes. It equals a [push by keys](Push::keys) with this [batch size](Push::batch_size).
     /// Pull such a batch from the [whole table](HostTier::whole_mut).
+    ///
+    /// Under a minimum count it fails unless the batch has been [admitted](HostTier::admit).
     pub fn push_in_passes(
         &mut self,
         stream: &Stream,
@@ -263,18 +291,39 @@ impl HostTier {
 
     /// Gives the located keys that lack a row one, in a single batch: all of them or none.
     fn create_missing(&mut self, located: &mut Located) -> Result<()> {
-        let (missing, call, whole) =
-            (located.missing(), &Call::new(&self.cpu), &mut self.whole.store);
+        let missing = located.missing();
         let keys = missing.concat();
         if keys.is_empty() {
             return Ok(());
         }
-        whole.refresh_pending(call)?;
-        let mut batch =
-            whole.batch(call, missing.iter().map(Vec::len).enumerate(), Intent::Edit)?;
-        let prepared = whole.prepare_pull(call, &batch, Some(call.input(&keys)?))?;
-        whole.pull(call, &mut batch, prepared, Direct::default())?;
-        self.loan.locate_missing((call, whole.rows()), located)
+        if self.keys_wait() {
+            let reason = "some have no row, which under a minimum count only `admit` gives";
+            return Err(Error::invalid("keys", reason));
+        }
+        self.pull_found(&keys, missing.iter().map(Vec::len).enumerate())?;
+        self.loan.locate_missing((&Call::new(&self.cpu), self.whole.store.rows()), located)
+    }
+
+    /// A training pull from the whole table, with slots given as (key space, length). Returns only
+    /// a flag for each position: whether its key now has a row.
+    fn pull_found(
+        &mut self,
+        keys: &[u64],
+        slots: impl Iterator<Item = (usize, usize)>,
+    ) -> Result<Vec<u8>> {
+        let mut found = vec![0; keys.len()];
+        let (call, whole) = (Call::new(&self.cpu), &mut self.whole.store);
+        whole.refresh_pending(&call)?;
+        let mut batch = whole.batch(&call, slots, Intent::Edit)?;
+        let prepared = whole.prepare_pull(&call, &batch, Some(call.input(keys)?))?;
+        let direct = Direct { rows: None, found: Some(call.output((&mut found).into())?) };
+        whole.pull(&call, &mut batch, prepared, direct)?;
+        call.finish()?;
+        Ok(found)
+    }
+
+    fn keys_wait(&self) -> bool {
+        self.whole.config().min_count > 1
     }
 
     fn device_config(&self) -> TableConfig {
@@ -318,11 +367,15 @@ impl HostTier {
 }
 
 fn ensure_tierable(whole: &Table) -> Result<()> {
+    let config = whole.config();
+    let lacks_padding = (0..config.spaces.len()).any(|space| config.padding_key(space).is_none());
     let reason = match () {
         () if whole.device().is_cuda() => "the whole table must be on the CPU",
         () if whole.store.pass().is_some() => "the table of a pass cannot be a whole table",
-        () if whole.config().memory_limit.is_some() => "the whole table cannot have a memory limit",
-        () if whole.config().min_count > 1 => "passes cannot admit keys after a minimum count",
+        () if config.memory_limit.is_some() => "the whole table cannot have a memory limit",
+        () if config.min_count > 1 && lacks_padding => {
+            "under a minimum count, each key space needs a padding key"
+        }
         () => return Ok(()),
     };
     Err(Error::invalid("host tier", reason))
