@@ -8,7 +8,8 @@ use std::{fmt, io};
 pub struct DataError {
     /// The file at fault, unless the fault is in an argument.
     pub file: Option<PathBuf>,
-    /// The line at fault, counted from 1, unless the fault is in the file as a whole.
+    /// The line at fault, counted from 1, unless the fault is in the file as a whole. In a Parquet
+    /// file it is the row.
     pub line: Option<u64>,
     /// What is wrong.
     pub cause: Cause,
@@ -42,23 +43,72 @@ pub enum Cause {
     Io(#[from] io::Error),
     #[error("no file was given")]
     NoFiles,
-    #[error("not a regular file; data is read more than once, so a pipe or a folder will not do")]
+    #[error("the folder has no data; empty files and names that start with . or _ are passed over")]
+    EmptyFolder,
+    #[error("not a regular file; a table is read more than once, so a pipe will not do")]
     NotAFile,
+    #[error("cannot copy the data to a temporary file ({0}); TMPDIR names the folder for it")]
+    TemporaryFile(io::Error),
     #[error("the file is empty")]
     Empty,
-    #[error("not text; expected UTF-8, plain or gzipped")]
+    #[error(
+        "not text or Parquet; if it is UTF-16 without a byte-order mark, add --encoding utf-16"
+    )]
     NotText,
+    #[error(
+        "the format is {format}, which cannot be read here; unpack the file or save it as \
+         delimited text, which may be compressed with gzip or zstd"
+    )]
+    OtherFormat { format: &'static str },
+    #[error("this build cannot read the file; build warpstore with --features {feature}")]
+    MissingFeature { feature: &'static str },
+    #[error("`{value}` is not {encoding} text; name the file's encoding, as in --encoding latin1")]
+    BadEncoding { encoding: &'static str, value: String },
+    #[error("--encoding `{name}` is not known; expected one such as latin1, shift_jis or utf-16")]
+    UnknownEncoding { name: String },
+    #[error("expected one ASCII character, `::`, `tab` or `space`")]
+    BadDelimiter,
     #[error("the line is longer than {limit} bytes")]
     LineTooLong { limit: usize },
-    #[error("a quoted cell starts here and is never closed")]
+    #[error(
+        "a quoted cell starts here and is never closed; if quotes are plain characters in this \
+         file, add --quotes none"
+    )]
     UnclosedQuote,
     #[error(
-        "no column is named `{label}` (found: {found}); name the label column with --label. \
-         Without a header, only Criteo's 40 columns and Paddle's MultiSlot are recognised"
+        "a quoted cell runs from here to line {last}, over lines that look like rows; add \
+         --quotes none if they are, or --quotes csv if they belong to the cell"
+    )]
+    StrayQuote { last: u64 },
+    #[error(
+        "no column is named `{label}` (found: {found}); name the label column with --label, \
+         and add --no-header if the file has no header"
     )]
     NoLabel { label: String, found: String },
     #[error("there is no column `{name}` (found: {found})")]
     NoSuchColumn { name: String, found: String },
+    #[error(
+        "`{name}` is in a row that looks like data; if the file has no header, add --no-header, \
+         which numbers the columns from 1"
+    )]
+    HeaderIsData { name: String },
+    #[error(
+        "expected {expected} fields, as in the header or layout, but found {found} in every row; \
+         if each starts with a row number, add --row-numbers"
+    )]
+    RowNumbers { found: usize, expected: usize },
+    #[error("column `{name}` is named in both --numeric and --categorical")]
+    NumericAndCategorical { name: String },
+    #[error(
+        "column `{column}` has numbers with decimals, but also `{value}`; correct such cells, or \
+         name the column in --categorical or --ignore"
+    )]
+    MixedColumn { column: String, value: String },
+    #[error(
+        "`{value}` has decimals, but column `{column}` has been read as categories, since a sample \
+         of it had none; name the column in --numeric or --categorical"
+    )]
+    LateDecimals { column: String, value: String },
     #[error("two columns are named `{name}`")]
     DuplicateColumn { name: String },
     #[error("column `{name}` is not among the columns being read; leave it out with --ignore")]
@@ -67,19 +117,31 @@ pub enum Cause {
     NoFeatures,
     #[error("{found} columns are more than the limit of {limit}")]
     TooManyColumns { found: usize, limit: usize },
-    #[error("MultiSlot files and delimited files cannot be mixed: their keys differ")]
+    #[error("tables, MultiSlot files and libsvm files cannot be mixed: their keys differ")]
     MixedKeys,
     #[error("expected {expected} fields, as in the header or layout, but found {found}")]
     FieldCount { found: usize, expected: usize },
-    #[error("the label is `{value}`; expected 0 or 1")]
+    #[error(
+        "the label is `{value}`; expected 0 or 1, -1 or 1, true or false, or a share between 0 and \
+         1. With --threshold X, any number of X or more counts as 1"
+    )]
     BadLabel { value: String },
+    #[error("the labels include both -1 and 0; say with --threshold which of them count as 1")]
+    MixedLabels,
+    #[error("the threshold is {found}; it must be a finite number")]
+    Threshold { found: f64 },
+    #[error("--id needs a table, but this file's slots hold keys")]
+    IdOutsideTable,
     #[error("the row has {found} labels; expected one")]
     LabelCount { found: usize },
-    #[error("`{value}` in numeric column `{column}` is not a finite number such as 12 or 0.5")]
+    #[error(
+        "`{value}` in numeric column `{column}` is not a number such as 12 or 0.5; a column of \
+         categories is named in --categorical"
+    )]
     BadNumber { column: String, value: String },
     #[error(
-        "`{value}` in numeric column `{column}` is ambiguous in a file with semicolons, where a \
-         point may separate thousands; remove such points, or delimit the file with commas or tabs"
+        "`{value}` in numeric column `{column}` is ambiguous, since its mark may separate \
+         thousands; add --decimal point or --decimal comma, or name the column in --categorical"
     )]
     AmbiguousNumber { column: String, value: String },
     #[error(
@@ -87,14 +149,22 @@ pub enum Cause {
          name the slot in --numeric or --ignore if it holds something else"
     )]
     BadKey { slot: String, value: String },
-    #[error("a slot's count is `{value}`; expected 1 or more (an empty slot is written `1 0`)")]
+    #[error(
+        "a MultiSlot count is `{value}`; expected 1 or more (an empty slot is written `1 0`). \
+         For a table with spaces and no header, add --no-header"
+    )]
     BadCount { value: String },
-    #[error("the line ends after {found} of a slot's {expected} values")]
+    #[error(
+        "the MultiSlot line ends after {found} of a slot's {expected} values. For a table with \
+         spaces and no header, add --no-header"
+    )]
     ShortSlot { found: usize, expected: usize },
     #[error("expected {expected} slots, but found {found}")]
     SlotCount { found: usize, expected: usize },
     #[error("`{value}` is not of the form slot:value")]
     BadPair { value: String },
+    #[error("`{value}` is not of the form index:value or field:index:value, with a finite value")]
+    BadTerm { value: String },
     #[error("slot `{name}` is not in the file's first rows; list every slot with --slots")]
     UnknownSlot { name: String },
     #[error("there are no edges; expected lines that start with two node ids")]
@@ -135,12 +205,14 @@ pub enum Cause {
     TableChanged,
     #[error("the batch size is {found}; with these columns it must be from 1 to {limit}")]
     BatchSize { found: usize, limit: usize },
-    #[error("one batch holds more than {limit} bytes of text; lower the batch size")]
+    #[error("one batch holds more than {limit} bytes; lower the batch size")]
     BatchTooLarge { limit: usize },
     #[error("the held-out share is {found}; it must be at least 0 and below 1")]
     Holdout { found: f64 },
     #[error("the files changed while being read: they had {before} rows, and now have {after}")]
     Changed { before: u64, after: u64 },
+    #[error("another rank could not read its data")]
+    OtherRank,
     /// The ranks that [compare](super::Batches::compared_among) their batches differ, or one failed.
     #[error("{0}")]
     Ranks(Box<crate::Error>),

@@ -1,8 +1,8 @@
 //! Readers for click logs, edge lists and node files.
 //!
-//! A [`Dataset`] recognises the layout of each of its files and streams them as slot-major
-//! [`Batch`]es, parsed on background threads in bounded memory. `docs/training.md` describes the
-//! layouts and how a cell becomes a key.
+//! A [`Dataset`] recognises the format of each of its files and streams them as slot-major
+//! [`Batch`]es, parsed on background threads in bounded memory. `docs/click-logs.md` describes the
+//! formats and how a cell becomes a key.
 //!
 //! ```
 //! use warpstore::data::{Columns, Dataset, Holdout, category_key};
@@ -20,31 +20,27 @@
 //! # }
 //! ```
 
-mod batch;
-mod cell;
-mod dataset;
-mod delimited;
 mod edges;
 mod error;
-mod files;
-mod holdout;
-mod layout;
-mod multislot;
+mod log;
 mod nodes;
 mod paddle;
-mod schema;
-mod stream;
+mod source;
 pub mod synthetic;
-mod text;
 
-pub use batch::Batch;
-pub use cell::{category_key, number_key};
-pub use dataset::Dataset;
 pub use edges::{Direction, EdgeFormat, read_edges};
 pub use error::{Cause, DataError};
-pub use holdout::Holdout;
+pub use log::batch::Batch;
+pub use log::dataset::{Dataset, FileInfo};
+pub use log::holdout::Holdout;
+pub use log::keys::{category_key, number_key};
+pub use log::profile::{SlotSummary, Summary};
+pub use log::reader::MAX_BATCH_BYTES;
+pub use log::scales::Scales;
+pub use log::schema::{Column, Columns, KeyRules, MAX_COLUMNS, Schema};
+pub use log::shuffle::Shuffled;
+pub use log::stream::{Batches, MAX_BATCH_CELLS};
 pub use nodes::{FeatureKind, FeatureValues, NodeFormat, Nodes, read_nodes};
 pub use paddle::{ImportError, PaddleExport, PaddleTable};
-pub use schema::{Column, Columns, MAX_COLUMNS, Schema};
-pub use stream::{Batches, MAX_BATCH_BYTES, MAX_BATCH_CELLS};
-pub use text::lines::MAX_LINE_BYTES;
+pub use source::lines::MAX_LINE_BYTES;
+pub use source::options::{DecimalMark, Delimiter, Quotes, TextFormat};

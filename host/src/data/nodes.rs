@@ -4,9 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::str::FromStr;
 
-use super::cell::{node_id, parse};
 use super::error::{Cause, DataError, excerpt, listing};
-use super::text::lines::Lines;
+use super::source::cell::{Cell, parse};
+use super::source::input::Input;
+use super::source::options::Delimiter;
+use super::source::rows::Rows;
 use crate::graph::NodeFeature;
 
 /// How many of the node types that were passed over a message names.
@@ -84,19 +86,17 @@ pub struct Nodes {
 /// ```
 pub fn read_nodes(paths: &[impl AsRef<Path>], format: &NodeFormat) -> Result<Nodes, DataError> {
     let _span = tracing::info_span!("read_nodes", files = paths.len()).entered();
-    let first = paths.first().ok_or(Cause::NoFiles)?;
-    let mut reader = Reader::new(format)?;
-    for path in paths.iter().map(AsRef::as_ref) {
-        let mut lines = Lines::open(path)?;
-        while let Some(line) = lines.next_line()? {
-            reader.take(line.text).map_err(|cause| cause.at(path, line.number))?;
+    let (inputs, mut reader) = (Input::list(paths)?, Reader::new(format)?);
+    for input in &inputs {
+        let mut rows =
+            Rows::open(input, Some(Delimiter::Byte(b'\t')), |line| line.starts_with(b"#"))?;
+        while let Some(line) = rows.advance()? {
+            reader.take(rows.cells()).map_err(|cause| cause.at(&input.name, line))?;
         }
     }
     if reader.nodes.ids.is_empty() {
         let found = listing(&Vec::from_iter(reader.other_types));
-        return Err(
-            Cause::NoNodes { node_type: format.node_type.clone(), found }.in_file(first.as_ref())
-        );
+        return Err(inputs[0].failed(Cause::NoNodes { node_type: format.node_type.clone(), found }));
     }
     for ((name, _), owner) in format.features.iter().zip(reader.last_owner) {
         if owner.is_none() {
@@ -138,33 +138,30 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn take(&mut self, line: &[u8]) -> Result<(), Cause> {
-        if line.starts_with(b"#") {
-            return Ok(());
-        }
-        let mut cells = line.split(|&byte| byte == b'\t').map(<[u8]>::trim_ascii);
+    fn take<'c>(&mut self, mut cells: impl Iterator<Item = Cell<'c>>) -> Result<(), Cause> {
         let (node_type, id) = cells.next().zip(cells.next()).ok_or(Cause::NotANodeLine)?;
-        if node_type != self.format.node_type.as_bytes() {
+        if !node_type.with_text(|text| text == self.format.node_type.as_bytes()) {
             if self.other_types.len() < TYPES_NAMED {
-                self.other_types.insert(excerpt(node_type));
+                self.other_types.insert(node_type.excerpt());
             }
             return Ok(());
         }
-        let id = node_id(id)?;
+        let id = id.node_id()?;
         if !self.seen.insert(id) {
             return Err(Cause::RepeatedNode { id });
         }
         self.nodes.ids.push(id);
-        for cell in cells {
-            let Some(Feature { index, values, separators }) = self.feature(cell) else { continue };
-            let name = || self.format.features[index].0.clone();
-            if self.last_owner[index].replace(id) == Some(id) {
-                return Err(Cause::RepeatedFeature { name: name() });
-            }
-            (self.nodes.features[index].push(id, values, separators))
-                .map_err(|(value, kind)| Cause::BadFeature { name: name(), value, kind })?;
+        cells.try_for_each(|cell| cell.with_text(|text| self.take_feature(id, text)))
+    }
+
+    fn take_feature(&mut self, id: u64, cell: &[u8]) -> Result<(), Cause> {
+        let Some(Feature { index, values, separators }) = self.feature(cell) else { return Ok(()) };
+        let name = || self.format.features[index].0.clone();
+        if self.last_owner[index].replace(id) == Some(id) {
+            return Err(Cause::RepeatedFeature { name: name() });
         }
-        Ok(())
+        (self.nodes.features[index].push(id, values, separators))
+            .map_err(|(value, kind)| Cause::BadFeature { name: name(), value, kind })
     }
 
     /// The declared feature that `cell` holds, if any.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::Schema;
+use crate::data::{Schema, Summary};
 use crate::embedding::{Ctr, CtrOptimizer, Initializer, Precision, TableConfig};
 
 /// The settings of a [`FactorizationMachine`](super::FactorizationMachine).
@@ -23,6 +23,28 @@ pub struct FmConfig {
     /// default is 1.
     #[serde(default = "default_min_count")]
     pub min_count: u32,
+    /// Added to the root in Adagrad's denominator for the vectors. The larger it is, the more
+    /// gradient a vector needs before it moves at the full rate.
+    #[serde(default = "default_vector_damping")]
+    pub vector_damping: f32,
+}
+
+/// The most steps in an epoch, until batches reach their largest default size.
+const STEPS: u64 = 2048;
+const BATCH_SIZES: [u64; 2] = [8, 16_384];
+/// Bounds the memory of the batches that wait to be trained on.
+const BATCH_KEYS: f64 = (1 << 21) as f64;
+
+/// The rows in a step for this data: a power of two, which makes 1,024 to 2,048 steps an epoch.
+/// Smaller batches learn more from each row, and larger ones are faster.
+pub fn default_batch_size(data: &Summary) -> usize {
+    let [least, most] = BATCH_SIZES;
+    let fitting = 1 << ((BATCH_KEYS / data.keys_per_row) as u64).max(1).ilog2();
+    data.training_rows.div_ceil(STEPS).next_power_of_two().clamp(least, most).min(fitting) as usize
+}
+
+fn default_vector_damping() -> f32 {
+    0.5
 }
 
 fn default_min_count() -> u32 {
@@ -33,12 +55,19 @@ impl FmConfig {
     /// The default length of a vector.
     pub const DEFAULT_DIM: usize = 8;
 
-    /// The defaults for rows of this many keys.
+    /// The defaults for this data. The fewer its rows, the more its vectors are damped, since they
+    /// would learn noise.
+    pub fn for_data(data: &Summary) -> Self {
+        let vector_damping = (150.0 / (data.training_rows.max(1) as f64).sqrt()) as f32;
+        Self { vector_damping, ..Self::for_keys_per_row(data.squares_per_row) }
+    }
+
+    /// The defaults for about 100,000 rows of this many keys.
     ///
     /// Every key of a row steps by the rate, so the row's logit moves by the rate times their
     /// number. A fixed rate would crawl on narrow data and oscillate on wide data.
     pub fn for_keys_per_row(keys: f64) -> Self {
-        let rate = (2.0 / keys).min(0.3) as f32;
+        let rate = (5.0 / (keys * keys.sqrt())).min(0.2) as f32;
         Self {
             dim: Self::DEFAULT_DIM,
             rate,
@@ -46,17 +75,18 @@ impl FmConfig {
             precision: Precision::F32,
             weight_decay: 0.0,
             min_count: default_min_count(),
+            vector_damping: default_vector_damping(),
         }
     }
 
     /// The settings of the model's table, for data with this schema.
     pub fn table(&self, schema: &Schema) -> TableConfig {
-        let mut ctr = Ctr::new(CtrOptimizer::Adagrad);
+        let mut ctr = Ctr::new(CtrOptimizer::AdagradV2);
         (ctr.weight.learning_rate, ctr.vector.learning_rate) = (self.rate, self.rate);
-        ctr.weight.initial_g2sum = 1.0;
+        ctr.weight.epsilon = 0.2;
         // A vector's gradient is proportional to the other vectors, so noise feeds on itself
         // unless Adagrad damps it early.
-        ctr.vector.initial_g2sum = 0.1;
+        (ctr.vector.epsilon, ctr.vector_threshold) = (self.vector_damping, 50.0);
         let slots = schema.slots.len();
         let spaces = if schema.shared_keys { 1 } else { slots };
         let mut config = TableConfig::ctr(vec![self.dim; spaces], ctr);
@@ -64,7 +94,7 @@ impl FmConfig {
         (config.seed, config.precision) = (self.seed, self.precision);
         config.min_count = self.min_count;
         // Zero is a saddle point, which vectors of the accessor's own 1e-4 are slow to leave.
-        let initializer = Initializer::Uniform { low: -0.05, high: 0.05 };
+        let initializer = Initializer::Uniform { low: -0.01, high: 0.01 };
         for space in &mut config.spaces {
             (space.initializer, space.weight_decay) = (Some(initializer), self.weight_decay);
         }

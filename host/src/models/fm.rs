@@ -2,7 +2,10 @@
 
 use std::any::Any;
 
+use super::bias;
 use super::config::FmConfig;
+use super::coverage::Coverage;
+use super::error::{EpochError, failed};
 use super::launch::Mode;
 use super::passes::Tiered;
 use super::step::{Prediction, Step};
@@ -12,8 +15,9 @@ use crate::data::{Batch, Schema};
 use crate::embedding::{Accessor, HostTier, Table, TableConfig, TableOf, Trainable};
 use crate::{Error, Result, Stream};
 
-/// A click model: the logit of a row is the sum of its keys' weights, plus the dot product of the
-/// vectors of every pair of its keys.
+/// A click model: the logit of a row is the [bias](Self::bias), plus the sum of its keys' weights,
+/// plus the dot product of the vectors of every pair of its keys. A key's [value](Batch::scaled_values)
+/// scales its weight and its vector.
 ///
 /// [`over`](Self::over) makes one of a table with any store `S`. The other constructors all give
 /// the default type, so a program can choose among them as it runs. That type holds a single table
@@ -80,6 +84,24 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
         &self.table
     }
 
+    /// The weight of [`BIAS_KEY`](super::BIAS_KEY), which every row's logit starts from. `None`,
+    /// which counts as 0, if the table has no row for it. Waits and [checks](Self::check).
+    pub fn bias(&self) -> Result<Option<f32>> {
+        self.check()?;
+        let (stream, table) = self.whole()?;
+        bias::read(stream, table)
+    }
+
+    /// Sets the bias of a new model, best to the log-odds of a click. Otherwise it starts at 0.
+    /// Among ranks, all pass the same number.
+    pub fn set_bias(&mut self, logit: f32) -> Result<()> {
+        let (stream, table): (_, &mut TableOf<dyn Trainable>) = match &mut self.tier {
+            Some(tier) => tier.whole_mut().map(|(cpu, whole)| (cpu, whole as _))?,
+            None => (self.step.stream(), &mut self.table),
+        };
+        bias::write(stream, table, logit)
+    }
+
     /// Takes one step on `batch`, and returns what the model predicted before it. Does not wait
     /// for the device.
     pub fn train(&mut self, batch: &Batch) -> Result<Prediction<'_>> {
@@ -103,15 +125,11 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
         }
     }
 
-    /// The number of keys and the [digest](Table::digest) of all rows, wherever they are. Waits and
-    /// [checks](Self::check).
+    /// The number of keys other than the bias, and the [digest](Table::digest) of all rows, wherever
+    /// they are. Waits and [checks](Self::check).
     pub fn summary(&self) -> Result<(usize, u64)> {
-        self.check()?;
-        let (stream, table): (_, &TableOf<dyn Trainable>) = match &self.tier {
-            Some(tier) => tier.whole().map(|(cpu, whole)| (cpu, whole as _))?,
-            None => (self.stream(), &self.table),
-        };
-        Ok((table.len(stream)?, table.digest(stream)?))
+        let (biases, (stream, table)) = (usize::from(self.bias()?.is_some()), self.whole()?);
+        Ok((table.len(stream)? - biases, table.digest(stream)?))
     }
 
     /// Saves all rows. Rank 0, or the only process, has the writer, and other ranks pass `None`.
@@ -124,7 +142,17 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
     }
 
     pub(super) fn run(&mut self, batch: &Batch, mode: Mode) -> Result<Prediction<'_>> {
-        self.step.run(&mut self.table, batch, mode)
+        self.step.run(&mut self.table, batch, None, mode)
+    }
+
+    /// Calls `work`, and waits for the coverage of what it has predicted on all ranks.
+    pub(super) fn with_coverage<E: From<EpochError>>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<(), E>,
+    ) -> Result<Coverage, E> {
+        self.step.reset_coverage().map_err(failed)?;
+        work(self)?;
+        self.step.coverage(self.cluster()).map_err(failed)
     }
 
     /// The table's cluster, if it has one.
@@ -141,6 +169,14 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
         let sharded = <dyn Any>::downcast_mut::<ShardedTable>(table);
         let Some((tier, sharded)) = tier.as_mut().zip(sharded) else { return Ok(None) };
         Ok(sharded.for_each_shard(|_, table| Ok(work(&mut Tiered { tier, table }, step)))?.pop())
+    }
+
+    /// The table that has all rows, and a stream for it.
+    fn whole(&self) -> Result<(&Stream, &TableOf<dyn Trainable>)> {
+        match &self.tier {
+            Some(tier) => tier.whole().map(|(cpu, whole)| (cpu, whole as _)),
+            None => Ok((self.stream(), &self.table)),
+        }
     }
 
     fn sharded(&self) -> Option<&ShardedTable> {

@@ -19,18 +19,23 @@
 //! # }
 //! ```
 
+mod bias;
 mod buffers;
 mod config;
+mod coverage;
 mod epoch;
 mod error;
 mod fm;
+mod keys;
 mod launch;
 mod metrics;
 mod passes;
 mod step;
 
-pub use config::FmConfig;
-pub use epoch::{Epoch, predict_all, run_epoch};
+pub use bias::BIAS_KEY;
+pub use config::{FmConfig, default_batch_size};
+pub use coverage::Coverage;
+pub use epoch::{Epoch, predict_all, run_epoch, score};
 pub use error::EpochError;
 pub use fm::FactorizationMachine;
 pub use metrics::{Metrics, Scores};

@@ -1,7 +1,10 @@
 //! The factorization machine's step, wherever its rows come from.
 
-use super::buffers::{make_room, upload};
-use super::launch::{Mode, Samples};
+use super::buffers::make_room;
+use super::coverage::Coverage;
+use super::keys::{KeyBuffers, StepKeys};
+use super::launch::{Mode, Samples, count_unseen};
+use crate::cluster::Cluster;
 use crate::data::Batch;
 use crate::embedding::{Keys, Pulled, Push, TableOf, Trainable};
 use crate::{Buffer, Input, Output, Result, Stream};
@@ -12,10 +15,12 @@ pub(super) const SUMMED_LOSS: usize = 1;
 /// The stream and the buffers of a step.
 pub(super) struct Step {
     stream: Stream,
-    keys: Buffer<u64>,
+    keys: KeyBuffers,
     samples: Samples,
     /// The pulled rows, which training turns into their gradients.
     rows: Buffer<f32>,
+    /// The keys that were predicted, and those of them that were unseen.
+    coverage: Buffer<u64>,
 }
 
 /// What the model made of a batch, in device memory.
@@ -33,33 +38,25 @@ pub(super) trait Weights {
 
     /// The numbers in a row.
     fn width(&self) -> usize;
-    fn lookup(&mut self, stream: &Stream, keys: BatchKeys, rows: Output<f32>) -> Result<()>;
-    fn pull(&mut self, stream: &Stream, keys: BatchKeys, rows: Output<f32>)
-    -> Result<Self::Handle>;
+    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()>;
+    fn pull(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<Self::Handle>;
     fn push(
         &mut self,
         stream: &Stream,
-        keys: BatchKeys,
+        keys: StepKeys,
         handle: Self::Handle,
         gradients: Input<f32>,
     ) -> Result<()>;
-}
-
-/// A batch's keys in both memories, and their number in each slot.
-#[derive(Clone, Copy)]
-pub(super) struct BatchKeys<'a> {
-    pub on_host: &'a [u64],
-    pub on_device: Input<'a, u64>,
-    pub lengths: &'a [usize],
 }
 
 impl Step {
     pub fn new(stream: &Stream) -> Result<Self> {
         Ok(Self {
             stream: stream.clone(),
-            keys: Buffer::zeroed(stream, 0)?,
+            keys: KeyBuffers::new(stream)?,
             samples: Samples::new(stream)?,
             rows: Buffer::zeroed(stream, 0)?,
+            coverage: Buffer::zeroed(stream, 2)?,
         })
     }
 
@@ -67,26 +64,38 @@ impl Step {
         &self.stream
     }
 
-    /// Predicts `batch`, and in training then learns from it.
+    /// Starts to count the coverage anew.
+    pub fn reset_coverage(&mut self) -> Result<()> {
+        self.coverage.copy_from(&self.stream, &[0; 2])
+    }
+
+    /// Waits for the coverage of all ranks' predictions since the last reset. It is collective.
+    pub fn coverage(&self, cluster: Option<&Cluster>) -> Result<Coverage> {
+        let mut counts = self.coverage.to_vec(&self.stream)?;
+        cluster.map_or(Ok(()), |cluster| cluster.sum(&mut counts))?;
+        Ok(Coverage { keys: counts[0], unseen: counts[1] })
+    }
+
+    /// Predicts `batch`, and in training then learns from it. Keys that a host tier has `admitted`
+    /// take the place of its own.
     pub fn run(
         &mut self,
         weights: &mut impl Weights,
         batch: &Batch,
+        admitted: Option<&[u64]>,
         mode: Mode,
     ) -> Result<Prediction<'_>> {
-        let Self { stream, keys, samples, rows } = self;
-        let (on_host, width) = (batch.keys(), weights.width());
-        let values = on_host.len() * width;
-        upload(stream, keys, on_host)?;
+        let Self { stream, keys, samples, rows, coverage } = self;
         samples.load(stream, batch)?;
+        let (keys, width) = (keys.load(stream, batch, admitted)?, weights.width());
+        let values = keys.all.len() * width;
         make_room(stream, rows, values)?;
 
-        let on_device = keys.slice(0..on_host.len())?;
-        let keys = BatchKeys { on_host, on_device, lengths: batch.slot_lengths() };
         let handle = match mode {
             Mode::Train => Some(weights.pull(stream, keys, rows.slice_mut(0..values)?)?),
             Mode::Predict => {
-                weights.lookup(stream, keys, rows.slice_mut(0..values)?).map(|()| None)?
+                weights.lookup(stream, keys, rows.slice_mut(0..values)?)?;
+                count_unseen(stream, keys.of_batch, (rows, width), coverage).map(|()| None)?
             }
         };
         samples.compute(stream, rows, width, mode)?;
@@ -104,18 +113,18 @@ impl<S: Trainable> Weights for TableOf<S> {
         self.config().width(0)
     }
 
-    fn lookup(&mut self, stream: &Stream, keys: BatchKeys, rows: Output<f32>) -> Result<()> {
-        TableOf::lookup(self, stream, Keys::new(keys.on_device, keys.lengths), rows)
+    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
+        TableOf::lookup(self, stream, Keys::new(keys.all, keys.lengths), rows)
     }
 
-    fn pull(&mut self, stream: &Stream, keys: BatchKeys, rows: Output<f32>) -> Result<Pulled> {
-        TableOf::pull(self, stream, Keys::new(keys.on_device, keys.lengths), rows)
+    fn pull(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<Pulled> {
+        TableOf::pull(self, stream, Keys::new(keys.all, keys.lengths), rows)
     }
 
     fn push(
         &mut self,
         stream: &Stream,
-        _: BatchKeys,
+        _: StepKeys,
         pulled: Pulled,
         gradients: Input<f32>,
     ) -> Result<()> {

@@ -6,6 +6,7 @@
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(abi_ptx, asm_experimental_arch))]
 
+pub mod coverage;
 pub mod fm;
 pub mod logistic;
 

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, ErrorKind, Write, stderr, stdout};
 
 use anyhow::Result;
 use tracing::Level;
+use warpstore::cluster::Cluster;
 
 /// Sends the library's warnings to standard error, if that can be written.
 pub fn show_warnings() {
@@ -16,6 +17,13 @@ pub fn show_warnings() {
 pub fn say(message: impl Display) {
     // One write, so that the lines of several ranks do not mix.
     _ = stderr().write_all(format!("{message}\n").as_bytes());
+}
+
+/// Says what all ranks would say.
+pub fn say_once(cluster: &Cluster, message: impl Display) {
+    if cluster.rank() == 0 {
+        say(message);
+    }
 }
 
 /// Writes a line to standard output.

@@ -7,10 +7,10 @@ use warpstore::models::FmConfig;
 
 use crate::console::{print, say};
 use crate::flags::{ColumnArguments, DeviceChoice, Launching, Placement, Sharding};
-use crate::generate;
 use crate::report::figure;
 use crate::temporary::Temporary;
-use crate::train::{self, ModelArguments, Schedule};
+use crate::train::flags::{ModelArguments, Schedule};
+use crate::{generate, train};
 
 const ROWS: u64 = 400_000;
 
@@ -34,18 +34,18 @@ pub fn run(&Arguments { device, json, launching }: &Arguments) -> Result<()> {
     say(format!("Generating {ROWS} rows whose clicks depend on 4 single columns and 4 pairs."));
     generate::run(&generate::Arguments { out: log.clone(), rows: ROWS, seed: 0 })?;
     let train = |dim| {
-        train::train(&train::Arguments {
+        train::train(&train::flags::Arguments {
             data: vec![log.clone()],
             columns: ColumnArguments { ignore: synthetic::noise_columns(), ..Default::default() },
             model: ModelArguments { dim: Some(dim), ..Default::default() },
-            schedule: Schedule { holdout: None, epochs: 4, batch_size: Some(1024) },
+            schedule: Schedule { epochs: Some(4), ..Default::default() },
             saving: Default::default(),
             placement: Placement {
                 device,
                 device_memory: None,
                 sharding: Sharding { launching, ..Default::default() },
             },
-            json,
+            json: false,
         })
     };
     let (linear, vectors) = (train(0)?, train(FmConfig::DEFAULT_DIM)?);
@@ -56,6 +56,6 @@ pub fn run(&Arguments { device, json, launching }: &Arguments) -> Result<()> {
     }
     print(format!("\nLogistic regression (--dim 0)\n{linear}"))?;
     print(format!("\nFactorization machine (--dim {})\n{vectors}", FmConfig::DEFAULT_DIM))?;
-    let gain = vectors.auc.zip(linear.auc).map(|(with, without)| with - without);
+    let gain = vectors.scored.auc.zip(linear.scored.auc).map(|(with, without)| with - without);
     print(format!("\nThe vectors, which learn the pairs, add {} AUC.", figure(gain)))
 }

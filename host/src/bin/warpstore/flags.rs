@@ -1,36 +1,101 @@
 //! The flags that several commands share.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use warpstore::cluster::{Cluster, MAX_SHARDS};
-use warpstore::data::Columns;
+use warpstore::data::{Columns, DecimalMark, Delimiter, Quotes, TextFormat};
 
-pub const DEFAULT_BATCH_SIZE: usize = 4096;
+pub const SCORING_BATCH_SIZE: usize = 4096;
+
+/// What `eval` and `predict` read.
+#[derive(clap::Args)]
+pub struct ScoringInputs {
+    /// The folder that `train --save` or `import` wrote.
+    #[arg(long, value_name = "DIR")]
+    pub model: PathBuf,
+    /// Click logs with the model's columns, in any order: files, folders, or - for standard input.
+    /// Other columns are left out.
+    #[arg(long, value_name = "PATH", required = true, num_args = 1..)]
+    pub data: Vec<PathBuf>,
+    /// Rows in one step. The results do not depend on it.
+    #[arg(long, alias = "batch", value_name = "N", default_value_t = SCORING_BATCH_SIZE)]
+    pub batch_size: usize,
+    #[command(flatten)]
+    pub columns: ColumnArguments,
+    #[command(flatten)]
+    pub placement: Placement,
+}
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Columns")]
 pub struct ColumnArguments {
-    /// The column that holds 0 or 1, in any case [default: label]
+    /// The column that holds the label, in any case [default: label, or 1 with --no-header]
     #[arg(long, value_name = "NAME")]
     pub label: Option<String>,
+    /// Make labels of X or more 1, and the others 0.
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    pub threshold: Option<f64>,
     /// Columns to leave out.
     #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
     pub ignore: Vec<String>,
-    /// Columns to bucket as numbers. All others are categorical.
+    /// Columns to bucket as numbers, besides those that have decimals.
     #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
     pub numeric: Vec<String>,
+    /// Columns in which each cell is one category, even if it has decimals or `|`.
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    pub categorical: Vec<String>,
+    /// The text starts with data. Its columns are called 1, 2 and so on.
+    #[arg(long)]
+    pub no_header: bool,
     /// The slots of a MultiSlot file, in order [default: label,1,2,...]
     #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
     pub slots: Vec<String>,
+    #[command(flatten)]
+    pub text: TextArguments,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Text files")]
+pub struct TextArguments {
+    /// The encoding of files without a byte-order mark, such as latin1 [default: utf-8]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// What separates cells: one character, `::`, `tab` or `space` [default: recognised]
+    #[arg(long, value_name = "TEXT", alias = "sep")]
+    delimiter: Option<Delimiter>,
+    /// Whether a quote starts a quoted cell, or is a character like any other.
+    #[arg(long, value_parser = one_of([("csv", Quotes::Csv), ("none", Quotes::None)]))]
+    quotes: Option<Quotes>,
+    /// The mark before a number's fraction, for numbers such as 1.382 and 1,382.
+    #[arg(long, value_parser = one_of([("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]
+    decimal: Option<DecimalMark>,
+    /// Each row starts with a cell that the header has no name for. It is left out.
+    #[arg(long)]
+    row_numbers: bool,
 }
 
 impl ColumnArguments {
     pub fn to_columns(&self) -> Columns {
+        let TextArguments { ref encoding, delimiter, quotes, decimal, row_numbers } = self.text;
         Columns {
             label: self.label.clone(),
             ignore: self.ignore.clone(),
             numeric: self.numeric.clone(),
             slots: self.slots.clone(),
+            categorical: self.categorical.clone(),
+            threshold: self.threshold,
+            no_header: self.no_header,
+            text: TextFormat {
+                encoding: encoding.clone(),
+                delimiter,
+                quotes,
+                decimal,
+                row_numbers,
+            },
+            ..Columns::default()
         }
     }
 }
@@ -91,4 +156,13 @@ impl Default for Sharding {
 fn size(text: &str) -> Result<usize> {
     let bytes = parse_size::parse_size(text).ok().and_then(|bytes| bytes.try_into().ok());
     bytes.context("expected a size such as 500MB or 16GiB")
+}
+
+/// Parses a flag that takes one of these names.
+pub fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    choices: [(&'static str, T); N],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.map(|(name, _)| name)).map(move |given| {
+        choices.iter().find(|(name, _)| *name == given).expect("clap has checked the name").1
+    })
 }

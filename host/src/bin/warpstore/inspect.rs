@@ -65,7 +65,7 @@ fn table_facts(table: &TableInfo, notes: &Notes) -> Vec<(&'static str, Value)> {
     vec![
         ("kind", json!("table")),
         ("accessor", json!(if let Accessor::Ctr(_) = config.accessor { "ctr" } else { "plain" })),
-        ("keys", json!(keys)),
+        ("keys", json!(keys.saturating_sub(notes.has_bias.into()))),
         ("key_spaces", json!(config.spaces.len())),
         ("dims", json!(BTreeSet::from_iter(config.spaces.iter().map(|space| space.dim)))),
         ("precision", json!(config.precision)),

@@ -5,6 +5,7 @@
 
 mod console;
 mod demo;
+mod describe;
 mod device;
 mod eval;
 mod flags;
@@ -14,6 +15,7 @@ mod notes;
 mod output;
 mod paddle;
 mod placement;
+mod predict;
 mod progress;
 mod report;
 mod sample;
@@ -32,11 +34,11 @@ use clap::Parser;
 #[command(name = "warpstore", version)]
 enum Command {
     /// Train a factorization machine on click logs.
-    Train(train::Arguments),
+    Train(train::flags::Arguments),
     /// Score a saved model on click logs.
-    Eval(eval::EvalArguments),
+    Eval(eval::Arguments),
     /// Print a saved model's click probability for each row.
-    Predict(eval::PredictArguments),
+    Predict(predict::Arguments),
     /// Check a checkpoint and describe it.
     Inspect(inspect::Arguments),
     /// Turn Paddle's saved text tables into a checkpoint.
@@ -55,8 +57,8 @@ fn main() -> ExitCode {
     console::show_warnings();
     let result = match Command::parse() {
         Command::Train(arguments) => train::run(&arguments),
-        Command::Eval(arguments) => eval::eval(&arguments),
-        Command::Predict(arguments) => eval::predict(&arguments),
+        Command::Eval(arguments) => eval::run(&arguments),
+        Command::Predict(arguments) => predict::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Import(arguments) => paddle::import(&arguments),
         Command::Export(arguments) => paddle::export(&arguments),

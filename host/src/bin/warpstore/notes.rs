@@ -23,6 +23,10 @@ pub struct Notes {
     pub batch_size: Option<usize>,
     /// The default only for a resumed run that saves nothing.
     pub holdout: Option<f64>,
+    /// Whether the last run shuffled, and so held out scattered rows.
+    pub shuffle: bool,
+    /// Whether one of the table's keys is the model's bias.
+    pub has_bias: bool,
     /// The rest of the metadata that the model was saved with.
     #[serde(skip)]
     pub others: Map<String, Value>,

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use warpstore::data::Batch;
 
 use crate::console::say;
 
@@ -21,8 +22,9 @@ impl Progress {
         Self { bar: bar.with_finish(ProgressFinish::AndClear), logged: Instant::now() }
     }
 
-    pub fn update(&mut self, rows: u64, total: Option<u64>) {
-        let bar = &self.bar;
+    /// Notes that `batch` is done, of `total` rows.
+    pub fn update(&mut self, batch: &Batch, total: Option<u64>) {
+        let (bar, rows) = (&self.bar, batch.first_row() + batch.rows() as u64);
         if let (Some(total), None) = (total, bar.length()) {
             bar.set_length(total);
             bar.set_style(style(" ({percent}%)"));

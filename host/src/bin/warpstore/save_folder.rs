@@ -51,6 +51,7 @@ impl SaveFolder {
     }
 
     pub fn save(&mut self, model: &mut FactorizationMachine, notes: &Notes) -> Result<()> {
+        let notes = Notes { has_bias: model.bias()?.is_some(), ..notes.clone() };
         if let Some(writer) = &mut self.writer {
             notes.give_to(writer, &self.path);
         }

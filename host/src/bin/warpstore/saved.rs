@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use warpstore::checkpoint::Checkpoint;
 use warpstore::cluster::Cluster;
-use warpstore::data::{Dataset, Schema};
+use warpstore::data::{Columns, DataError, Dataset, KeyRules, Schema};
 use warpstore::embedding::TableConfig;
 use warpstore::models::FactorizationMachine;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::flags::{ColumnArguments, Placement};
+use crate::flags::Placement;
 use crate::notes::Notes;
 use crate::output::{Output, is_same};
 
@@ -32,31 +32,45 @@ impl Saved {
         Ok(Self { folder: folder.to_owned(), checkpoint, notes, config })
     }
 
-    /// The model's columns. If it has none, it takes those of `data`.
-    pub fn schema(&mut self, data: &[PathBuf], flags: &ColumnArguments) -> Result<Schema> {
-        let flags = flags.to_columns();
+    /// Opens `data` with the model's columns, by way of `open`. If the model has none, it takes
+    /// those of the data.
+    pub fn dataset(
+        &mut self,
+        data: &[PathBuf],
+        flags: Columns,
+        open: fn(&[PathBuf], &Schema) -> Result<Dataset, DataError>,
+    ) -> Result<Dataset> {
         let Some(schema) = &mut self.notes.schema else {
-            let schema = Dataset::open(data, &flags)?.schema().clone();
+            // Later rules depend on the training rows, so a table that came without any has these.
+            let dataset = Dataset::open(data, &Columns { rules: KeyRules::V1, ..flags })?;
+            let schema = self.notes.schema.insert(dataset.schema().clone());
             ensure!(
-                schema.shared_keys && self.config.spaces.len() == 1,
+                schema.shared_keys && !schema.has_values && self.config.spaces.len() == 1,
                 "the model has no columns, so it needs one key space and MultiSlot data; \
                  to give it another model's columns, import it with --like"
             );
             self.config.slots = vec![0; schema.slots.len()];
-            return Ok(self.notes.schema.insert(schema).clone());
+            return Ok(dataset);
         };
         let own = &mut schema.requested;
         let lists = [
             ("--ignore", &flags.ignore, &own.ignore),
             ("--numeric", &flags.numeric, &own.numeric),
+            ("--categorical", &flags.categorical, &own.categorical),
             ("--slots", &flags.slots, &own.slots),
         ];
         for (flag, given, own) in lists {
             let differs = !given.is_empty() && given != own;
             ensure!(!differs, "the model was trained with another {flag}; leave the flag out");
         }
+        ensure!(
+            own.no_header || !flags.no_header,
+            "the model was trained without --no-header, and finds its columns by name"
+        );
         own.label = flags.label.or(own.label.take());
-        Ok(schema.clone())
+        own.threshold = flags.threshold.or(own.threshold);
+        (own.id, own.text) = (flags.id, flags.text);
+        Ok(open(data, schema)?)
     }
 
     pub fn load(self, cluster: &Cluster, placement: &Placement) -> Result<FactorizationMachine> {

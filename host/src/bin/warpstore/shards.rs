@@ -1,6 +1,5 @@
 //! Runs a command on several shards, or as one of several ranks.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -74,10 +73,13 @@ pub fn describe(cluster: &Cluster) -> String {
     }
 }
 
-/// Every rank reads all the data, and takes its share of each batch. This checks what is known
+/// Every rank reads all the data, and parses its share of each batch. This checks what is known
 /// before a pass; the contents are compared as they are read.
-pub fn ensure_same_data(cluster: &Cluster, files: &[PathBuf], dataset: &Dataset) -> Result<()> {
-    let sizes = files.iter().map(|file| file.metadata().map(|it| it.len()).ok());
+pub fn ensure_same_data(cluster: &Cluster, dataset: &Dataset) -> Result<()> {
+    let sizes = dataset.files().map(|file| file.bytes);
     cluster.ensure_same("the sizes of its data files", &Vec::from_iter(sizes))?;
-    Ok(cluster.ensure_same("its columns", dataset.schema())?)
+    let mut schema = dataset.schema().clone();
+    // The buckets are too many to show, and differ only if the rows do.
+    schema.slots.iter_mut().for_each(|column| column.bounds.clear());
+    Ok(cluster.ensure_same("its columns", &schema)?)
 }

@@ -12,7 +12,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::line;
 use crate::checkpoint::{KeyBlock, RowSource, add_rows};
 use crate::data::error::{Cause, DataError};
-use crate::data::text::lines::Lines;
+use crate::data::source::input::Input;
+use crate::data::source::lines::Lines;
 use crate::embedding::{Accessor, AsTableMut, Ctr, Parts, Rows, Scope, TableConfig, Writes};
 use crate::{Error, Stream};
 
@@ -277,7 +278,8 @@ fn for_each_row<E: From<DataError>>(
     if file.exists() && !file.is_file() {
         return Err(Cause::NotAFile.in_file(file).into());
     }
-    let (mut lines, mut row, mut skipped) = (Lines::open(file)?, Rows::default(), 0);
+    let mut lines = Lines::open(&Input::single(file)?, None)?;
+    let (mut row, mut skipped) = (Rows::default(), 0);
     while let Some(line) = lines.next_line()? {
         match line::parse(line.text, ctr, &mut row).map_err(|cause| cause.at(file, line.number))? {
             Some(dim) => each(dim, &row)?,

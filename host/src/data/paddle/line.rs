@@ -5,9 +5,10 @@
 
 use std::fmt::Write;
 
-use crate::data::cell;
 use crate::data::error::{Cause, excerpt};
-use crate::data::text::split::words;
+use crate::data::source::cell;
+use crate::data::source::number::unsigned;
+use crate::data::source::split::words;
 use crate::embedding::{Ctr, MAX_DIM, Rows};
 
 /// Floats are written with the fewest digits that read back exactly.
@@ -53,7 +54,7 @@ pub fn parse(text: &[u8], ctr: &Ctr, row: &mut Rows) -> Result<Option<usize>, Ca
     if found < short {
         return Err(Cause::TableFieldCount { found, expected: format!("at least {short}") });
     }
-    let key = cell::unsigned(words[0]).ok_or_else(|| bad(0, "a key from 0 to 2^64 - 1"))?;
+    let key = unsigned(words[0]).ok_or_else(|| bad(0, "a key from 0 to 2^64 - 1"))?;
     let days = whole(1, 0.0, u32::MAX.into(), "a whole number of days")?;
     let slot = whole(short - 2, -1.0, f64::from(u32::MAX - 1), "a slot; is the optimizer right?")?;
     let lowest = if found == short { -1.0 } else { 0.0 };

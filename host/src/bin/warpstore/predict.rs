@@ -1,0 +1,86 @@
+//! `warpstore predict`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use warpstore::cluster::Cluster;
+use warpstore::data::{Columns, Dataset, Holdout};
+use warpstore::models::predict_all;
+
+use crate::console::say;
+use crate::describe;
+use crate::flags::ScoringInputs;
+use crate::output::{Output, is_same};
+use crate::report::unseen;
+use crate::saved::{Saved, is_model_file};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Write the probabilities to this file [default: standard output]
+    #[arg(long, alias = "output", value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Copy this column, and a comma, before each probability.
+    #[arg(long, value_name = "COLUMN")]
+    id: Option<String>,
+    #[command(flatten)]
+    inputs: ScoringInputs,
+}
+
+pub fn run(Arguments { out, id, inputs }: &Arguments) -> Result<()> {
+    inputs.placement.sharding.launching.ensure_one_process("predict")?;
+    let mut saved = Saved::open(&inputs.model)?;
+    let columns = Columns { id: id.clone(), ..inputs.columns.to_columns() };
+    let dataset = saved.dataset(&inputs.data, columns, Dataset::unlabelled)?;
+    if let Some(out) = out {
+        let is_data = dataset.files().any(|file| is_same(file.path, out));
+        ensure!(!is_data, "--out is one of the --data files");
+        ensure!(!is_model_file(out, &inputs.model), "--out is one of a saved model's own files");
+    }
+    say(describe::columns("Predicting", &dataset));
+    let output = out.as_deref().map_or(Ok(Output::Stdout), Output::at)?;
+    output
+        .replace(|out| inputs.placement.run(|cluster| write(cluster, saved, &dataset, inputs, out)))
+}
+
+/// One click probability for each row, in the order of the data.
+fn write(
+    cluster: &Cluster,
+    saved: Saved,
+    dataset: &Dataset,
+    inputs: &ScoringInputs,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut model = saved.load(cluster, &inputs.placement)?;
+    let (stream, batches) =
+        (&model.stream().clone(), dataset.batches(inputs.batch_size, Holdout::NONE)?);
+    let coverage = predict_all(&mut model, batches, |batch, prediction| {
+        for (row, logit) in prediction.logits.to_vec(stream)?.into_iter().enumerate() {
+            batch.id(row).map_or(Ok(()), |id| write_id(out, id))?;
+            writeln!(out, "{}", (1.0 / (1.0 + f64::from(-logit).exp())) as f32)?;
+        }
+        anyhow::Ok(())
+    })?;
+    coverage
+        .unseen_share()
+        .into_iter()
+        .for_each(|share| say(format!("Unseen: {}.", unseen(share))));
+    Ok(())
+}
+
+/// Writes a CSV cell and its comma. An id that a spreadsheet would run gets an apostrophe, but ids
+/// such as `-7` and `+Ab3=` must still match their source.
+fn write_id(out: &mut dyn Write, id: &[u8]) -> io::Result<()> {
+    let has = |marks: &[u8]| id.iter().any(|byte| marks.contains(byte));
+    let is_formula =
+        matches!(id, [b'=', ..]) || matches!(id, [b'+' | b'-' | b'@', ..]) && has(b"(|!");
+    let quote: &[u8] = if has(b",;\t\"\r\n") { b"\"" } else { b"" };
+    out.write_all(quote)?;
+    out.write_all(if is_formula { b"'" } else { b"" })?;
+    for part in id.split_inclusive(|&byte| byte == b'"') {
+        out.write_all(part)?;
+        out.write_all(if part.ends_with(b"\"") { b"\"" } else { b"" })?;
+    }
+    out.write_all(quote)?;
+    out.write_all(b",")
+}

@@ -1,0 +1,197 @@
+//! The flags of `warpstore train`, and their defaults.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+use warpstore::cluster::Cluster;
+use warpstore::data::Summary;
+use warpstore::embedding::{Precision, TableConfig};
+use warpstore::models::FmConfig;
+
+use crate::flags::{ColumnArguments, Placement, one_of};
+use crate::notes::Notes;
+use crate::output::is_same;
+use crate::save_folder::SaveFolder;
+
+const DEFAULT_HOLDOUT: f64 = 0.2;
+const EARLY_STOP_EPOCHS: u32 = 100;
+const PRECISIONS: [(&str, Precision); 3] =
+    [("f32", Precision::F32), ("bf16", Precision::Bf16), ("f16", Precision::F16)];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Click logs, read in this order: files, folders, or - for standard input. Parquet, or
+    /// delimited text, Criteo's layout, MultiSlot, libsvm, libFM or libffm, plain or in gzip or zstd.
+    #[arg(long, value_name = "PATH", required = true, num_args = 1..)]
+    pub data: Vec<PathBuf>,
+    #[command(flatten)]
+    pub columns: ColumnArguments,
+    #[command(flatten)]
+    pub model: ModelArguments,
+    #[command(flatten)]
+    pub schedule: Schedule,
+    #[command(flatten)]
+    pub saving: Saving,
+    #[command(flatten)]
+    pub placement: Placement,
+    /// Print each epoch, and then the result, as a line of JSON.
+    #[arg(long, help_heading = None)]
+    pub json: bool,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArguments {
+    /// The length of each key's vector. 0 is logistic regression [default: 8]
+    #[arg(long, value_name = "N")]
+    pub dim: Option<usize>,
+    /// The learning rate [default: by the keys in a row]
+    #[arg(long, alias = "lr", alias = "learning-rate", allow_negative_numbers = true)]
+    pub rate: Option<f32>,
+    /// An L2 penalty on the keys of each step [default: 0]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    pub weight_decay: Option<f32>,
+    /// Learn a key only from its Nth occurrence on. Every epoch counts it again [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub min_count: Option<u32>,
+    /// Decides the initial vectors and the shuffle [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// How the vectors are stored. Arithmetic is always f32 [default: f32]
+    #[arg(long, value_parser = one_of(PRECISIONS))]
+    pub precision: Option<Precision>,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Schedule")]
+pub struct Schedule {
+    /// The share of rows that is scored and not trained on: the last ones, or with --shuffle rows
+    /// from all over the data [default: 0.2, or 0 with --save or --valid]
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    pub holdout: Option<f64>,
+    /// Files to score after each epoch, in place of held-out rows.
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    pub valid: Vec<PathBuf>,
+    /// Times to go through the data; with --resume, further times [default: 1, or 100 with
+    /// --early-stop]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub epochs: Option<u32>,
+    /// Stop after N epochs without a lower log loss on the scored rows, and keep the best epoch.
+    #[arg(long, value_name = "N", conflicts_with = "save_every", value_parser = value_parser!(u32).range(1..))]
+    pub early_stop: Option<u32>,
+    /// Take the training rows in a new random order each epoch. They are kept in a temporary file.
+    #[arg(long)]
+    pub shuffle: bool,
+    /// Keep the order of the rows, though the resumed model was trained with --shuffle.
+    #[arg(long, conflicts_with = "shuffle")]
+    pub no_shuffle: bool,
+    /// Rows in one training step [default: by the number of rows]
+    #[arg(long, alias = "batch", value_name = "N")]
+    pub batch_size: Option<usize>,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Checkpoints")]
+pub struct Saving {
+    /// Save the model to this folder at the end. A model that is there is replaced only if this
+    /// run resumed from it, or with --overwrite.
+    #[arg(long, value_name = "DIR")]
+    pub save: Option<PathBuf>,
+    /// Replace the model that the --save folder holds.
+    #[arg(long, requires = "save")]
+    pub overwrite: bool,
+    /// Also save after every N epochs.
+    #[arg(long, value_name = "N", requires = "save", value_parser = value_parser!(u32).range(1..))]
+    pub save_every: Option<u32>,
+    /// Go on from a saved model, whose columns and settings become the defaults.
+    #[arg(long, value_name = "DIR")]
+    pub resume: Option<PathBuf>,
+}
+
+impl Schedule {
+    pub fn epochs(&self) -> u32 {
+        self.epochs.unwrap_or(if self.early_stop.is_some() { EARLY_STOP_EPOCHS } else { 1 })
+    }
+
+    /// Whether to shuffle a model that has these notes.
+    pub fn shuffles(&self, notes: &Notes) -> bool {
+        self.shuffle || notes.shuffle && !self.no_shuffle
+    }
+
+    /// The share of rows to hold out.
+    pub fn holdout(&self, saving: &Saving, notes: &Notes) -> Result<f64> {
+        let (has_files, stops_early) = (!self.valid.is_empty(), self.early_stop.is_some());
+        let share = self.holdout.unwrap_or_else(|| match () {
+            () if has_files => 0.0,
+            () if stops_early => notes.holdout.filter(|&it| it > 0.0).unwrap_or(DEFAULT_HOLDOUT),
+            // Rows that a saved model was kept from would never be learned.
+            () if saving.save.is_some() => 0.0,
+            () => notes.holdout.unwrap_or(DEFAULT_HOLDOUT),
+        });
+        ensure!(!has_files || share == 0.0, "--valid takes the place of --holdout; give only one");
+        ensure!(
+            !stops_early || has_files || share != 0.0,
+            "--early-stop needs rows to score: add --valid, or a --holdout above 0"
+        );
+        Ok(share)
+    }
+}
+
+impl Saving {
+    /// Whether any rank sees the folder of `--save`. Fails unless they all have the same flags.
+    pub fn exists(&self, cluster: &Cluster) -> Result<bool> {
+        let Self { save, overwrite, save_every, resume } = self;
+        cluster
+            .ensure_same("its flags", &("--save", save, save_every, overwrite, resume.is_some()))?;
+        Ok(cluster.any(save.as_deref().is_some_and(Path::exists))?)
+    }
+
+    /// The folder of `--save`, if that is given.
+    pub fn open(&self, cluster: &Cluster) -> Result<Option<SaveFolder>> {
+        let Self { save, overwrite, resume, .. } = self;
+        let Some(path) = save else { return Ok(None) };
+        let may_replace = *overwrite || resume.as_ref().is_some_and(|from| is_same(from, path));
+        SaveFolder::open(cluster, path, may_replace).map(Some).context("cannot use --save")
+    }
+}
+
+impl ModelArguments {
+    pub fn to_config(&self, summary: &Summary) -> FmConfig {
+        let default = FmConfig::for_data(summary);
+        FmConfig {
+            dim: self.dim.unwrap_or(default.dim),
+            rate: self.rate.unwrap_or(default.rate),
+            seed: self.seed.unwrap_or(default.seed),
+            precision: self.precision.unwrap_or(default.precision),
+            weight_decay: self.weight_decay.unwrap_or(default.weight_decay),
+            min_count: self.min_count.unwrap_or(default.min_count),
+            ..default
+        }
+    }
+
+    /// Of a saved model's settings, only the rate and the weight decay can change.
+    pub fn amend(&self, saved: &mut TableConfig) -> Result<()> {
+        fn keep<T: PartialEq + fmt::Debug>(flag: &str, given: Option<T>, own: T) -> Result<()> {
+            let (shown, differs) =
+                (format!("{own:?}").to_lowercase(), given.is_some_and(|it| it != own));
+            ensure!(
+                !differs,
+                "the model was made with {flag} {shown}, which --resume cannot change"
+            );
+            Ok(())
+        }
+        keep("--dim", self.dim, saved.spaces[0].dim)?;
+        keep("--seed", self.seed, saved.seed)?;
+        keep("--precision", self.precision, saved.precision)?;
+        keep("--min-count", self.min_count, saved.min_count)?;
+        if let Some(decay) = self.weight_decay {
+            saved.spaces.iter_mut().for_each(|space| space.weight_decay = decay);
+        }
+        if let Some(rate) = self.rate {
+            saved.accessor.set_learning_rate(rate);
+        }
+        Ok(())
+    }
+}

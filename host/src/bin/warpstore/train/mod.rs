@@ -1,0 +1,135 @@
+//! `warpstore train`.
+
+mod epochs;
+pub mod flags;
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use warpstore::cluster::Cluster;
+use warpstore::data::{Dataset, Holdout};
+use warpstore::models::{FactorizationMachine, default_batch_size};
+
+use self::epochs::{Run, TrainingRows};
+use self::flags::Arguments;
+use crate::console::say_once;
+use crate::notes::Notes;
+use crate::report::Report;
+use crate::saved::Saved;
+use crate::shards::{self, ensure_same_data};
+use crate::{describe, device};
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    arguments.placement.run(|cluster| train_on(cluster, arguments)?.print(cluster, arguments.json))
+}
+
+pub fn train(arguments: &Arguments) -> Result<Report> {
+    arguments.placement.run(|cluster| train_on(cluster, arguments))
+}
+
+fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
+    let Arguments { schedule, saving, placement, .. } = arguments;
+    let started = Instant::now();
+    // A folder that exists is locked before the model is read, so that no other run can save in
+    // between. A new one is created only once the data and the flags have been accepted.
+    let exists = saving.exists(cluster)?;
+    let locked = exists.then(|| saving.open(cluster)).transpose()?;
+    let mut saved = saving.resume.as_deref().map(|folder| resume(folder, arguments)).transpose()?;
+    let mut notes = saved.as_ref().map_or_else(Notes::default, |saved| saved.notes.clone());
+    let seed = saved.as_ref().map(|it| it.config.seed).or(arguments.model.seed).unwrap_or(0);
+    let share = schedule.holdout(saving, &notes)?;
+    (notes.holdout, notes.shuffle) = (Some(share), schedule.shuffles(&notes));
+    let holdout =
+        Holdout::new(share).map(|it| if notes.shuffle { it.scattered(seed) } else { it })?;
+
+    let (dataset, valid) = open_data(cluster, arguments, saved.as_mut(), holdout)?;
+    // A resumed run that needs no count starts at once.
+    let is_counted =
+        holdout != Holdout::NONE || notes.batch_size.is_none() || schedule.early_stop.is_some();
+    let summary = is_counted.then(|| dataset.summary(holdout)).transpose()?;
+    if let Some(summary) = &summary {
+        ensure!(summary.rows > 0, "the data has a header but no rows");
+        ensure!(summary.training_rows > 0, "--holdout {share} leaves no row to train on");
+        describe::advice(&dataset, summary, notes.shuffle)
+            .iter()
+            .for_each(|it| say_once(cluster, it));
+    }
+    let batch_size = schedule.batch_size.or(notes.batch_size);
+    let batch_size =
+        batch_size.or(summary.as_ref().map(default_batch_size)).expect("it is counted");
+    (notes.schema, notes.batch_size) = (Some(dataset.schema().clone()), Some(batch_size));
+    let (epochs, stop, shuffle) = (schedule.epochs(), schedule.early_stop, notes.shuffle);
+    let flags = format!(
+        "epochs {epochs}, batch size {batch_size}, holdout {share}, shuffle {shuffle}, \
+         early stop {stop:?}, {} --valid",
+        schedule.valid.len()
+    );
+    cluster.ensure_same("its flags", &flags)?;
+    [&dataset].into_iter().chain(&valid).try_for_each(|data| ensure_same_data(cluster, data))?;
+    // Refuses a bad batch size.
+    drop(dataset.batches(batch_size, holdout)?);
+
+    let model = match (saved, summary) {
+        (Some(saved), _) => saved.load(cluster, placement)?,
+        (None, summary) => {
+            let summary = summary.expect("new data is counted");
+            let config = arguments.model.to_config(&summary).table(dataset.schema());
+            let mut model = placement.model(cluster, config, None)?;
+            model.set_bias(summary.click_logit())?;
+            model
+        }
+    };
+    let rows = match notes.shuffle {
+        true => TrainingRows::Shuffled(dataset.shuffled(holdout, seed, Some(cluster))?),
+        false => TrainingRows::InOrder(dataset, holdout),
+    };
+    let folder = locked.map_or_else(|| saving.open(cluster), Ok)?;
+    say_once(cluster, describe_model(&model, batch_size));
+    let is_default = schedule.holdout.is_none() && valid.is_none();
+    if is_default && share == 0.0 {
+        say_once(cluster, "No row is held out, so the scores are of training rows; see --holdout.");
+    } else if is_default && folder.is_some() {
+        say_once(cluster, "--early-stop holds rows out, which are never learned; see --valid.");
+    }
+    Run { arguments, model, notes, rows, batch_size, valid, folder }.finish(started)
+}
+
+fn resume(folder: &Path, arguments: &Arguments) -> Result<Saved> {
+    let mut saved = Saved::open(folder)?;
+    ensure!(
+        !saved.checkpoint.is_for_serving(),
+        "cannot --resume from a base or delta save, which leaves rows out; use a full checkpoint"
+    );
+    arguments.model.amend(&mut saved.config)?;
+    Ok(saved)
+}
+
+/// Opens `--data` and `--valid`, and says how they are read.
+fn open_data(
+    cluster: &Cluster,
+    Arguments { data, columns, schedule, .. }: &Arguments,
+    saved: Option<&mut Saved>,
+    holdout: Holdout,
+) -> Result<(Dataset, Option<Dataset>)> {
+    let dataset = match saved {
+        Some(saved) => saved.dataset(data, columns.to_columns(), Dataset::with_schema)?,
+        None => Dataset::open_for_training(data, &columns.to_columns(), holdout)?,
+    };
+    say_once(cluster, describe::columns("Reading", &dataset));
+    let open = || Dataset::with_schema(&schedule.valid, dataset.schema());
+    let valid =
+        (!schedule.valid.is_empty()).then(open).transpose().context("cannot use --valid")?;
+    Ok((dataset, valid))
+}
+
+fn describe_model(model: &FactorizationMachine, batch_size: usize) -> String {
+    let config = model.table().config();
+    format!(
+        "Training on {}{}: dim {}, rate {:.3}, batches of {batch_size}.",
+        device::describe(model.stream().device()),
+        shards::describe(model.table().cluster()),
+        config.spaces[0].dim,
+        config.accessor.learning_rate(),
+    )
+}

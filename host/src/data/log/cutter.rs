@@ -1,0 +1,76 @@
+//! Cuts the files into a batch's worth of rows at a time: first the training rows, then the rest.
+
+use super::file::Files;
+use super::holdout::{Holdout, Run};
+use super::raw::RawRows;
+use super::reader::Reader;
+use crate::data::error::{Cause, DataError};
+use crate::data::source::blocks::Decoders;
+
+/// Enough work to share among threads, in a few tens of megabytes.
+const BLOCK_CELLS: usize = 1 << 21;
+
+pub struct Cutter {
+    files: Files,
+    holdout: Holdout,
+    /// The rows of the data. They are known if any are held out.
+    rows: Option<u64>,
+    decoders: Decoders,
+    file: usize,
+    reader: Option<Reader>,
+    /// The rows of the files that have been taken or passed over.
+    row: u64,
+    is_held_out: bool,
+}
+
+impl Cutter {
+    pub fn new(files: Files, holdout: Holdout, rows: Option<u64>) -> Self {
+        let decoders = Decoders::new();
+        Self { files, holdout, rows, decoders, file: 0, reader: None, row: 0, is_held_out: false }
+    }
+
+    /// Puts up to `size` rows of one kind in the empty `raw`, and none at the end. Returns whether
+    /// they are held out.
+    pub fn cut(&mut self, size: usize, raw: &mut RawRows) -> Result<bool, DataError> {
+        while raw.len() < size {
+            let Run { is_held_out, rows } = self.holdout.run_from(self.row, self.rows.unwrap_or(0));
+            let is_wanted = is_held_out == self.is_held_out;
+            let has_more = match (is_wanted, self.holdout.is_scattered()) {
+                (true, _) => self.advance(rows.min((size - raw.len()) as u64), Some(raw))?,
+                (false, true) => self.advance(rows, None)?,
+                (false, false) => false,
+            };
+            if has_more {
+                continue;
+            } else if raw.len() > 0 || self.is_held_out || self.holdout == Holdout::NONE {
+                break;
+            }
+            self.is_held_out = true;
+            // Scattered rows take a second pass.
+            if self.holdout.is_scattered() {
+                (self.file, self.row) = (0, 0);
+            }
+        }
+        Ok(self.is_held_out)
+    }
+
+    /// Goes on by up to `count` rows. Returns false at the end of the last file.
+    fn advance(&mut self, count: u64, to: Option<&mut RawRows>) -> Result<bool, DataError> {
+        if self.file == self.files.files.len() {
+            return match self.rows.filter(|&rows| rows != self.row) {
+                Some(before) => Err(Cause::Changed { before, after: self.row }.into()),
+                None => Ok(false),
+            };
+        }
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            none => none.insert(Reader::open(&self.files, self.file, &self.decoders, BLOCK_CELLS)?),
+        };
+        let done = reader.advance(&self.files, count, to)?;
+        self.row += done;
+        if done < count {
+            (self.file, self.reader) = (self.file + 1, None);
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,128 @@
+//! How a cell becomes a key. Saved models depend on these rules, so they never change.
+
+use unicode_normalization::UnicodeNormalization;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::schema::{KeyRules, Schema};
+use crate::data::source::number::finite;
+
+const VALUE_SEED: u64 = 1;
+const LOGARITHM_SEED: u64 = 2;
+const QUANTILE_SEED: u64 = 3;
+
+/// The key of an empty cell, and of a missing number.
+pub const MISSING_KEY: u64 = 0x2d06_8005_38d3_94c2;
+
+/// The key of a categorical cell: XXH3-64 of its bytes, with 0 (padding) replaced by 1.
+///
+/// Digits followed by `.0` lose that ending first, because a data frame writes an id column that
+/// has gaps as floats. Nothing else is read as a number. [`KeyRules::V2`] gives a few more
+/// spellings one key, which [`Schema::category_key`] follows.
+///
+/// ```
+/// use warpstore::data::category_key;
+///
+/// assert_eq!(category_key(b"260.0"), category_key(b"260"));
+/// assert_ne!(category_key(b"1e3"), category_key(b"1000"));
+/// ```
+#[inline]
+pub fn category_key(cell: &[u8]) -> u64 {
+    text_key(cell.strip_suffix(b".0").filter(|digits| is_digits(digits)).unwrap_or(cell))
+}
+
+/// The key of a number under [`KeyRules::V1`]. Above 2 it stands for the bucket
+/// `floor(ln(value)^2)`; a smaller value stands for itself, to two decimal places. Never 0.
+pub fn number_key(value: f64) -> u64 {
+    match value > 2.0 {
+        true => code_key(value.ln().powi(2).floor() as i64, LOGARITHM_SEED),
+        false => code_key((value * 100.0).round() as i64, VALUE_SEED),
+    }
+}
+
+impl Schema {
+    /// The key of one category of a table's column: a cell, or one value of a bag.
+    pub fn category_key(&self, text: &[u8]) -> u64 {
+        match self.requested.rules {
+            KeyRules::V1 => category_key(text.trim_ascii()),
+            KeyRules::V2 => usual_spelling_key(text.trim_ascii()),
+        }
+    }
+
+    /// The key of a number at this position of a cell, which is 0 unless the cell has several. NaN
+    /// is a missing number. Panics if there is no such slot.
+    pub fn number_key(&self, slot: usize, position: usize, value: f64) -> u64 {
+        let lists = &self.slots[slot].bounds;
+        let key = match lists.get(position).or(lists.last()) {
+            _ if value.is_nan() => MISSING_KEY,
+            None => number_key(value),
+            Some(bounds) => {
+                code_key(bounds.partition_point(|&bound| bound <= value) as i64, QUANTILE_SEED)
+            }
+        };
+        match (self.shared_keys, position) {
+            (true, _) => code_key(key as i64, (slot as u64) << 32 | position as u64),
+            (false, 0) => key,
+            (false, _) => code_key(key as i64, position as u64),
+        }
+    }
+}
+
+#[inline]
+pub fn text_key(text: &[u8]) -> u64 {
+    xxh3_64(text).max(1)
+}
+
+/// Whether `text` is one category whose key is its [`text_key`] under any rules, and has no decimals.
+#[inline]
+pub fn is_plain(text: &[u8]) -> bool {
+    const SPECIAL: [bool; 256] = {
+        let (mut special, mut byte) = ([true; 256], 0);
+        while byte < 128 {
+            special[byte] = matches!(byte as u8, b'.' | b',' | b'+' | b'|' | b'T' | b'F');
+            byte += 1;
+        }
+        special
+    };
+    !text.iter().fold(false, |any, &byte| any | SPECIAL[usize::from(byte)])
+}
+
+fn code_key(code: i64, seed: u64) -> u64 {
+    xxh3_64_with_seed(&code.to_le_bytes(), seed).max(1)
+}
+
+/// Programs that save one table differ in how they spell whole numbers, truth values and accents.
+fn usual_spelling_key(text: &[u8]) -> u64 {
+    match text {
+        b"True" | b"TRUE" => text_key(b"true"),
+        b"False" | b"FALSE" => text_key(b"false"),
+        _ if !text.is_ascii() => match str::from_utf8(text) {
+            Ok(text) => text_key(text.nfc().collect::<String>().as_bytes()),
+            Err(_) => text_key(text),
+        },
+        _ => match exponent_form(text) {
+            Some(whole) => text_key(itoa::Buffer::new().format(whole).as_bytes()),
+            None => text_key(without_zero_fraction(text)),
+        },
+    }
+}
+
+/// The whole number that `1e+05` stands for, if a float holds it exactly. Hex ids have no `+`.
+fn exponent_form(text: &[u8]) -> Option<i64> {
+    let [.., b'e' | b'E', b'+', _, _] = text else { return None };
+    let is_exact = |value: &f64| value.fract() == 0.0 && value.abs() < 2f64.powi(53);
+    finite(text).filter(is_exact).map(|value| value as i64)
+}
+
+fn without_zero_fraction(text: &[u8]) -> &[u8] {
+    let zeros = text.iter().rev().take_while(|&&byte| byte == b'0').count();
+    match &text[..text.len() - zeros] {
+        [whole @ .., b'.'] if zeros > 0 && is_digits(whole.strip_prefix(b"-").unwrap_or(whole)) => {
+            whole
+        }
+        _ => text,
+    }
+}
+
+fn is_digits(text: &[u8]) -> bool {
+    !text.is_empty() && text.iter().all(u8::is_ascii_digit)
+}

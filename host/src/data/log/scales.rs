@@ -1,0 +1,69 @@
+//! Brings the values of libsvm's terms to about 1, so that one learning rate suits any units.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+/// The most keys that have a scale of their own.
+const MAX_OWN: usize = 1 << 14;
+/// Fewer values than this may all be small by chance.
+const ENOUGH_VALUES: usize = 8;
+
+/// What each key's [values](super::batch::Batch::values) are divided by: the power of two that is
+/// next above the largest of them in the training rows, or equals it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scales {
+    /// For the keys that have none of their own.
+    usual: f32,
+    own: BTreeMap<u64, f32>,
+}
+
+/// Scales are never NaN.
+impl Eq for Scales {}
+
+impl Scales {
+    /// The scale of one key.
+    pub fn of(&self, key: u64) -> f32 {
+        *self.own.get(&key).unwrap_or(&self.usual)
+    }
+
+    /// Those of a sample of keys with their values, unless they are all 1.
+    pub(super) fn fit(mut terms: Vec<(u64, f32)>) -> Option<Self> {
+        terms.sort_unstable_by_key(|&(key, _)| key);
+        let of_key = |terms: &[(u64, f32)]| {
+            let largest = terms.iter().map(|term| term.1.abs()).fold(f32::MIN_POSITIVE, f32::max);
+            (terms.len(), terms[0].0, power_of_two(largest))
+        };
+        let mut keys = Vec::from_iter(terms.chunk_by(|a, b| a.0 == b.0).map(of_key));
+        keys.sort_by(|a, b| a.2.total_cmp(&b.2));
+        let usual = keys.get(keys.len() / 2)?.2;
+        keys.retain(|&(count, _, scale)| scale > usual || scale < usual && count >= ENOUGH_VALUES);
+        keys.sort_by_key(|&(count, ..)| std::cmp::Reverse(count));
+        let own =
+            BTreeMap::from_iter(keys.iter().take(MAX_OWN).map(|&(_, key, scale)| (key, scale)));
+        (usual != 1.0 || !own.is_empty()).then_some(Self { usual, own })
+    }
+
+    pub(super) fn index(&self) -> ScaleIndex {
+        ScaleIndex { usual: self.usual, own: HashMap::from_iter(self.own.clone()) }
+    }
+}
+
+/// [`Scales`] that are quick to look up, but in no fixed order.
+pub(super) struct ScaleIndex {
+    usual: f32,
+    own: HashMap<u64, f32>,
+}
+
+impl ScaleIndex {
+    #[inline]
+    pub fn of(&self, key: u64) -> f32 {
+        *self.own.get(&key).unwrap_or(&self.usual)
+    }
+}
+
+fn power_of_two(at_least: f32) -> f32 {
+    const FRACTION: u32 = (1 << 23) - 1;
+    f32::from_bits((at_least.to_bits() + FRACTION) & !FRACTION).min(2f32.powi(127))
+}

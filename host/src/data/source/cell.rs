@@ -1,0 +1,82 @@
+//! One value of a file, whatever its format.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use super::number::{Marks, Reading};
+use crate::data::error::{Cause, excerpt};
+
+/// A value as its file has it. In a text file every cell is `Text`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
+pub enum Cell<'a> {
+    Missing,
+    Text(&'a [u8]),
+    Signed(i64),
+    Unsigned(u64),
+    Single(f32),
+    Double(f64),
+}
+
+impl Cell<'_> {
+    /// Calls `take` with the cell as a text file would have it, without white space around it.
+    #[inline]
+    pub fn with_text<R>(self, take: impl FnOnce(&[u8]) -> R) -> R {
+        fn float(value: impl Display + Into<f64> + Copy) -> String {
+            match value.into() {
+                0.0 => "0".to_owned(),
+                wide if wide.is_nan() => String::new(),
+                _ => value.to_string(),
+            }
+        }
+        match self {
+            Self::Missing => take(b""),
+            Self::Text(text) => take(text.trim_ascii()),
+            Self::Signed(value) => take(itoa::Buffer::new().format(value).as_bytes()),
+            Self::Unsigned(value) => take(itoa::Buffer::new().format(value).as_bytes()),
+            Self::Single(value) => take(float(value).as_bytes()),
+            Self::Double(value) => take(float(value).as_bytes()),
+        }
+    }
+
+    /// Whether its text is empty.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        match self {
+            Self::Text(text) => text.trim_ascii().is_empty(),
+            _ => self.number(Marks::PLAIN) == Reading::Missing,
+        }
+    }
+
+    #[inline]
+    pub fn number(self, marks: Marks) -> Reading {
+        match self {
+            Self::Missing => Reading::Missing,
+            Self::Text(text) => marks.read(text.trim_ascii()),
+            Self::Signed(value) => Reading::Number(value as f64),
+            Self::Unsigned(value) => Reading::Number(value as f64),
+            Self::Single(value) => Reading::of(value.into()),
+            Self::Double(value) => Reading::of(value),
+        }
+    }
+
+    #[inline]
+    pub fn node_id(self) -> Result<u64, Cause> {
+        let id = match self {
+            // A float beyond this may have been rounded.
+            Self::Single(value) if value >= 2f32.powi(24) => None,
+            Self::Double(value) if value >= 2f64.powi(53) => None,
+            _ => self.with_text(parse),
+        };
+        id.ok_or_else(|| Cause::BadNodeId { value: self.excerpt() })
+    }
+
+    /// The cell, fit to be quoted in a message.
+    pub fn excerpt(self) -> String {
+        self.with_text(excerpt)
+    }
+}
+
+pub fn parse<T: FromStr>(cell: &[u8]) -> Option<T> {
+    str::from_utf8(cell).ok()?.parse().ok()
+}

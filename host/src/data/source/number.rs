@@ -1,0 +1,131 @@
+//! Reads numbers as programs and spreadsheets write them.
+
+use super::options::{DecimalMark, Delimiter};
+
+/// What stands for no value, in any case.
+const MISSING: [&str; 10] = ["", "na", "n/a", "nan", "null", "none", r"\n", "<na>", "#n/a", "?"];
+const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
+
+/// What a cell is as a number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    /// Never NaN.
+    Number(f64),
+    Missing,
+    /// A number whose mark may come before its fraction or its last three digits.
+    Ambiguous,
+    Other,
+}
+
+impl Reading {
+    pub fn of(value: f64) -> Self {
+        if value.is_nan() { Self::Missing } else { Self::Number(value) }
+    }
+
+    pub fn has_fraction(self) -> bool {
+        matches!(self, Self::Number(value) if value.is_finite() && value.fract() != 0.0)
+    }
+}
+
+/// The decimal mark by which one file's `1.382` is read, and that for its `1,382`, if they are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Marks {
+    with_point: Option<DecimalMark>,
+    with_comma: Option<DecimalMark>,
+}
+
+impl Marks {
+    /// Those of a file that programs write.
+    pub const PLAIN: Self = Self { with_point: Some(DecimalMark::Point), with_comma: None };
+
+    pub fn stated(mark: DecimalMark) -> Self {
+        Self { with_point: Some(mark), with_comma: Some(mark) }
+    }
+
+    /// Those of a table that starts with `cells`. A cell such as `2,5` settles what the delimiter
+    /// leaves open, and puts in doubt what the delimiter suggests.
+    pub fn shown_by<'a>(delimiter: Delimiter, cells: impl Iterator<Item = &'a str>) -> Self {
+        let (mut points, mut commas) = (false, false);
+        for cell in cells.filter(|cell| cell.contains(['.', ','])) {
+            match by_each_mark(cell) {
+                [Some(_), None] => points |= cell.contains('.'),
+                [None, Some(_)] => commas |= cell.contains(','),
+                _ => {}
+            }
+        }
+        // Spreadsheets write semicolons where the comma is the decimal mark.
+        let semicolons = delimiter == Delimiter::Byte(b';');
+        let (point, comma) = (Some(DecimalMark::Point), Some(DecimalMark::Comma));
+        let (with_point, with_comma) = match (points, commas) {
+            (true, false) => (point, point.filter(|_| !semicolons)),
+            (false, true) => (comma.filter(|_| semicolons), comma),
+            _ => (point.filter(|_| !semicolons), comma.filter(|_| semicolons)),
+        };
+        Self { with_point, with_comma }
+    }
+
+    #[inline]
+    pub fn read(self, text: &[u8]) -> Reading {
+        match unsigned(text) {
+            Some(value) => Reading::Number(value as f64),
+            None if text.is_empty() => Reading::Missing,
+            None => str::from_utf8(text).map_or(Reading::Other, |text| self.read_rest(text)),
+        }
+    }
+
+    fn read_rest(self, text: &str) -> Reading {
+        let may_group = self.with_point != Some(DecimalMark::Point) && text.contains('.');
+        if let (false, Ok(value)) = (may_group, text.parse()) {
+            return Reading::of(value);
+        }
+        if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) {
+            return Reading::Missing;
+        }
+        match (
+            by_each_mark(text),
+            if text.contains('.') { self.with_point } else { self.with_comma },
+        ) {
+            ([Some(one), Some(other)], None) if one != other => Reading::Ambiguous,
+            ([_, Some(value)], Some(DecimalMark::Comma)) => Reading::of(value),
+            ([Some(value), _] | [_, Some(value)], _) => Reading::of(value),
+            _ => Reading::Other,
+        }
+    }
+}
+
+/// The value of `text` if the point is its decimal mark, and if the comma is. It may have
+/// separators between thousands, and a sign for its currency or for percent.
+fn by_each_mark(text: &str) -> [Option<f64>; 2] {
+    if text.bytes().any(|byte| byte.is_ascii_alphabetic() && !byte.eq_ignore_ascii_case(&b'e')) {
+        return [None; 2];
+    }
+    let is_unit = |c: char| CURRENCIES.contains(&c) || c.is_whitespace();
+    let (text, divisor) = text.strip_suffix('%').map_or((text, 1.0), |rest| (rest, 100.0));
+    let text = text.trim_matches(is_unit);
+    let (text, sign) = text.strip_prefix(['-', '−']).map_or((text, ""), |rest| (rest, "-"));
+    [['.', ','], [',', '.']].map(|[mark, other]| {
+        let text = text.trim_matches(is_unit);
+        let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
+        let groups: Vec<_> = whole.split([other, ' ', '\u{a0}', '\u{202f}', '\'', '’']).collect();
+        let is_grouped = (1..=3).contains(&groups[0].len())
+            && !groups[0].starts_with('0')
+            && groups[1..].iter().all(|group| group.len() == 3);
+        let value = format!("{sign}{}.{fraction}", groups.concat()).parse::<f64>().ok();
+        value.filter(|_| groups.len() == 1 || is_grouped).map(|value| value / divisor)
+    })
+}
+
+/// The value of a run of decimal digits that fits in 64 bits.
+#[inline]
+pub fn unsigned(text: &[u8]) -> Option<u64> {
+    let append = |value: u64, byte: &u8| {
+        let digit = byte.is_ascii_digit().then(|| u64::from(byte - b'0'))?;
+        value.checked_mul(10)?.checked_add(digit)
+    };
+    text.iter().try_fold(0, append).filter(|_| !text.is_empty())
+}
+
+/// The value of a finite number as a program writes it.
+pub fn finite(text: &[u8]) -> Option<f64> {
+    str::from_utf8(text).ok()?.parse().ok().filter(|value: &f64| value.is_finite())
+}
