@@ -39,6 +39,12 @@ impl Builder {
         self.ids.ends.clear();
     }
 
+    /// The first keys of a slot's bags from `start` down, and the numbers of all rows.
+    #[inline]
+    pub fn column(&mut self, start: Place) -> (&mut [u64], &mut [f32]) {
+        (&mut self.first[start.slot * self.stride..][start.row..self.rows], &mut self.numbers)
+    }
+
     #[inline]
     pub fn push(&mut self, at: Place, key: u64) {
         match &mut self.first[at.slot * self.stride + at.row] {

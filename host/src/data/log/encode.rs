@@ -1,20 +1,15 @@
 //! Turns cells into the keys, numbers and labels of a batch.
 
-use std::sync::Arc;
-
 use super::batch::Batch;
 use super::builder::Builder;
-use super::keys::{is_plain, text_key};
+use super::keys::{BucketKeys, is_plain, text_key};
 use super::label::label;
 use super::scales::{ScaleIndex, Scales};
 use super::schema::Schema;
-use super::sink::{Place, Sink, open_slots};
+use super::sink::{Fault, Place, Sink, open_slots};
 use crate::data::error::Cause;
 use crate::data::source::cell::Cell;
 use crate::data::source::number::{Marks, Reading};
-
-/// Most counts are below this, and a look-up is cheaper than finding their bucket.
-const SMALL_COUNTS: usize = 256;
 
 /// A schema, in the form that is quickest to apply.
 pub struct Rules {
@@ -32,7 +27,7 @@ struct SlotRule {
 
 enum Kind {
     Category { refuses_decimals: bool },
-    Number { first: usize, count: usize, small: Box<[u64; SMALL_COUNTS]> },
+    Number { first: usize, count: usize, buckets: BucketKeys },
 }
 
 impl Rules {
@@ -40,14 +35,11 @@ impl Rules {
     pub fn new(schema: &Schema, whole_numbers: &[bool]) -> Self {
         let (mut slots, mut numbers) = (Vec::new(), 0);
         for (slot, (column, has_bags)) in schema.slots.iter().zip(open_slots(schema)).enumerate() {
-            let key = |count| schema.number_key(slot, 0, count as f64);
             let kind = match column.numbers() {
                 0 => Kind::Category { refuses_decimals: whole_numbers.get(slot) == Some(&true) },
-                count => Kind::Number {
-                    first: numbers,
-                    count,
-                    small: Box::new(std::array::from_fn(key)),
-                },
+                count => {
+                    Kind::Number { first: numbers, count, buckets: BucketKeys::new(schema, slot) }
+                }
             };
             numbers += column.numbers();
             slots.push(SlotRule { has_bags, kind });
@@ -61,14 +53,14 @@ impl Rules {
     }
 }
 
-pub struct Encoder {
-    rules: Arc<Rules>,
+pub struct Encoder<'a> {
+    rules: &'a Rules,
     marks: Marks,
     pub builder: Builder,
 }
 
-impl Encoder {
-    pub fn new(rules: Arc<Rules>) -> Self {
+impl<'a> Encoder<'a> {
+    pub fn new(rules: &'a Rules) -> Self {
         Self { rules, marks: Marks::PLAIN, builder: Builder::default() }
     }
 
@@ -86,27 +78,6 @@ impl Encoder {
         }
     }
 
-    /// Returns false if the cell is neither a number nor missing, or the slot is not numeric.
-    #[inline]
-    fn number(&mut self, at: Place, position: usize, cell: Cell) -> bool {
-        let Rules { schema, slots, numbers, .. } = &*self.rules;
-        let Kind::Number { first, count, small } = &slots[at.slot].kind else { return false };
-        let value = match cell.number(self.marks) {
-            Reading::Number(value) => value,
-            Reading::Missing => f64::NAN,
-            Reading::Ambiguous | Reading::Other => return false,
-        };
-        let key = match position == 0 && f64::from(value as u8) == value {
-            true => small[usize::from(value as u8)],
-            false => schema.number_key(at.slot, position, value),
-        };
-        self.builder.push(at, key);
-        if position < *count {
-            self.builder.numbers[at.row * numbers + first + position] = value as f32;
-        }
-        true
-    }
-
     #[cold]
     fn refusal(&self, slot: usize, cell: Cell) -> Cause {
         let (column, value) = (self.rules.schema.slots[slot].name.clone(), cell.excerpt());
@@ -118,7 +89,7 @@ impl Encoder {
     }
 }
 
-impl Sink for Encoder {
+impl Sink for Encoder<'_> {
     fn set_marks(&mut self, marks: Marks) {
         self.marks = marks;
     }
@@ -129,32 +100,64 @@ impl Sink for Encoder {
         Ok(())
     }
 
-    #[inline(always)]
-    fn cell(&mut self, at: Place, cell: Cell) -> Result<(), Cause> {
-        match (&self.rules.slots[at.slot].kind, cell) {
-            (Kind::Category { .. }, Cell::Text(text)) if is_plain(text) => {
-                self.builder.push(at, text_key(text.trim_ascii()));
-            }
-            (Kind::Category { .. }, Cell::Signed(_) | Cell::Unsigned(_) | Cell::Missing) => {
-                self.builder.push(at, cell.with_text(text_key));
-            }
-            _ => return if self.number(at, 0, cell) { Ok(()) } else { self.split_cell(at, cell) },
+    /// Does the usual cells at once, and leaves the others to [`Sink::cell`].
+    #[inline]
+    fn column<'a>(
+        &mut self,
+        start: Place,
+        cells: impl Iterator<Item = Cell<'a>>,
+        are_plain: bool,
+    ) -> Result<(), Fault> {
+        let Rules { slots, numbers, .. } = self.rules;
+        let mut cells = cells.enumerate();
+        loop {
+            let (keys, all_numbers) = self.builder.column(start);
+            let unusual = match &slots[start.slot].kind {
+                Kind::Category { .. } => cells.find(|&(down, cell)| {
+                    keys[down] = match cell {
+                        Cell::Text(text) if are_plain => text_key(text),
+                        Cell::Text(text) if is_plain(text) => text_key(text.trim_ascii()),
+                        Cell::Signed(_) | Cell::Unsigned(_) | Cell::Missing => {
+                            cell.with_text(text_key)
+                        }
+                        _ => return true,
+                    };
+                    false
+                }),
+                Kind::Number { first, buckets, .. } => cells.find(|&(down, cell)| {
+                    let Some(value) = cell.number(self.marks).or_nan() else { return true };
+                    keys[down] = buckets.key(value);
+                    all_numbers[(start.row + down) * numbers + first] = value as f32;
+                    false
+                }),
+            };
+            let Some((down, cell)) = unusual else { return Ok(()) };
+            self.cell(start.down(down), cell).map_err(|cause| (down, cause))?;
         }
-        Ok(())
     }
 
     fn item(&mut self, at: Place, position: usize, cell: Cell) -> Result<(), Cause> {
-        let is_taken = match self.rules.slots[at.slot].kind {
-            Kind::Number { .. } => self.number(at, position, cell),
+        let Rules { schema, slots, numbers, .. } = self.rules;
+        let key = match slots[at.slot].kind {
+            Kind::Number { first, count, ref buckets } => {
+                let value = cell.number(self.marks).or_nan();
+                let value = value.ok_or_else(|| self.refusal(at.slot, cell))?;
+                if position < count {
+                    self.builder.numbers[at.row * numbers + first + position] = value as f32;
+                }
+                if position == 0 {
+                    buckets.key(value)
+                } else {
+                    schema.number_key(at.slot, position, value)
+                }
+            }
             Kind::Category { refuses_decimals: true } if cell.number(self.marks).has_fraction() => {
-                false
+                return Err(self.refusal(at.slot, cell));
             }
-            Kind::Category { .. } => {
-                self.builder.push(at, cell.with_text(|text| self.rules.schema.category_key(text)));
-                true
-            }
+            Kind::Category { .. } => cell.with_text(|text| schema.category_key(text)),
         };
-        if is_taken { Ok(()) } else { Err(self.refusal(at.slot, cell)) }
+        self.builder.push(at, key);
+        Ok(())
     }
 
     #[inline]

@@ -122,10 +122,9 @@ impl LogFile {
     }
 
     /// Fails unless a line of this file was decoded without loss.
-    #[inline]
     pub fn ensure_encoding(&self, line: &[u8], schema: &Schema) -> Result<(), Cause> {
         // The first rules hashed any bytes.
-        match schema.requested.rules == KeyRules::V1 || line.is_ascii() {
+        match schema.requested.rules == KeyRules::V1 {
             true => Ok(()),
             false => ensure_encoding(line, self.converted),
         }

@@ -1,5 +1,7 @@
 //! How a cell becomes a key. Saved models depend on these rules, so they never change.
 
+use std::hint::select_unpredictable;
+
 use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -11,7 +13,7 @@ const LOGARITHM_SEED: u64 = 2;
 const QUANTILE_SEED: u64 = 3;
 
 /// The key of an empty cell, and of a missing number.
-pub const MISSING_KEY: u64 = 0x2d06_8005_38d3_94c2;
+const MISSING_KEY: u64 = 0x2d06_8005_38d3_94c2;
 
 /// The key of a categorical cell: XXH3-64 of its bytes, with 0 (padding) replaced by 1.
 ///
@@ -52,38 +54,104 @@ impl Schema {
     /// is a missing number. Panics if there is no such slot.
     pub fn number_key(&self, slot: usize, position: usize, value: f64) -> u64 {
         let lists = &self.slots[slot].bounds;
-        let key = match lists.get(position).or(lists.last()) {
-            _ if value.is_nan() => MISSING_KEY,
-            None => number_key(value),
-            Some(bounds) => {
-                code_key(bounds.partition_point(|&bound| bound <= value) as i64, QUANTILE_SEED)
-            }
+        let key = unplaced(lists.get(position).or(lists.last()), value);
+        placed(key, self.shared_keys.then_some(slot), position)
+    }
+}
+
+/// [`Schema::number_key`] for the first position of one slot, with the hashing done in advance.
+pub enum BucketKeys {
+    Quantiles {
+        bounds: Vec<f64>,
+        keys: Vec<u64>,
+        missing: u64,
+    },
+    /// Most counts are small, and a look-up is cheaper than a logarithm.
+    Logarithms {
+        small: Vec<u64>,
+        shared: Option<usize>,
+    },
+}
+
+impl BucketKeys {
+    pub fn new(schema: &Schema, slot: usize) -> Self {
+        let key = |value| schema.number_key(slot, 0, value);
+        let Some(bounds) = schema.slots[slot].bounds.first().cloned() else {
+            let small = (0..=u8::MAX).map(|count| key(count.into())).collect();
+            return Self::Logarithms { small, shared: schema.shared_keys.then_some(slot) };
         };
-        match (self.shared_keys, position) {
-            (true, _) => code_key(key as i64, (slot as u64) << 32 | position as u64),
-            (false, 0) => key,
-            (false, _) => code_key(key as i64, position as u64),
+        let keys = [f64::NEG_INFINITY].iter().chain(&bounds).map(|&start| key(start)).collect();
+        Self::Quantiles { bounds, keys, missing: key(f64::NAN) }
+    }
+
+    #[inline(always)]
+    pub fn key(&self, value: f64) -> u64 {
+        match self {
+            Self::Quantiles { bounds, keys, missing } => {
+                select_unpredictable(value.is_nan(), *missing, keys[bucket(bounds, value)])
+            }
+            Self::Logarithms { small, .. } if f64::from(value as u8) == value => {
+                small[value as usize]
+            }
+            Self::Logarithms { shared, .. } => placed(unplaced(None, value), *shared, 0),
         }
     }
 }
 
-#[inline]
+/// The key of a number in these buckets, or else under the first rules.
+fn unplaced(bounds: Option<&Vec<f64>>, value: f64) -> u64 {
+    match bounds {
+        _ if value.is_nan() => MISSING_KEY,
+        None => number_key(value),
+        Some(bounds) => code_key(bucket(bounds, value) as i64, QUANTILE_SEED),
+    }
+}
+
+/// Moves a number's key to the part of its key space that belongs to its position, and to its slot
+/// if the space is `shared`.
+fn placed(key: u64, shared: Option<usize>, position: usize) -> u64 {
+    match (shared, position) {
+        (None, 0) => key,
+        _ => code_key(key as i64, (shared.unwrap_or(0) as u64) << 32 | position as u64),
+    }
+}
+
+#[inline(always)]
+fn bucket(bounds: &[f64], value: f64) -> usize {
+    bounds.partition_point(|&bound| bound <= value)
+}
+
+#[inline(always)]
 pub fn text_key(text: &[u8]) -> u64 {
     xxh3_64(text).max(1)
 }
 
-/// Whether `text` is one category whose key is its [`text_key`] under any rules, and has no decimals.
+/// Whether `text`, trimmed, is one category without decimals, whose key is its [`text_key`].
 #[inline]
 pub fn is_plain(text: &[u8]) -> bool {
     const SPECIAL: [bool; 256] = {
-        let (mut special, mut byte) = ([true; 256], 0);
-        while byte < 128 {
-            special[byte] = matches!(byte as u8, b'.' | b',' | b'+' | b'|' | b'T' | b'F');
+        let (mut special, mut byte) = ([false; 256], 0);
+        while byte < 256 {
+            special[byte] = is_special(byte as u8);
             byte += 1;
         }
         special
     };
     !text.iter().fold(false, |any, &byte| any | SPECIAL[usize::from(byte)])
+}
+
+/// Whether the cells that `text` joins are all plain, and need no trimming.
+pub fn are_plain(text: &[u8], delimiter: Option<u8>) -> bool {
+    let delimiter = delimiter.unwrap_or(b'a');
+    let is_odd = |byte: u8| (is_special(byte) | (byte <= b' ')) & (byte != delimiter);
+    text.chunks(1024).all(|chunk| !chunk.iter().fold(false, |any, &byte| any | is_odd(byte)))
+}
+
+/// It has no branches, so that many bytes are tested at once.
+#[inline(always)]
+const fn is_special(byte: u8) -> bool {
+    let is_in_number = (byte == b'.') | (byte == b',') | (byte == b'+');
+    is_in_number | (byte == b'|') | (byte == b'T') | (byte == b'F') | !byte.is_ascii()
 }
 
 fn code_key(code: i64, seed: u64) -> u64 {

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::file::{Files, LogFile};
 use super::layout::Syntax;
-use super::sink::Sink;
+use super::sink::{Fault, Sink, each};
 use super::{libsvm, multislot};
 use crate::data::error::{Cause, DataError};
 use crate::data::source::block::Block;
@@ -108,7 +108,9 @@ impl RawRows {
                     Some(block) => file.uses().parse_block(&block.block, rows, first, sink),
                     None => self.parse_lines(files, file, rows, first, sink),
                 }
-                .map_err(|(row, cause)| self.at(files, piece, row, cause))?;
+                .map_err(|(row, cause)| {
+                    self.at(files, piece, piece.rows.start + start + row, cause)
+                })?;
             }
             before += piece.rows.len();
         }
@@ -134,29 +136,28 @@ impl RawRows {
         lines: Range<usize>,
         first: usize,
         sink: &mut impl Sink,
-    ) -> Result<(), (usize, Cause)> {
-        let mut start = lines.start.checked_sub(1).map_or(0, |before| self.lines[before].1);
+    ) -> Result<(), Fault> {
+        let start = |line: usize| line.checked_sub(1).map_or(0, |before| self.lines[before].1);
+        let texts = lines.clone().map(|line| &self.text[start(line)..self.lines[line].1]);
+        let encoded = match self.text[start(lines.start)..start(lines.end)].is_ascii() {
+            true => Ok(()),
+            false => each(texts.clone(), |_, text| file.ensure_encoding(text, &files.schema)),
+        };
+        let texts = texts.take(encoded.as_ref().err().map_or(usize::MAX, |&(line, _)| line));
         let mut paddle = multislot::Parser::new(&files.schema, &file.roles);
-        let mut splitter = None;
-        for (line, row) in lines.zip(first..) {
-            let text = &self.text[start..self.lines[line].1];
-            start += text.len();
-            let parsed = file.ensure_encoding(text, &files.schema);
-            let parsed = parsed.and_then(|()| match file.layout.syntax {
-                Syntax::Delimited(delimiter, rules) => {
-                    let new = || Splitter::new(delimiter, rules.quotes);
-                    file.uses().parse_line(splitter.get_or_insert_with(new), text, row, sink)
-                }
-                Syntax::Counted => paddle.counted(text, row, sink),
-                Syntax::Pairs => paddle.pairs(text, &file.fields_by_name, row, sink),
-                Syntax::Libsvm => {
-                    libsvm::parse_line(text, file.fields().label.is_some(), row, sink)
-                }
-                Syntax::Parquet => unreachable!("a Parquet file has no lines"),
-            });
-            parsed.map_err(|cause| (line, cause))?;
+        let (names, is_labelled) = (&file.fields_by_name, file.fields().label.is_some());
+        match file.layout.syntax {
+            Syntax::Delimited(delimiter, rules) => {
+                file.uses().parse_lines(Splitter::new(delimiter, rules.quotes), texts, first, sink)
+            }
+            Syntax::Counted => each(texts, |at, text| paddle.counted(text, first + at, sink)),
+            Syntax::Pairs => each(texts, |at, text| paddle.pairs(text, names, first + at, sink)),
+            Syntax::Libsvm => {
+                each(texts, |at, text| libsvm::parse_line(text, is_labelled, first + at, sink))
+            }
+            Syntax::Parquet => unreachable!("a Parquet file has no lines"),
         }
-        Ok(())
+        .and(encoded)
     }
 
     fn at(&self, files: &Files, piece: &Piece, row: usize, cause: Cause) -> DataError {

@@ -5,10 +5,11 @@
 //! sorted log is well mixed.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -17,13 +18,14 @@ use super::record::{self, Window};
 use super::stream::{Batches, Context, Job};
 use crate::cluster::Cluster;
 use crate::data::error::{Cause, DataError};
+use crate::data::source::blocks::Decoders;
 use crate::data::source::input::Section;
 
 const PIECE_WORDS: usize = 16 << 10;
 const WINDOW_WORDS: usize = 16 << 20;
 
 /// The rows of a [`Dataset`](super::dataset::Dataset), ready to be read in a new order each epoch.
-/// They take about 12 bytes a key in the temporary folder, until this is dropped.
+/// They take about 9 bytes a key in the temporary folder, until this is dropped.
 pub struct Shuffled {
     context: Context,
     seed: u64,
@@ -51,19 +53,13 @@ impl Shuffled {
         cluster: Option<&Cluster>,
     ) -> Result<Self, DataError> {
         let file = tempfile::tempfile().map_err(Cause::TemporaryFile)?;
-        let (mut parts, mut end) = (<[Part; 2]>::default(), 0);
-        let mut out = BufWriter::with_capacity(1 << 20, &file);
+        let (mut parts, out) = (<[Part; 2]>::default(), Mutex::new((&file, 0)));
         while let Some(batch) = batches.next_batch()? {
             let part = &mut parts[usize::from(batch.is_held_out())];
+            let pieces = store(batch, context.files.schema.has_values, &out);
+            part.pieces.extend(pieces.map_err(Cause::TemporaryFile)?);
             part.own_rows += batch.rows() as u64;
-            for piece in pieces_of(batch, context.files.schema.has_values) {
-                let bytes: &[u8] = bytemuck::cast_slice(&piece);
-                out.write_all(bytes).map_err(Cause::TemporaryFile)?;
-                part.pieces.push(end..end + bytes.len() as u64);
-                end += bytes.len() as u64;
-            }
         }
-        out.into_inner().map_err(|error| Cause::TemporaryFile(error.into_error()))?;
         let mut rows = parts.each_ref().map(|part| part.own_rows);
         if let Some(cluster) = cluster {
             cluster.sum(&mut rows).map_err(|error| Cause::Ranks(Box::new(error)))?;
@@ -88,6 +84,8 @@ impl Shuffled {
             let Some(at) = readers.iter().position(|it| it.taken < it.part.rows) else {
                 return Ok(false);
             };
+            // The memory of a part that has ended is not kept.
+            readers[..at].iter_mut().for_each(|it| (it.window, it.earlier) = Default::default());
             job.batch.first_row = readers.iter().map(|reader| reader.taken).sum();
             job.batch.held_out = at == 1;
             readers[at].take(batch_size, job).map_err(Cause::TemporaryFile)?;
@@ -97,12 +95,23 @@ impl Shuffled {
     }
 }
 
-fn pieces_of(batch: &Batch, has_values: bool) -> Vec<Vec<u32>> {
-    let words = 3 * batch.keys().len() + batch.numbers().len();
+/// Appends `batch` to a file of a known length, and returns where its pieces are.
+fn store(
+    batch: &Batch,
+    has_values: bool,
+    out: &Mutex<(&File, u64)>,
+) -> io::Result<Vec<Range<u64>>> {
+    let words = 2 * batch.keys().len() + batch.numbers().len() + 2 * batch.rows();
     let size = (PIECE_WORDS * batch.rows() / words.max(1)).max(1);
-    let piece =
-        |start: usize| record::write(batch, start..batch.rows().min(start + size), has_values);
-    (0..batch.rows()).into_par_iter().step_by(size).map(piece).collect()
+    let store_piece = |start: usize| {
+        let mut words = Vec::with_capacity(PIECE_WORDS);
+        record::write(batch, start..batch.rows().min(start + size), has_values, &mut words);
+        let (bytes, (file, end)): (&[u8], _) = (bytemuck::cast_slice(&words), &mut *out.lock());
+        file.write_all(bytes)?;
+        *end += bytes.len() as u64;
+        Ok(*end - bytes.len() as u64..*end)
+    };
+    (0..batch.rows()).into_par_iter().step_by(size).map(store_piece).collect()
 }
 
 struct PartReader {
@@ -112,7 +121,9 @@ struct PartReader {
     words_left: usize,
     /// Absent if the order is kept.
     seed: Option<u64>,
+    decoders: Decoders,
     window: Arc<Window>,
+    earlier: Arc<Window>,
     /// The next record of the window.
     next: usize,
     /// The rows that all ranks have taken.
@@ -124,7 +135,8 @@ impl PartReader {
         part.pieces.reverse();
         seed.inspect(|&seed| shuffle(&mut part.pieces, seed));
         let words_left = part.pieces.iter().map(words_in).sum();
-        Self { file, part, words_left, seed, window: Arc::default(), next: 0, taken: 0 }
+        let (decoders, (window, earlier)) = (Decoders::new(), Default::default());
+        Self { file, part, words_left, seed, decoders, window, earlier, next: 0, taken: 0 }
     }
 
     /// Gives `job` this rank's part of the next batch. Ranks run out of rows in the same step.
@@ -149,17 +161,31 @@ impl PartReader {
         let pieces = &mut self.part.pieces;
         // Windows are of one size, so that the last is mixed as well as the others.
         let size = self.words_left.div_ceil(self.words_left.div_ceil(WINDOW_WORDS));
-        let mut words = Vec::<u32>::with_capacity(size + 2 * PIECE_WORDS);
-        while let Some(piece) = pieces.pop_if(|_| words.len() < size) {
-            let start = words.len();
-            words.resize(start + words_in(&piece), 0);
-            Section::new(&self.file, piece)
-                .read_exact(bytemuck::cast_slice_mut(&mut words[start..]))?;
+        let (mut chosen, mut words) = (Vec::new(), 0);
+        while let Some(piece) = pieces.pop_if(|_| words < size) {
+            words += words_in(&piece);
+            chosen.push(piece);
         }
-        self.words_left -= words.len();
-        let mut order = Vec::from_iter(record::starts(&words));
-        self.seed.inspect(|seed| shuffle(&mut order, seed.wrapping_add(1 + pieces.len() as u64)));
-        (self.window, self.next) = (Arc::new(Window { words, order }), 0);
+        self.words_left -= words;
+        // The window before the last has been parsed by now, unless batches are very large.
+        let spare = std::mem::replace(&mut self.earlier, std::mem::take(&mut self.window));
+        let mut window = Arc::into_inner(spare).unwrap_or_default();
+        window.pieces.resize(chosen.len(), Vec::new());
+        let load = |(words, piece): (&mut Vec<u32>, Range<u64>)| {
+            words.reserve_exact(words_in(&piece).saturating_sub(words.len()));
+            words.resize(words_in(&piece), 0);
+            Section::new(&self.file, piece).read_exact(bytemuck::cast_slice_mut(words))?;
+            Ok(Vec::from_iter(record::starts(words)))
+        };
+        let loads = window.pieces.par_iter_mut().zip(chosen).map(load);
+        let starts: Vec<_> = self.decoders.pool().install(|| loads.collect::<io::Result<_>>())?;
+        window.order.clear();
+        for (piece, starts) in (0..).zip(starts) {
+            window.order.extend(starts.into_iter().map(|start| [piece, start]));
+        }
+        let left = pieces.len() as u64;
+        self.seed.inspect(|seed| shuffle(&mut window.order, seed.wrapping_add(1 + left)));
+        (self.window, self.next) = (Arc::new(window), 0);
         Ok(())
     }
 }

@@ -20,14 +20,19 @@ pub trait Sink {
     /// Whether a cell of this slot may hold several values.
     fn has_bags(&self, slot: usize) -> bool;
 
-    /// A table's cell.
-    #[inline]
-    fn cell(&mut self, at: Place, cell: Cell) -> Result<(), Cause> {
-        self.split_cell(at, cell)
+    /// The cells of a table's column, from the row `start` down, which may be known to be
+    /// [plain](super::keys::are_plain). Fails with the number of cells before the one at fault.
+    fn column<'a>(
+        &mut self,
+        start: Place,
+        cells: impl Iterator<Item = Cell<'a>>,
+        _are_plain: bool,
+    ) -> Result<(), Fault> {
+        each(cells, |down, cell| self.cell(start.down(down), cell))
     }
 
     /// A table's cell, whose values may stand between bars.
-    fn split_cell(&mut self, at: Place, cell: Cell) -> Result<(), Cause> {
+    fn cell(&mut self, at: Place, cell: Cell) -> Result<(), Cause> {
         match cell {
             Cell::Text(text) if text.contains(&b'|') && self.has_bags(at.slot) => {
                 self.list(at, text.split(|&byte| byte == b'|').map(Cell::Text))
@@ -51,6 +56,28 @@ pub trait Sink {
 pub struct Place {
     pub slot: usize,
     pub row: usize,
+}
+
+impl Place {
+    #[inline]
+    pub fn down(self, rows: usize) -> Self {
+        Self { row: self.row + rows, ..self }
+    }
+}
+
+/// How many rows come before the one at fault, and the cause.
+pub type Fault = (usize, Cause);
+
+/// Calls `take` with each of `rows` and its number, until it fails.
+#[inline(always)]
+pub fn each<T>(
+    rows: impl Iterator<Item = T>,
+    mut take: impl FnMut(usize, T) -> Result<(), Cause>,
+) -> Result<(), Fault> {
+    for (at, row) in rows.enumerate() {
+        take(at, row).map_err(|cause| (at, cause))?;
+    }
+    Ok(())
 }
 
 /// For each slot, whether its cells may be bags and its decimals make it numeric. If not, the rules

@@ -73,12 +73,7 @@ impl Job {
         encoder.start(rows.len());
         self.batch.first_row += rows.start as u64;
         if !self.records.is_empty() {
-            record::read(
-                &self.records,
-                rows.clone(),
-                files.schema.has_values,
-                &mut encoder.builder,
-            );
+            record::read(&self.records, rows.clone(), &files.schema, &mut encoder.builder);
         }
         // A bad line comes before whatever stopped the reading, so its error takes precedence.
         match self.raw.parse(files, rows, encoder) {
@@ -198,7 +193,7 @@ impl Batches {
             let has_failed = current.as_ref().is_some_and(|job| job.error.is_some());
             if cluster.any(has_failed).map_err(|error| failed(current, error))? {
                 differs = Err(Cause::OtherRank.into());
-                let encoder = &mut Encoder::new(Arc::clone(rules));
+                let encoder = &mut Encoder::new(rules);
                 current.iter_mut().for_each(|job| job.parse(files, 0..job.rows(), encoder));
             }
         }
@@ -241,7 +236,7 @@ fn parse(
     jobs: &Receiver<Job>,
     done: &Sender<Job>,
 ) {
-    let (mut encoder, (rank, ranks)) = (Encoder::new(rules), share.unwrap_or((0, 1)));
+    let (mut encoder, (rank, ranks)) = (Encoder::new(&rules), share.unwrap_or((0, 1)));
     for mut job in jobs {
         job.parse(&files, share_of(job.rows(), rank, ranks), &mut encoder);
         (job.is_shared, job.hash) = (share.is_some(), hashes.then(|| job.raw.hash(&files)));

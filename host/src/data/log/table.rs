@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use super::fields::Role;
-use super::sink::{Place, Sink};
+use super::keys::are_plain;
+use super::sink::{Fault, Place, Sink, each};
 use crate::data::error::Cause;
 use crate::data::source::block::{Block, BlockColumn};
 use crate::data::source::cell::Cell;
 use crate::data::source::split::Splitter;
+use crate::data::source::tile::Tile;
 
 /// What a table's fields are used for.
 #[derive(Clone, Copy)]
@@ -24,83 +26,117 @@ impl Uses<'_> {
         (0..self.roles.len()).filter(is_read)
     }
 
-    #[inline]
-    pub fn parse_line(
+    /// Sends `lines` as the sink's rows from `first`.
+    pub fn parse_lines<'a>(
         self,
-        splitter: &mut Splitter,
-        text: &[u8],
-        row: usize,
+        splitter: Splitter,
+        lines: impl Iterator<Item = &'a [u8]>,
+        first: usize,
         sink: &mut impl Sink,
-    ) -> Result<(), Cause> {
-        let cells = splitter.split(text);
-        if cells.len() != self.roles.len() {
-            return Err(Cause::FieldCount { found: cells.len(), expected: self.roles.len() });
-        }
-        for (text, &role) in cells.zip(self.roles) {
-            match role {
-                Role::Slot(slot) => sink.cell(Place { slot, row }, Cell::Text(text))?,
-                Role::Label => sink.label(row, Cell::Text(text))?,
-                Role::Ignored => {}
+    ) -> Result<(), Fault> {
+        let (expected, mut lines) = (self.roles.len(), lines.peekable());
+        let (mut tile, mut done) = (Tile::new(splitter, expected), 0);
+        while lines.peek().is_some() {
+            tile.clear();
+            let mut pushed = Ok(());
+            while let Some(line) = lines.next_if(|_| pushed.is_ok() && !tile.is_full()) {
+                pushed = tile.push(line);
             }
-        }
-        if let Some(id) = self.id.and_then(|field| splitter.split(text).nth(field)) {
-            sink.id(Cell::Text(id));
+            let plain = tile.joined().is_some_and(|(text, mark)| are_plain(text, Some(mark)));
+            let parsed = self.by_columns(tile.rows(), |_, field, rows| {
+                self.send(field, || tile.column(field, rows), plain, first + done, sink)
+            });
+            parsed.map_err(|(row, cause)| (done + row, cause))?;
+            done += tile.rows();
+            pushed.map_err(|found| (done, Cause::FieldCount { found, expected }))?;
         }
         Ok(())
     }
 
-    /// Sends `rows` of the block as the sink's rows from `first`. Fails with the first row at fault.
+    /// Sends `rows` of the block as the sink's rows from `first`.
     pub fn parse_block(
         self,
         block: &Block,
-        mut rows: Range<usize>,
+        rows: Range<usize>,
         first: usize,
         sink: &mut impl Sink,
-    ) -> Result<(), (usize, Cause)> {
-        let (mut fault, mut text) = (Ok(()), Vec::new());
-        for (field, column) in self.fields().zip(&block.columns) {
-            let mut pairs = rows.clone().zip(first..);
-            let parsed = match self.roles[field] {
-                Role::Slot(slot) if !column.is_list() => pairs.try_for_each(|(from, row)| {
-                    let cell = column.get(column.items(from).start);
-                    sink.cell(Place { slot, row }, cell).map_err(|cause| (from, cause))
-                }),
-                Role::Slot(slot) => pairs.try_for_each(|(from, row)| {
-                    let (at, items) = (Place { slot, row }, column.items(from));
-                    match sink.has_bags(slot) {
-                        true => sink.list(at, items.map(|item| column.get(item))),
-                        false => sink.item(at, 0, whole(column, from, &mut text)),
-                    }
-                    .map_err(|cause| (from, cause))
-                }),
-                Role::Label => pairs.try_for_each(|(from, row)| {
-                    sink.label(row, whole(column, from, &mut text)).map_err(|cause| (from, cause))
-                }),
-                Role::Ignored => Ok(()),
-            };
-            if let Err((row, cause)) = parsed {
-                (rows.end, fault) = (row, Err((row, cause)));
+    ) -> Result<(), Fault> {
+        self.by_columns(rows.len(), |column, field, count| {
+            let (column, rows) = (&block.columns[column], rows.start..rows.start + count);
+            if !column.is_list() {
+                let plain = are_plain(column.text(rows.clone()), None);
+                return self.send(
+                    field,
+                    || rows.clone().map(|row| column.get(row)),
+                    plain,
+                    first,
+                    sink,
+                );
             }
-            if self.id == Some(field) {
-                rows.clone().for_each(|from| sink.id(whole(column, from, &mut text)));
+            let joined = || Vec::from_iter(rows.clone().map(|row| joined(column, row)));
+            match self.roles[field] {
+                Role::Slot(slot) if sink.has_bags(slot) => {
+                    if self.id == Some(field) {
+                        joined().iter().for_each(|text| sink.id(Cell::Text(text)));
+                    }
+                    each(rows.clone(), |down, row| {
+                        let items = column.items(row).map(|item| column.get(item));
+                        sink.list(Place { slot, row: first + down }, items)
+                    })
+                }
+                _ => {
+                    let texts = joined();
+                    self.send(
+                        field,
+                        || texts.iter().map(|text| Cell::Text(text)),
+                        false,
+                        first,
+                        sink,
+                    )
+                }
+            }
+        })
+    }
+
+    /// Calls `parse` with the number of each column that is read, its field, and the rows to parse.
+    /// Fails with the first row at fault in any of them.
+    fn by_columns(
+        self,
+        mut rows: usize,
+        mut parse: impl FnMut(usize, usize, usize) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let mut first = Ok(());
+        for (column, field) in self.fields().enumerate() {
+            if let Err(fault) = parse(column, field, rows) {
+                (rows, first) = (fault.0, Err(fault));
             }
         }
-        fault
+        first
+    }
+
+    /// Sends the cells of one field as the sink's rows from `first`.
+    #[inline]
+    fn send<'a, Cells: Iterator<Item = Cell<'a>>>(
+        self,
+        field: usize,
+        cells: impl Fn() -> Cells,
+        are_plain: bool,
+        first: usize,
+        sink: &mut impl Sink,
+    ) -> Result<(), Fault> {
+        if self.id == Some(field) {
+            cells().for_each(|cell| sink.id(cell));
+        }
+        match self.roles[field] {
+            Role::Slot(slot) => sink.column(Place { slot, row: first }, cells(), are_plain),
+            Role::Label => each(cells(), |down, cell| sink.label(first + down, cell)),
+            Role::Ignored => Ok(()),
+        }
     }
 }
 
-/// A row's cell as one value. A list is joined in `text`, as a text file would have it.
-#[inline]
-fn whole<'a>(column: &'a BlockColumn, row: usize, text: &'a mut Vec<u8>) -> Cell<'a> {
-    let items = column.items(row);
-    if items.len() == 1 {
-        return column.get(items.start);
-    }
-    text.clear();
-    for cell in items.map(|item| column.get(item)).filter(|cell| !cell.is_empty()) {
-        cell.with_text(|item| text.extend_from_slice(item));
-        text.push(b'|');
-    }
-    text.pop();
-    Cell::Text(text)
+/// A row's list as one cell, as a text file would have it.
+fn joined(column: &BlockColumn, row: usize) -> Vec<u8> {
+    let cells = column.items(row).map(|item| column.get(item)).filter(|cell| !cell.is_empty());
+    Vec::from_iter(cells.map(|cell| cell.with_text(<[u8]>::to_vec))).join(&b'|')
 }

@@ -51,7 +51,7 @@ impl BlockColumn {
         self.items_of(row..row + 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, item: usize) -> Cell<'_> {
         let Some(at) = self.items.span(item..item + 1).next() else { return Cell::Missing };
         match &self.values {
@@ -61,6 +61,12 @@ impl BlockColumn {
             Values::Single(values) => Cell::Single(values[at]),
             Values::Double(values) => Cell::Double(values[at]),
         }
+    }
+
+    /// The text cells of `rows`, joined.
+    pub fn text(&self, rows: Range<usize>) -> &[u8] {
+        let Values::Text(texts) = &self.values else { return &[] };
+        &texts.bytes[texts.bounds.span(self.items.span(self.items_of(rows)))]
     }
 
     #[inline]

@@ -10,22 +10,20 @@ use super::input::Input;
 use super::parquet::{Blocks, ParquetFile};
 use crate::data::error::DataError;
 
-/// The threads that decode columns, started on first use. They are not those of the caller's pool,
+/// The threads that load rows for a reader, started on first use. They are not those of the caller's pool,
 /// which may all be waiting for rows.
-#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
 pub struct Decoders {
     threads: usize,
     pool: OnceLock<Arc<ThreadPool>>,
 }
 
-#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
 impl Decoders {
     /// As many as the current rayon pool has.
     pub fn new() -> Self {
         Self { threads: rayon::current_num_threads(), pool: OnceLock::new() }
     }
 
-    fn pool(&self) -> Arc<ThreadPool> {
+    pub fn pool(&self) -> Arc<ThreadPool> {
         let build = || ThreadPoolBuilder::new().num_threads(self.threads).build();
         Arc::clone(self.pool.get_or_init(|| Arc::new(build().expect("threads can be started"))))
     }

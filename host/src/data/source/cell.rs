@@ -20,7 +20,7 @@ pub enum Cell<'a> {
 
 impl Cell<'_> {
     /// Calls `take` with the cell as a text file would have it, without white space around it.
-    #[inline]
+    #[inline(always)]
     pub fn with_text<R>(self, take: impl FnOnce(&[u8]) -> R) -> R {
         fn float(value: impl Display + Into<f64> + Copy) -> String {
             match value.into() {
@@ -48,11 +48,11 @@ impl Cell<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(self, marks: Marks) -> Reading {
         match self {
             Self::Missing => Reading::Missing,
-            Self::Text(text) => marks.read(text.trim_ascii()),
+            Self::Text(text) => marks.read(text),
             Self::Signed(value) => Reading::Number(value as f64),
             Self::Unsigned(value) => Reading::Number(value as f64),
             Self::Single(value) => Reading::of(value.into()),

@@ -13,3 +13,4 @@ pub(super) mod options;
 pub(super) mod parquet;
 pub(super) mod rows;
 pub(super) mod split;
+pub(super) mod tile;

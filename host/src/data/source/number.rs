@@ -18,8 +18,19 @@ pub enum Reading {
 }
 
 impl Reading {
+    #[inline]
     pub fn of(value: f64) -> Self {
         if value.is_nan() { Self::Missing } else { Self::Number(value) }
+    }
+
+    /// The number, or NaN for a missing one.
+    #[inline(always)]
+    pub fn or_nan(self) -> Option<f64> {
+        match self {
+            Self::Number(value) => Some(value),
+            Self::Missing => Some(f64::NAN),
+            Self::Ambiguous | Self::Other => None,
+        }
     }
 
     pub fn has_fraction(self) -> bool {
@@ -64,16 +75,19 @@ impl Marks {
         Self { with_point, with_comma }
     }
 
-    #[inline]
+    /// `text` may have white space around it.
+    #[inline(always)]
     pub fn read(self, text: &[u8]) -> Reading {
-        match unsigned(text) {
-            Some(value) => Reading::Number(value as f64),
-            None if text.is_empty() => Reading::Missing,
-            None => str::from_utf8(text).map_or(Reading::Other, |text| self.read_rest(text)),
+        if text.is_empty() {
+            return Reading::Missing;
         }
+        short_digits(text)
+            .map_or_else(|| self.read_rest(text), |value| Reading::Number(value.into()))
     }
 
-    fn read_rest(self, text: &str) -> Reading {
+    #[inline(never)]
+    fn read_rest(self, text: &[u8]) -> Reading {
+        let Ok(text) = str::from_utf8(text.trim_ascii()) else { return Reading::Other };
         let may_group = self.with_point != Some(DecimalMark::Point) && text.contains('.');
         if let (false, Ok(value)) = (may_group, text.parse()) {
             return Reading::of(value);
@@ -113,6 +127,20 @@ fn by_each_mark(text: &str) -> [Option<f64>; 2] {
         let value = format!("{sign}{}.{fraction}", groups.concat()).parse::<f64>().ok();
         value.filter(|_| groups.len() == 1 || is_grouped).map(|value| value / divisor)
     })
+}
+
+/// The value of one to six digits. It takes the same steps for any number of them, since a branch
+/// on that would often be mispredicted.
+#[inline(always)]
+fn short_digits(text: &[u8]) -> Option<u32> {
+    const DIGITS: usize = 6;
+    let (mut value, mut is_number) = (0, text.len() <= DIGITS);
+    for (place, unit) in [1, 10, 100, 1000, 10_000, 100_000].into_iter().enumerate() {
+        let digit = u32::from(text[text.len().saturating_sub(1 + place)].wrapping_sub(b'0'));
+        is_number &= digit < 10;
+        value += digit * unit * u32::from(place < text.len());
+    }
+    is_number.then_some(value)
 }
 
 /// The value of a run of decimal digits that fits in 64 bits.

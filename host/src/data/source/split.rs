@@ -19,12 +19,36 @@ pub struct Splitter {
     /// The cells, joined, where they are not slices of the row.
     joined: Vec<u8>,
     ends: Vec<usize>,
+    found: Vec<u32>,
 }
 
 impl Splitter {
     pub fn new(delimiter: Delimiter, quotes: Option<Quotes>) -> Self {
         let has_quotes = quotes != Some(Quotes::None);
-        Self { delimiter, has_quotes, csv: None, joined: Vec::new(), ends: Vec::new() }
+        Self {
+            delimiter,
+            has_quotes,
+            csv: None,
+            joined: Vec::new(),
+            ends: Vec::new(),
+            found: Vec::new(),
+        }
+    }
+
+    pub fn delimiter(&self) -> Delimiter {
+        self.delimiter
+    }
+
+    /// The delimiter, if `row` is simply its cells with that one byte between them.
+    #[inline]
+    pub fn bare_delimiter(&self, row: &[u8]) -> Option<u8> {
+        let Delimiter::Byte(byte) = self.delimiter else { return None };
+        (!self.is_quoted(row)).then_some(byte)
+    }
+
+    #[inline]
+    fn is_quoted(&self, row: &[u8]) -> bool {
+        self.has_quotes && memchr(b'"', row).is_some()
     }
 
     /// The cells of `row`, unquoted and without surrounding white space.
@@ -33,7 +57,7 @@ impl Splitter {
         if self.ends.len() < row.len() + 2 {
             self.ends.resize(row.len() + 2, 0);
         }
-        let (count, gap) = match (self.delimiter, self.has_quotes && memchr(b'"', row).is_some()) {
+        let (count, gap) = match (self.delimiter, self.is_quoted(row)) {
             (Delimiter::Byte(byte), false) => (self.find_bytes(row, byte), 1),
             (Delimiter::Byte(byte), true) => (self.unquote(row, byte), 0),
             (Delimiter::Colons, _) => (self.find_colons(row), 2),
@@ -47,16 +71,12 @@ impl Splitter {
         })
     }
 
-    /// Cells are a few bytes of unpredictable length, so a loop without branches beats a search
-    /// for each delimiter.
     fn find_bytes(&mut self, row: &[u8], delimiter: u8) -> usize {
-        let (ends, mut count) = (&mut self.ends[..], 0);
-        for (at, &byte) in row.iter().enumerate() {
-            ends[count] = at;
-            count += usize::from(byte == delimiter);
-        }
-        ends[count] = row.len();
-        count + 1
+        self.found.clear();
+        push_ends(row, delimiter, 0, &mut self.found);
+        self.ends.iter_mut().zip(&self.found).for_each(|(end, &found)| *end = found as usize);
+        self.ends[self.found.len()] = row.len();
+        self.found.len() + 1
     }
 
     fn find_colons(&mut self, row: &[u8]) -> usize {
@@ -96,4 +116,38 @@ impl Splitter {
         // Empty input tells the reader that the last cell is complete.
         count + csv.read_record(&[], &mut self.joined[written..], &mut self.ends[count..]).3
     }
+}
+
+/// Appends `offset` plus the position of each `delimiter` in `text`.
+#[inline]
+pub(super) fn push_ends(text: &[u8], delimiter: u8, offset: u32, ends: &mut Vec<u32>) {
+    let mut push = |block: &[u8; 64], offset: u32| {
+        let mut marks = marks(block, delimiter);
+        let count = ends.len() + marks.count_ones() as usize;
+        // Cells are a few bytes of unpredictable length. Writing too many ends saves a branch.
+        while marks != 0 {
+            ends.extend(std::array::from_fn::<_, 12, _>(|_| {
+                let end = offset + marks.trailing_zeros();
+                marks &= marks.wrapping_sub(1);
+                end
+            }));
+        }
+        ends.truncate(count);
+    };
+    let ((blocks, rest), mut last) = (text.as_chunks(), [!delimiter; 64]);
+    blocks.iter().zip((offset..).step_by(64)).for_each(|(block, offset)| push(block, offset));
+    last[..rest.len()].copy_from_slice(rest);
+    push(&last, offset + 64 * blocks.len() as u32);
+}
+
+/// A bit for each byte of `block` that is `byte`.
+#[inline]
+fn marks(block: &[u8; 64], byte: u8) -> u64 {
+    // Moves the lowest bit of each of a word's bytes into its top byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let found = block.map(|own| u8::from(own == byte));
+    let words = found.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+    words
+        .enumerate()
+        .fold(0, |marks, (at, word)| marks | (word.wrapping_mul(GATHER) >> 56) << (8 * at))
 }
