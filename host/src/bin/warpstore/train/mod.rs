@@ -67,6 +67,9 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     );
     cluster.ensure_same("its flags", &flags)?;
     [&dataset].into_iter().chain(&valid).try_for_each(|data| ensure_same_data(cluster, data))?;
+    // These decide the table's settings, which would otherwise be blamed.
+    let sizes = summary.as_ref().map(|it| (it.rows, it.squares_per_row));
+    cluster.ensure_same("the contents of its data files (rows, and keys in a row)", &sizes)?;
     // Refuses a bad batch size.
     drop(dataset.batches(batch_size, holdout)?);
 
