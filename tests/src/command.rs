@@ -10,6 +10,26 @@ use warpstore::Stream;
 
 use crate::files::Scratch;
 
+/// Turns each `fn NAME(device: &str)` into the tests `NAME::cpu` and `NAME::cuda`, which are ignored
+/// unless the condition holds.
+macro_rules! under_mpirun {
+    ($($name:ident if $needs:meta, $why:literal;)+) => {$(
+        mod $name {
+            #[test]
+            #[cfg_attr(not($needs), ignore = $why)]
+            fn cpu() {
+                super::$name("cpu");
+            }
+
+            #[test]
+            #[cfg_attr(not(all($needs, feature = "cuda")), ignore = "needs a GPU too")]
+            fn cuda() {
+                super::$name("cuda");
+            }
+        }
+    )+};
+}
+
 /// `warpstore SUBCOMMAND`, from `WARPSTORE_BIN` or else from where cargo puts it.
 pub fn warpstore(subcommand: &str) -> Command {
     let beside_tests = || {
@@ -28,12 +48,42 @@ pub fn device_flag(stream: &Stream) -> &'static str {
     if stream.device().is_cuda() { "cuda" } else { "cpu" }
 }
 
+/// The standard output and the standard error of a successful run.
+#[track_caller]
+pub fn streams(command: &mut Command) -> [String; 2] {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let said = String::from_utf8_lossy(&stderr).into_owned();
+    assert!(status.success(), "{command:?}: {said}");
+    [String::from_utf8(stdout).unwrap(), said]
+}
+
 /// The object on the last line of a successful run with `--json`.
 #[track_caller]
 pub fn json(command: &mut Command) -> Value {
-    let Output { status, stdout, stderr } = command.arg("--json").output().unwrap();
-    assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
-    serde_json::from_str(str::from_utf8(&stdout).unwrap().lines().last().unwrap()).unwrap()
+    let [printed, _] = streams(command.arg("--json"));
+    serde_json::from_str(printed.lines().last().unwrap()).unwrap()
+}
+
+/// As [`json`], on several ranks, which must print each epoch and the result only once.
+#[track_caller]
+pub fn json_on_ranks(ranks: usize, command: &mut Command) -> Value {
+    let [printed, _] = streams(&mut mpirun(ranks, command.arg("--json")));
+    let lines = printed.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let mut lines = Vec::from_iter(lines);
+    let report = lines.pop().unwrap();
+    let epochs = lines.iter().map(|line| number(line, "epoch"));
+    assert!(Vec::from_iter(epochs).is_sorted_by(|a, b| a < b), "{printed}");
+    report
+}
+
+#[track_caller]
+pub fn number(report: &Value, field: &str) -> f64 {
+    report[field].as_f64().unwrap_or_else(|| panic!("no {field} in {report}"))
+}
+
+/// What must not depend on threads, shards, passes or resumes.
+pub fn outcome(report: &Value) -> [Value; 5] {
+    ["rows", "keys", "auc", "log_loss", "digest"].map(|field| report[field].clone())
 }
 
 /// Asserts that the run fails, without a panic or a result, and says `cause`. Returns all it said.
@@ -62,30 +112,38 @@ pub fn mpirun(ranks: usize, command: &Command) -> Command {
     mpirun.env("OMPI_MCA_orte_top_session_dir", env::temp_dir().join(session));
     let script = r#"NCCL_HOSTID=rank-$OMPI_COMM_WORLD_RANK exec "$0" "$@""#;
     mpirun.args(["-n", &ranks.to_string(), "sh", "-c", script]);
-    mpirun.arg(command.get_program()).args(command.get_args());
-    mpirun
+    wrapping(mpirun, command)
 }
 
 /// `command` by way of a shell that first runs `script`.
 pub fn after(script: &str, command: &Command) -> Command {
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!(r#"{script}; exec "$0" "$@""#)]);
-    shell.arg(command.get_program()).args(command.get_args());
-    if let Some(folder) = command.get_current_dir() {
-        shell.current_dir(folder);
-    }
-    shell
+    wrapping(shell, command)
 }
 
-/// Runs commands in a folder that has `log.tsv`, in Criteo's layout.
+fn wrapping(mut outer: Command, inner: &Command) -> Command {
+    outer.arg(inner.get_program()).args(inner.get_args());
+    if let Some(folder) = inner.get_current_dir() {
+        outer.current_dir(folder);
+    }
+    outer
+}
+
+/// Runs commands in a folder of its own.
 pub struct Shell {
     pub scratch: Scratch,
     device: &'static str,
 }
 
 impl Shell {
+    pub fn empty(device: &'static str) -> Self {
+        Self { scratch: Scratch::new(), device }
+    }
+
+    /// With `log.tsv`, in Criteo's layout.
     pub fn new(device: &'static str) -> Self {
-        let shell = Self { scratch: Scratch::new(), device };
+        let shell = Self::empty(device);
         shell.text("generate --out log.tsv --rows 2000");
         shell
     }
@@ -93,7 +151,7 @@ impl Shell {
     pub fn command(&self, line: &str) -> Command {
         let (name, flags) = line.split_once(' ').unwrap();
         let mut command = warpstore(name);
-        command.current_dir(self.scratch.path("")).args(flags.split(' '));
+        command.current_dir(self.scratch.path("")).args(flags.split_whitespace());
         if ["train", "eval", "predict"].contains(&name) {
             command.args(["--device", self.device]);
         }
@@ -107,9 +165,23 @@ impl Shell {
 
     #[track_caller]
     pub fn text(&self, line: &str) -> String {
-        let output = self.command(line).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        let [printed, _] = streams(&mut self.command(line));
+        printed
+    }
+
+    /// What a successful run says on standard error.
+    #[track_caller]
+    pub fn said(&self, line: &str) -> String {
+        let [_, said] = streams(&mut self.command(line));
+        said
+    }
+
+    /// What the model in `m` predicts for the rows of `text`.
+    #[track_caller]
+    pub fn predictions(&self, text: &str) -> Vec<f64> {
+        self.scratch.write("asked", text);
+        let printed = self.text("predict --model m --data asked");
+        printed.lines().map(|line| line.parse().unwrap()).collect()
     }
 
     #[track_caller]

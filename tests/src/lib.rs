@@ -3,13 +3,14 @@
 #![cfg(test)]
 
 #[macro_use]
+mod command;
+#[macro_use]
 mod support;
 
 mod ageing;
 mod auto_traits;
 mod checkpoint;
 mod cluster;
-mod command;
 mod device;
 #[cfg(feature = "cuda")]
 mod driver;

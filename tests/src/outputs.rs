@@ -10,7 +10,7 @@ use std::{io, thread};
 
 use libc::{SIGHUP, SIGINT, SIGTERM, c_int};
 
-use crate::command::{Shell, after, assert_refused};
+use crate::command::{Shell, after, assert_refused, streams};
 
 const PREDICT: &str = "predict --model m --data log.tsv";
 
@@ -56,7 +56,7 @@ fn predictions_go_through_links_and_keep_permissions() {
     }
     symlink("new", path("dangling")).unwrap();
     let predict = shell.command(&format!("{PREDICT} --out dangling"));
-    assert!(after("umask 027", &predict).status().unwrap().success());
+    streams(&mut after("umask 027", &predict));
     assert!(path("dangling").is_symlink() && read(path("new")) == expected);
     assert_eq!(mode(path("new")), 0o640);
     symlink("loop", path("loop")).unwrap();
@@ -74,13 +74,13 @@ fn devices_pipes_and_descriptors_are_written_to() {
 
     for (redirect, out) in [("exec >> all", "/dev/stdout"), ("exec 5>> all", "/dev/fd/5")] {
         let all = shell.scratch.write("all", "earlier\n");
-        assert!(after(redirect, &predict(out)).status().unwrap().success());
+        streams(&mut after(redirect, &predict(out)));
         assert!(read(all) == format!("earlier\n{expected}"), "{out}");
     }
 
     let pipe = shell.scratch.path("pipe");
     assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
-    let mut writer = predict("pipe").spawn().unwrap();
+    let mut writer = predict("pipe").stderr(Stdio::null()).spawn().unwrap();
     assert!(read(pipe.clone()) == expected && writer.wait().unwrap().success());
     assert!(pipe.metadata().unwrap().file_type().is_fifo());
 }

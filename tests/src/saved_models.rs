@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::embedding::Serving;
 use warpstore::graph::{EdgeList, HostGraph};
 use warpstore::{Device, Stream};
 
-use crate::command::{Shell, after, assert_refused, device_flag};
+use crate::command::{Shell, after, assert_refused, device_flag, outcome};
 
 on_cpu_and_gpu!(
     a_resumed_run_equals_a_straight_one,
@@ -19,10 +19,6 @@ on_cpu_and_gpu!(
     a_run_that_saves_learns_every_row,
     a_fault_fails_the_run_and_loses_neither_model,
 );
-
-fn outcome(report: &Value) -> [&Value; 5] {
-    ["digest", "keys", "auc", "log_loss", "rows"].map(|field| &report[field])
-}
 
 fn a_resumed_run_equals_a_straight_one(stream: &Stream) {
     let shell = Shell::new(device_flag(stream));
@@ -68,7 +64,9 @@ fn eval_and_predict_read_the_models_columns(stream: &Stream) {
     let text = fs::read_to_string(shell.scratch.path("p.txt")).unwrap();
     let p: Vec<f64> = text.lines().map(|line| line.parse().unwrap()).collect();
     let loss = -((1.0 - p[0]).ln() + p[1].ln()) / 2.0;
-    assert!((loss - scored["log_loss"].as_f64().unwrap()).abs() < 1e-4 && p[2..] == [0.5], "{p:?}");
+    assert!((loss - scored["log_loss"].as_f64().unwrap()).abs() < 1e-4, "{p:?}");
+    // Eve is unknown, and her age is in Ann's bucket.
+    assert!(p.len() == 3 && 0.5 < p[2] && p[2] < p[1], "{p:?}");
 
     shell.scratch.write("d.csv", "age,user\n70,bob\nold,ann\n");
     shell.refuses("predict --model m --data d.csv --out p.txt", "d.csv, line 3");
@@ -284,7 +282,8 @@ fn what_cannot_be_resumed_is_refused() {
     let rows = writer.save_as(stream, &mut saved.load_table(stream).unwrap(), base).unwrap().rows;
     shell.refuses("train --data log.tsv --resume base", "base or delta");
     shell.refuses("train --data log.tsv --save base", "another writer");
-    assert_eq!(shell.json("eval --model base --data log.tsv")["keys"], rows);
+    // One row is the bias.
+    assert_eq!(shell.json("eval --model base --data log.tsv")["keys"], rows - 1);
 }
 
 /// A limit on the size of files fails a write as a full disk does.

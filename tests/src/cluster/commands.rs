@@ -9,7 +9,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 use warpstore::{Device, Stream};
 
-use crate::command::{Shell, after, assert_refused, device_flag, json, mpirun, warpstore};
+use crate::command::{
+    Shell, after, assert_refused, device_flag, json, json_on_ranks, mpirun, outcome, warpstore,
+};
 use crate::support::Rng;
 
 on_cpu_and_gpu!(shards_change_no_result);
@@ -54,19 +56,14 @@ impl Files {
     }
 }
 
-/// What must not depend on the shards.
-fn outcome(report: Value) -> [Value; 5] {
-    ["rows", "keys", "auc", "log_loss", "digest"].map(|field| report[field].clone())
-}
-
 fn shards_change_no_result(stream: &Stream) {
     let files = Files::new();
     let run =
         |name, shards| json(files.command(name, device_flag(stream)).args(["--shards", shards]));
-    let expected = outcome(run("train", "1"));
+    let expected = outcome(&run("train", "1"));
     assert!(expected[2].as_f64().unwrap() > 0.7);
-    assert_eq!(outcome(run("train", "8")), expected);
-    assert_eq!(outcome(run("eval", "3")), expected);
+    assert_eq!(outcome(&run("train", "8")), expected);
+    assert_eq!(outcome(&run("eval", "3")), expected);
     assert_eq!(run("sample", "3"), run("sample", "1"));
 }
 
@@ -79,29 +76,22 @@ fn settings_that_cannot_be_sharded_are_refused() {
     assert_refused(train().args(["--shards", "3"]).env("OMPI_COMM_WORLD_SIZE", "2"), "2 ranks");
 }
 
-/// Runs on two ranks, and returns the one line that they print.
 fn on_two_ranks(mut command: Command) -> Value {
-    let output = mpirun(2, command.arg("--json")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let lines = str::from_utf8(&output.stdout).unwrap().lines();
-    let mut reports = lines.filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let report = reports.next().unwrap();
-    assert_eq!(reports.next(), None);
-    report
+    json_on_ranks(2, &mut command)
 }
 
 fn ranks_train_reproducibly_into_one_checkpoint(device: &str) {
     let files = Files::new();
     let alone = json(&mut files.command("train", device));
-    let [first, second] = [(); 2].map(|()| outcome(on_two_ranks(files.command("train", device))));
+    let [first, second] = [(); 2].map(|()| outcome(&on_two_ranks(files.command("train", device))));
     assert_eq!(first, second);
     assert_eq!((&first[0], &first[1]), (&alone["rows"], &alone["keys"]));
     assert!((first[2].as_f64().unwrap() - alone["auc"].as_f64().unwrap()).abs() < 0.001);
-    assert_eq!(outcome(json(&mut files.command("eval", device))), first);
+    assert_eq!(outcome(&json(&mut files.command("eval", device))), first);
     let sample = || files.command("sample", device);
     assert_eq!(on_two_ranks(sample()), json(&mut sample()));
     if device == "cpu" {
-        assert_eq!(outcome(on_two_ranks(files.command("eval", device))), first);
+        assert_eq!(outcome(&on_two_ranks(files.command("eval", device))), first);
     }
 }
 
@@ -121,24 +111,6 @@ fn real_data_amazon_reaches_one_ranks_auc(device: &str) {
 }
 
 const AMAZON: &str = "amazon_access.csv.gz";
-
-macro_rules! under_mpirun {
-    ($($name:ident if $needs:meta, $why:literal;)+) => {$(
-        mod $name {
-            #[test]
-            #[cfg_attr(not($needs), ignore = $why)]
-            fn cpu() {
-                super::$name("cpu");
-            }
-
-            #[test]
-            #[cfg_attr(not(all($needs, feature = "cuda")), ignore = "needs a GPU too")]
-            fn cuda() {
-                super::$name("cuda");
-            }
-        }
-    )+};
-}
 
 under_mpirun! {
     ranks_train_reproducibly_into_one_checkpoint if mpirun, "needs Open MPI";
@@ -164,7 +136,7 @@ fn assert_ranks_refuse(shell: &Shell, line: &str, cause: &str) -> String {
     // The launcher would stop one rank as soon as it saw the other fail.
     let script = r#"cd $OMPI_COMM_WORLD_RANK; "$0" "$@"; echo $? > status; exit 0"#;
     let mut launcher = mpirun(2, &after(script, &shell.command(line)));
-    launcher.args(["--rank-timeout", "60"]).current_dir(shell.scratch.path(""));
+    launcher.args(["--rank-timeout", "60"]);
     let message = String::from_utf8(launcher.output().unwrap().stderr).unwrap();
     let status = |file| fs::read_to_string(shell.scratch.path(file)).unwrap();
     assert_eq!(["0/status", "1/status"].map(status), ["1\n"; 2], "{message}");
@@ -224,7 +196,7 @@ fn the_tasks_of_srun_join_as_ranks() {
     let script = "export SLURM_STEP_NUM_TASKS=2 SLURM_LOCALID=$OMPI_COMM_WORLD_LOCAL_RANK; \
                   unset OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_RANK";
     let train = || files.command("train", "cpu");
-    assert_eq!(outcome(on_two_ranks(after(script, &train()))), outcome(on_two_ranks(train())));
+    assert_eq!(outcome(&on_two_ranks(after(script, &train()))), outcome(&on_two_ranks(train())));
 }
 
 #[test]
@@ -233,7 +205,7 @@ fn ranks_wait_for_an_nccl_that_does_not_block() {
     let files = Files::new();
     let train = || files.command("train", "cuda");
     let unblocked = after("export NCCL_COMM_BLOCKING=0", &train());
-    assert_eq!(outcome(on_two_ranks(unblocked)), outcome(on_two_ranks(train())));
+    assert_eq!(outcome(&on_two_ranks(unblocked)), outcome(&on_two_ranks(train())));
 }
 
 fn a_killed_rank_ends_the_run_and_leaves_the_checkpoint(device: &str) {

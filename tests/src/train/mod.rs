@@ -1,5 +1,13 @@
 //! `warpstore train`, `demo` and `generate`.
 
+mod cases;
+mod digests;
+mod inputs;
+mod ranks;
+mod real_data;
+mod schedule;
+mod scoring;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,8 +15,9 @@ use std::process::Command;
 use serde_json::Value;
 use warpstore::Stream;
 
-use crate::command::{assert_refused, device_flag, json, warpstore};
+use crate::command::{assert_refused, device_flag, json, number, warpstore};
 use crate::files::Scratch;
+use crate::support::Rng;
 
 on_cpu_and_gpu!(
     the_report_describes_the_run,
@@ -35,8 +44,14 @@ fn generate(scratch: &Scratch, rows: u32) -> PathBuf {
     path
 }
 
-fn number(report: &Value, field: &str) -> f64 {
-    report[field].as_f64().unwrap_or_else(|| panic!("no {field} in {report}"))
+/// A table in which the item sways the label, and the user is noise that later epochs learn.
+fn clicks(seed: u64, rows: usize) -> String {
+    let rng = &mut Rng::new(seed);
+    let row = |_| {
+        let (user, item) = (rng.below(300), rng.below(20));
+        format!("{},u{user},i{item}\n", u8::from(rng.below(20) < item))
+    };
+    "label,user,item\n".to_owned() + &String::from_iter((0..rows).map(row))
 }
 
 #[track_caller]
@@ -170,74 +185,4 @@ fn generate_never_overwrites() {
     let path = scratch.write("log", "precious");
     assert_refused(warpstore("generate").arg("--out").arg(&path), "exists");
     assert_eq!(fs::read_to_string(path).unwrap(), "precious");
-}
-
-mod real_data {
-    use super::*;
-    use crate::files::real_data;
-
-    macro_rules! on_real_data {
-        ($($name:ident),+ $(,)?) => {$(
-            mod $name {
-                #[test]
-                #[cfg_attr(not(real_data), ignore = "needs WARPSTORE_DATA")]
-                fn cpu() {
-                    super::$name("cpu");
-                }
-
-                #[test]
-                #[cfg_attr(not(all(real_data, feature = "cuda")), ignore = "needs WARPSTORE_DATA and a GPU")]
-                fn cuda() {
-                    super::$name("cuda");
-                }
-            }
-        )+};
-    }
-    on_real_data!(amazon, criteo, criteo_layouts_give_one_digest, avazu, paddle_sample);
-
-    fn run(device: &str, names: &[&str], flags: &str) -> Command {
-        let data: Vec<_> = names.iter().map(|name| real_data(name)).collect();
-        train(device, &data, &format!("--holdout 0.2 --epochs 5 {flags}"))
-    }
-
-    fn amazon(device: &str) {
-        for precision in ["f32", "bf16", "f16"] {
-            let flags = format!("--label ACTION --precision {precision}");
-            let report = json(&mut run(device, &["amazon_access.csv.gz"], &flags));
-            assert_eq!(report["rows"], 32_769);
-            assert!(number(&report, "auc") >= 0.85, "{precision}: {report}");
-        }
-    }
-
-    fn criteo(device: &str) {
-        let files = [
-            "criteo/kaggle_head.tsv.gz",
-            "criteo/kaggle_sample_a.csv.gz",
-            "criteo/kaggle_sample_b.csv.gz",
-        ];
-        let report = json(&mut run(device, &files, ""));
-        assert_eq!([&report["training_rows"], &report["held_out_rows"]], [22_453, 5_614]);
-        assert!(number(&report, "auc") >= 0.72, "{report}");
-    }
-
-    fn criteo_layouts_give_one_digest(device: &str) {
-        let [csv, tsv] =
-            ["criteo.csv", "criteo.tsv"].map(|name| json(&mut run(device, &[name], "")));
-        assert_eq!(csv["rows"], 1999);
-        assert_eq!(csv["digest"], tsv["digest"]);
-    }
-
-    fn avazu(device: &str) {
-        let flags = "--label click --ignore id";
-        let report = json(&mut run(device, &["avazu/train_head.csv.gz"], flags));
-        assert!(report["rows"] == 9999 && number(&report, "auc") > 0.65, "{report}");
-        let cause = "train_random.csv.gz, line 2: expected 24 fields, as in the header or layout, \
-                     but found 25";
-        assert_refused(&mut run(device, &["avazu/train_random.csv.gz"], flags), cause);
-    }
-
-    fn paddle_sample(device: &str) {
-        let report = json(&mut run(device, &["criteo/paddle_slot_sample.txt"], ""));
-        assert!(report["rows"] == 80 && number(&report, "log_loss") < 2f64.ln(), "{report}");
-    }
 }
