@@ -15,15 +15,6 @@ use crate::files::Scratch;
 
 on_each_device!(version_1_loads, rows_that_are_not_finite_keep_their_bits);
 
-/// Copies a folder of `tests/checkpoints`. Its files are built in, so that the bundle has them.
-macro_rules! kept {
-    ($folder:literal: $($name:literal),+ $(,)?) => {{
-        let scratch = Scratch::new();
-        $(scratch.write($name, include_bytes!(concat!("../../checkpoints/", $folder, "/", $name)));)+
-        scratch
-    }};
-}
-
 fn version_1_loads(stream: &Stream) {
     let folder = kept!("v1-plain": "manifest.json", "part-6d6abd889348f634-000-00000.safetensors", "part-6d6abd889348f634-000-00001.safetensors", "part-da4e912b4b089842-000-00000.safetensors");
     let saved = Checkpoint::open(folder.path("")).unwrap();

@@ -1,5 +1,14 @@
 //! Checkpoints.
 
+/// Copies a folder of `tests/checkpoints`. Its files are built in, so that the bundle has them.
+macro_rules! kept {
+    ($folder:literal: $($name:literal),+ $(,)?) => {{
+        let scratch = crate::files::Scratch::new();
+        $(scratch.write($name, include_bytes!(concat!("../../checkpoints/", $folder, "/", $name)));)+
+        scratch
+    }};
+}
+
 mod damage;
 mod deltas;
 mod failures;
@@ -13,6 +22,7 @@ mod merge_failures;
 mod metadata;
 mod ranks;
 mod readers;
+mod released;
 mod spans;
 mod tables;
 
