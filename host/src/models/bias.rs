@@ -14,6 +14,11 @@ fn last_slot(config: &TableConfig) -> [usize; 1] {
     [config.slots.len() - 1]
 }
 
+/// The weight decay that the table applies to the bias.
+pub(super) fn weight_decay(config: &TableConfig) -> f32 {
+    config.spaces[config.slots[last_slot(config)[0]]].weight_decay
+}
+
 /// Lengthens the last of a batch's slots by `count` positions of the bias.
 pub(super) fn lengthen_last(lengths: &mut [usize], count: usize) {
     if let Some(last) = lengths.last_mut() {

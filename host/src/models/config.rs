@@ -16,7 +16,8 @@ pub struct FmConfig {
     pub seed: u64,
     /// How the vectors are stored.
     pub precision: Precision,
-    /// An L2 penalty on the weight and the vector of each key that a step trains. The default is 0.
+    /// An L2 penalty on the weight and the vector of each key that a step trains, but not on the
+    /// bias. The default is 0.
     #[serde(default)]
     pub weight_decay: f32,
     /// A key is left out until training has seen it [this often](TableConfig::min_count). The

@@ -6,8 +6,10 @@ use warpstore_model_kernels::coverage::CountUnseen;
 use warpstore_model_kernels::fm::{FmPass, VECTOR, ValuedFmPass};
 use warpstore_model_kernels::logistic::Tally;
 
+use super::bias;
 use super::buffers::{make_room, upload};
 use crate::data::Batch;
+use crate::embedding::TableConfig;
 use crate::{Buffer, Error, Input, MAX_BATCH, Ptr, Result, Stream};
 
 /// A batch's bags, values, labels and logits on the device.
@@ -76,16 +78,17 @@ impl Samples {
         Ok(())
     }
 
-    /// Runs the factorization machine on the start of `rows`: a `ctr` row of `width` for each key,
+    /// Runs the factorization machine on the start of `rows`: a row of the `table` for each key,
     /// and then that of the bias for each sample.
     pub fn compute(
         &mut self,
         stream: &Stream,
         rows: &mut Buffer<f32>,
-        width: usize,
+        table: &TableConfig,
         mode: Mode,
     ) -> Result<()> {
         let Layout { samples, slots, keys, has_offsets, has_values } = self.layout;
+        let (width, bias_decay) = (table.width(0), bias::weight_decay(table));
         let dim = u32::try_from(width).ok().and_then(|width| width.checked_sub(VECTOR));
         let dim = dim.expect("a `ctr` row has columns before its vector");
         let offsets = if has_offsets { self.offsets.as_ptr(stream)? } else { Ptr::NULL };
@@ -96,7 +99,8 @@ impl Samples {
         rows.with_ptr(stream, |rows| {
             logits.with_ptr(stream, |logits| {
                 let (keys, samples, slots) = (keys as u32, samples as u32, slots as u32);
-                let pass = FmPass { rows, offsets, labels, logits, keys, samples, slots, dim };
+                let pass =
+                    FmPass { rows, offsets, labels, logits, keys, samples, slots, dim, bias_decay };
                 let threads = 32 * samples as usize;
                 // SAFETY: the slices above have a row for each key, and a row and a logit for each
                 // sample. `load` has uploaded a label for each sample and any value for each key,

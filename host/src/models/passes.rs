@@ -9,7 +9,7 @@ use super::keys::{StepKeys, on_host};
 use super::launch::Mode;
 use super::step::{Prediction, SUMMED_LOSS, Step, Weights};
 use crate::data::{Batch, Batches};
-use crate::embedding::{HostTier, Keys, PassKeys, Table};
+use crate::embedding::{HostTier, Keys, PassKeys, Table, TableConfig};
 use crate::{Input, Output, Result, Stream};
 
 /// The most bytes of batches in one pass. Two passes are in memory at a time.
@@ -100,8 +100,8 @@ impl Weights for Tiered<'_> {
     /// The keys in host memory, by which the push goes.
     type Handle = Vec<u64>;
 
-    fn width(&self) -> usize {
-        self.table.width()
+    fn config(&self) -> &TableConfig {
+        self.table.config()
     }
 
     fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {

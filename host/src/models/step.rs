@@ -6,7 +6,7 @@ use super::keys::{KeyBuffers, StepKeys};
 use super::launch::{Mode, Samples, count_unseen};
 use crate::cluster::Cluster;
 use crate::data::Batch;
-use crate::embedding::{Keys, Pulled, Push, TableOf, Trainable};
+use crate::embedding::{Keys, Pulled, Push, TableConfig, TableOf, Trainable};
 use crate::{Buffer, Input, Output, Result, Stream};
 
 /// The batch size of a push. The gradients are those of the summed loss, so there is no mean to undo.
@@ -36,8 +36,7 @@ pub(super) trait Weights {
     /// What a pull leaves for its push.
     type Handle;
 
-    /// The numbers in a row.
-    fn width(&self) -> usize;
+    fn config(&self) -> &TableConfig;
     fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()>;
     fn pull(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<Self::Handle>;
     fn push(
@@ -87,7 +86,7 @@ impl Step {
     ) -> Result<Prediction<'_>> {
         let Self { stream, keys, samples, rows, coverage } = self;
         samples.load(stream, batch)?;
-        let (keys, width) = (keys.load(stream, batch, admitted)?, weights.width());
+        let (keys, width) = (keys.load(stream, batch, admitted)?, weights.config().width(0));
         let values = keys.all.len() * width;
         make_room(stream, rows, values)?;
 
@@ -98,7 +97,7 @@ impl Step {
                 count_unseen(stream, keys.of_batch, (rows, width), coverage).map(|()| None)?
             }
         };
-        samples.compute(stream, rows, width, mode)?;
+        samples.compute(stream, rows, weights.config(), mode)?;
         if let Some(handle) = handle {
             weights.push(stream, keys, handle, rows.slice(0..values)?)?;
         }
@@ -109,8 +108,8 @@ impl Step {
 impl<S: Trainable> Weights for TableOf<S> {
     type Handle = Pulled;
 
-    fn width(&self) -> usize {
-        self.config().width(0)
+    fn config(&self) -> &TableConfig {
+        TableOf::config(self)
     }
 
     fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {

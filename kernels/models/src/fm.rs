@@ -41,6 +41,9 @@ pub struct FmPass {
     pub slots: u32,
     /// The length of a vector.
     pub dim: u32,
+    /// The weight decay of the bias's key space. Its gradient cancels that, since a bias that was
+    /// drawn towards 0 would make rare clicks seem common.
+    pub bias_decay: f32,
 }
 
 /// [`FmPass`] with any values. One kernel for both would need more registers than either.
@@ -116,7 +119,9 @@ impl FmPass {
                         row.write(WEIGHT, gradient);
                     }
                 };
-                write_head(bias, slope);
+                if leader {
+                    write_head(bias, slope - self.bias_decay * bias.read(WEIGHT));
+                }
                 coordinates.for_each(|j| bias.at(VECTOR).write(j, 0.0));
                 self.for_each_key(sample, |position| {
                     let (row, value) = (self.row(position), value_at(position));
