@@ -50,7 +50,8 @@ mod of_data {
     use warpstore::data::*;
     shared!(Batch, Dataset, Direction, EdgeFormat, Cause, DataError, Holdout, FeatureKind);
     shared!(FeatureValues, NodeFormat, Nodes, ImportError, PaddleExport, PaddleTable, Column);
-    shared!(Columns, Schema);
+    shared!(Columns, Schema, KeyRules, Scales, Shuffled, Summary, SlotSummary, FileInfo<'static>);
+    shared!(TextFormat, Delimiter, Quotes, DecimalMark);
     static_assertions::assert_impl_all!(Batches: Send, Unpin);
     static_assertions::assert_not_impl_any!(Batches: Sync);
 }
@@ -93,4 +94,5 @@ mod of_map {
 mod of_models {
     use warpstore::models::*;
     shared!(Epoch, EpochError, FactorizationMachine, FmConfig, Prediction, Metrics, Scores);
+    shared!(Coverage);
 }

@@ -7,7 +7,7 @@ use warpstore::data::{
 use warpstore::graph::{EdgeList, NodeFeature};
 
 use super::model::assert_error;
-use crate::files::{Scratch, gzip};
+use crate::files::{Scratch, gzip, parquet, zstd};
 
 fn edges(contents: impl AsRef<[u8]>, weights: Option<&str>) -> Result<EdgeList, DataError> {
     let format = EdgeFormat { weights: weights.map(str::to_owned), ..EdgeFormat::default() };
@@ -30,6 +30,7 @@ fn edge_lists_are_read_as_people_have_them() {
         let text = text.replace("MAX", &u64::MAX.to_string());
         assert_eq!(edges(&text, None).unwrap(), expected, "{text:?}");
         assert_eq!(edges(gzip(&text), None).unwrap(), expected);
+        assert_eq!(edges(zstd(&text), None).unwrap(), expected);
     }
 }
 
@@ -49,6 +50,33 @@ fn directions_weights_and_several_files() {
     assert_eq!(read(Direction::Reverse), list(&[(2, 1), (3, 3)], &[0.5, 20.0]));
     assert_eq!(read(Direction::Undirected), list(&[(1, 2), (2, 1), (3, 3)], &[0.5, 0.5, 20.0]));
     assert_eq!(edges("1 2 7 8\n", Some("4")).unwrap(), list(&[(1, 2)], &[8.0]));
+}
+
+#[test]
+fn edge_lists_are_read_from_parquet() {
+    let pairs = EdgeList::from_pairs([(1, 2), (3, 4), (5, 1)]);
+    let weighted = EdgeList { weights: Some(vec![0.5, 2.0, 0.0]), ..pairs.clone() };
+    for (fields, rows) in [
+        ("required int64 a; optional int64 b; optional double w;", ["1,2,0.5", "3,4,2", "5,1,0"]),
+        ("optional double a; optional binary b; optional binary w;", ["1,2,0.5", "3,4,2", "5,1,0"]),
+        (
+            "optional double w; optional int64 dst; optional int64 src;",
+            ["0.5,2,1", "2,4,3", "0,1,5"],
+        ),
+    ] {
+        let file = parquet(fields, &rows, 2);
+        assert_eq!(edges(&file, None).unwrap(), pairs, "{fields}");
+        assert_eq!(edges(&file, Some("w")).unwrap(), weighted, "{fields}");
+    }
+    for (row, message) in [
+        ("-1,2", "line 3: `-1` is not a node id"),
+        (",2", "line 3: `` is not a node id"),
+        ("1,2.5", "line 3: `2.5` is not a node id"),
+        ("1,9007199254740993", "line 3: `9007199254740992` is not a node id"),
+    ] {
+        let file = parquet("optional int64 a; optional double b;", &["1,2", "3,4", row], 2);
+        assert_error(edges(file, None), message);
+    }
 }
 
 #[test]
