@@ -2,14 +2,19 @@
 //! large allocation. `WARPSTORE_FUZZ_CASES` sets the number for each reader.
 
 mod checkpoints;
+mod logs;
 mod mutate;
 mod readers;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use warpstore::data::DataError;
+
+use crate::files::Scratch;
 use crate::support::Rng;
 
 /// No input here has more than a few hundred kilobytes.
@@ -36,6 +41,20 @@ fn fuzz(name: &str, mut case: impl FnMut(&mut Rng) -> bool) {
     }
     let is_mixed = (cases / 50..cases - cases / 50).contains(&accepted);
     assert!(is_mixed, "{accepted} of {cases} were accepted, so the mutations test little");
+}
+
+/// Feeds `read` the files that `damaged` makes. A refusal must name the file.
+fn fuzz_files(
+    name: &str,
+    damaged: impl Fn(&mut Rng) -> Vec<u8>,
+    read: impl Fn(&Path, &mut Rng) -> Result<(), DataError>,
+) {
+    let scratch = Scratch::new();
+    fuzz(&format!("fuzz::{name}"), |rng| {
+        let path = scratch.write("input", damaged(rng));
+        let result = read(&path, rng);
+        result.inspect_err(|error| assert_eq!(error.file.as_ref(), Some(&path), "{error}")).is_ok()
+    });
 }
 
 /// The latest request for more than [`LARGEST_ALLOCATION`].

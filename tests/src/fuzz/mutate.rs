@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::files::gzip;
+use crate::files::{gzip, zstd};
 use crate::support::Rng;
 
 const NUMBERS: [u64; 12] =
     [0, 1, 2, 7, 255, 8192, 1 << 24, (1 << 31) - 1, u32::MAX as u64, 1 << 40, 1 << 63, u64::MAX];
-const TOKENS: &str = "\t~,~;~|~ ~:~\"~\"\"~\n~\r~\r\n~\0~#~-~.~.0~é~\u{feff}~\u{2028}~label~NaN~inf~-1~1e999~18446744073709551616";
+const TOKENS: &str = "\t~,~;~|~ ~:~\"~\"\"~\n~\r~\r\n~\0~#~-~.~.0~é~\u{feff}~\u{2028}~label~NaN~inf~-1~1e999~1e-44~3e38~::~%~$~NA~qid:~18446744073709551616";
 
 pub fn pick<'a, T>(rng: &mut Rng, choices: &'a [T]) -> &'a T {
     &choices[rng.below(choices.len())]
 }
 
-/// `text` after a few edits, at times as UTF-16 or gzipped, and then at times damaged again.
+/// `text` after a few edits, at times as UTF-16 or compressed, and then at times damaged again.
 pub fn text(rng: &mut Rng, text: &str) -> Vec<u8> {
     let mut bytes = text.as_bytes().to_vec();
     (0..=rng.below(3)).for_each(|_| edit(rng, &mut bytes));
@@ -23,9 +23,35 @@ pub fn text(rng: &mut Rng, text: &str) -> Vec<u8> {
             let marked = format!("\u{feff}{}", String::from_utf8_lossy(&bytes));
             marked.encode_utf16().flat_map(u16::to_le_bytes).collect()
         }
+        2 => zstd(bytes),
         _ => return bytes,
     };
     if rng.below(2) == 0 {
+        edit(rng, &mut bytes);
+    }
+    bytes
+}
+
+/// One of `samples`, damaged as [`text`].
+pub fn one_of(rng: &mut Rng, samples: &[&str]) -> Vec<u8> {
+    let sample = *pick(rng, samples);
+    text(rng, sample)
+}
+
+/// `file` after a few changes, of which most leave its offsets valid.
+pub fn binary(rng: &mut Rng, file: &[u8]) -> Vec<u8> {
+    let mut bytes = file.to_vec();
+    for _ in 0..=rng.below(2) {
+        let at = rng.below(bytes.len());
+        match rng.below(4) {
+            0 => word(rng, &mut bytes),
+            1 => bytes[at] = rng.next() as u8,
+            2 => bytes[at] ^= 1 << rng.below(8),
+            // A large number, where one of variable length starts.
+            _ => bytes[at..].iter_mut().take(1 + rng.below(4)).for_each(|byte| *byte = 0xfe),
+        }
+    }
+    if rng.below(10) == 0 {
         edit(rng, &mut bytes);
     }
     bytes
