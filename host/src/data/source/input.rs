@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use walkdir::{DirEntry, WalkDir};
 
+use super::format::Text;
 use crate::data::error::{Cause, DataError};
 
 /// A regular file, or a copy of what came through a pipe.
@@ -64,6 +65,12 @@ impl Input {
         copied.map_err(|error| Cause::TemporaryFile(error).in_file(name))
     }
 
+    /// Nothing still takes a few bytes once it is compressed.
+    fn is_empty(&self) -> bool {
+        let ends = |mut text: Text| matches!(text.bytes.read(&mut [0]), Ok(0));
+        self.bytes == 0 || self.bytes < 1024 && Text::open(self, None).is_ok_and(ends)
+    }
+
     /// Spark and Hadoop leave empty parts, and files such as `_SUCCESS` and `.part-0.crc`.
     fn in_folder(folder: &Path) -> Result<Vec<Self>, DataError> {
         let is_data = |entry: &DirEntry| {
@@ -80,7 +87,7 @@ impl Input {
                 inputs.push(Self::single(entry.path())?);
             }
         }
-        inputs.retain(|input| input.bytes > 0);
+        inputs.retain(|input| !input.is_empty());
         if inputs.is_empty() { Err(Cause::EmptyFolder.in_file(folder)) } else { Ok(inputs) }
     }
 }
