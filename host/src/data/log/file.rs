@@ -189,7 +189,10 @@ fn text_layout(lines: &[HeadLine], request: Request) -> Found {
 /// The name of a text format that is not read.
 fn other_format(lines: &[HeadLine]) -> Option<&'static str> {
     let (_, first) = lines.iter().find(|(_, line)| !line.starts_with(b"%"))?;
-    let starts_namespace = |word: &[u8]| matches!(word, [b'|', b'A'..=b'Z' | b'a'..=b'z', ..]);
+    let starts_namespace = |word: &[u8]| match word {
+        [b'\'', tag @ ..] => tag.contains(&b'|'),
+        _ => matches!(word, [b'|', b'A'..=b'Z' | b'a'..=b'z', ..]),
+    };
     let bars = words(first).filter(|&word| word == b"|").count();
     let has_namespace = words(first).any(starts_namespace) || bars == 1 && first.contains(&b':');
     match words(first).next()? {
