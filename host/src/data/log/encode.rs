@@ -74,7 +74,7 @@ impl<'a> Encoder<'a> {
         scaled.clear();
         if let Some(scale) = &self.rules.scale {
             let values = values.iter().chain(std::iter::repeat(&1.0));
-            scaled.extend(keys.iter().zip(values).map(|(&key, value)| value / scale.of(key)));
+            scaled.extend(keys.iter().zip(values).map(|(&key, &value)| scale.scaled(key, value)));
         }
     }
 

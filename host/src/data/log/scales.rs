@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 const MAX_OWN: usize = 1 << 14;
 /// Fewer values than this may all be small by chance.
 const ENOUGH_VALUES: usize = 8;
+/// A value that the sample missed may be any size, and a model multiplies several.
+const MAX_SCALED: f32 = 65_536.0;
 
 /// What each key's [values](super::batch::Batch::values) are divided by: the power of two that is
 /// next above the largest of them in the training rows, or equals it.
@@ -58,8 +60,8 @@ pub(super) struct ScaleIndex {
 
 impl ScaleIndex {
     #[inline]
-    pub fn of(&self, key: u64) -> f32 {
-        *self.own.get(&key).unwrap_or(&self.usual)
+    pub fn scaled(&self, key: u64, value: f32) -> f32 {
+        (value / self.own.get(&key).unwrap_or(&self.usual)).clamp(-MAX_SCALED, MAX_SCALED)
     }
 }
 
