@@ -1,9 +1,13 @@
 //! Cuts the files into a batch's worth of rows at a time: first the training rows, then the rest.
 
+use std::sync::Arc;
+
 use super::file::Files;
 use super::holdout::{Holdout, Run};
 use super::raw::RawRows;
 use super::reader::Reader;
+use super::sections::TextSection;
+use super::survey::Survey;
 use crate::data::error::{Cause, DataError};
 use crate::data::source::blocks::Decoders;
 
@@ -15,6 +19,7 @@ pub struct Cutter {
     holdout: Holdout,
     /// The rows of the data. They are known if any are held out.
     rows: Option<u64>,
+    sections: Arc<Vec<Vec<TextSection>>>,
     decoders: Decoders,
     file: usize,
     reader: Option<Reader>,
@@ -24,9 +29,20 @@ pub struct Cutter {
 }
 
 impl Cutter {
-    pub fn new(files: Files, holdout: Holdout, rows: Option<u64>) -> Self {
-        let decoders = Decoders::new();
-        Self { files, holdout, rows, decoders, file: 0, reader: None, row: 0, is_held_out: false }
+    pub fn new(files: Files, holdout: Holdout, survey: Option<&Survey>) -> Self {
+        let (rows, decoders) = (survey.map(|survey| survey.rows), Decoders::new());
+        let sections = survey.map(|survey| Arc::clone(&survey.sections)).unwrap_or_default();
+        Self {
+            files,
+            holdout,
+            rows,
+            sections,
+            decoders,
+            file: 0,
+            reader: None,
+            row: 0,
+            is_held_out: false,
+        }
     }
 
     /// Puts up to `size` rows of one kind in the empty `raw`, and none at the end. Returns whether
@@ -62,15 +78,21 @@ impl Cutter {
                 None => Ok(false),
             };
         }
-        let reader = match &mut self.reader {
-            Some(reader) => reader,
-            none => none.insert(Reader::open(&self.files, self.file, &self.decoders, BLOCK_CELLS)?),
-        };
+        let mut reader = self.reader.take().map_or_else(|| self.open(), Ok)?;
         let done = reader.advance(&self.files, count, to)?;
         self.row += done;
-        if done < count {
-            (self.file, self.reader) = (self.file + 1, None);
-        }
+        self.reader = (done == count).then_some(reader);
+        self.file += usize::from(done < count);
         Ok(true)
+    }
+
+    fn open(&self) -> Result<Reader, DataError> {
+        let (files, file) = (&self.files, self.file);
+        match self.sections.get(file).filter(|sections| sections.len() > 1) {
+            Some(sections) if files.files[file].input.has_its_size() => {
+                Ok(Reader::of_sections(file, sections, &self.decoders))
+            }
+            _ => Reader::open(files, file, &self.decoders, BLOCK_CELLS),
+        }
     }
 }

@@ -68,7 +68,7 @@ impl Dataset {
         let schema = first_schema(&inputs[0], columns)?;
         let mut dataset = Self::bind(inputs, schema, true)?;
         dataset.ensure_all_columns_known()?;
-        let (Survey { rows, sample }, files) = (dataset.survey()?, &dataset.context.files);
+        let (Survey { rows, sample, .. }, files) = (dataset.survey()?, &dataset.context.files);
         let mut schema = files.schema.clone();
         let whole_numbers = Profile::of(files, sample, *rows, holdout)
             .settle(&mut schema, holdout.training_rows(*rows))
@@ -125,9 +125,9 @@ impl Dataset {
     /// Rows are parsed on as many threads as the current rayon pool has, and the batches do not
     /// depend on that number.
     pub fn batches(&self, batch_size: usize, holdout: Holdout) -> Result<Batches, DataError> {
-        let rows =
-            if holdout == Holdout::NONE { self.known_rows() } else { Some(self.survey()?.rows) };
-        let (mut cutter, mut row) = (Cutter::new(self.context.files.clone(), holdout, rows), 0);
+        let survey =
+            if holdout == Holdout::NONE { self.survey.get() } else { Some(self.survey()?) };
+        let (mut cutter, mut row) = (Cutter::new(self.context.files.clone(), holdout, survey), 0);
         Batches::new(self.context.clone(), batch_size, move |job: &mut Job| {
             job.batch.first_row = row;
             job.batch.held_out = cutter.cut(batch_size, &mut job.raw)?;
@@ -155,7 +155,7 @@ impl Dataset {
 
     /// What a sample of the rows shows. It first counts them if that has not been done.
     pub fn summary(&self, holdout: Holdout) -> Result<Summary, DataError> {
-        let Survey { rows, sample } = self.survey()?;
+        let Survey { rows, sample, .. } = self.survey()?;
         let profile = Profile::of(&self.context.files, sample, *rows, holdout);
         Ok(profile.summary(self.schema(), *rows, holdout))
     }

@@ -2,12 +2,13 @@
 
 use super::batch::Batch;
 use super::builder::Builder;
-use super::keys::{BucketKeys, is_plain, text_key};
+use super::keys::{BucketKeys, MISSING_KEY, is_plain, text_key};
 use super::label::label;
 use super::scales::{ScaleIndex, Scales};
 use super::schema::Schema;
 use super::sink::{Fault, Place, Sink, open_slots};
 use crate::data::error::Cause;
+use crate::data::source::block::Dictionary;
 use crate::data::source::cell::Cell;
 use crate::data::source::number::{Marks, Reading};
 
@@ -133,6 +134,33 @@ impl Sink for Encoder<'_> {
             };
             let Some((down, cell)) = unusual else { return Ok(()) };
             self.cell(start.down(down), cell).map_err(|cause| (down, cause))?;
+        }
+    }
+
+    fn coded_column(
+        &mut self,
+        start: Place,
+        dictionary: &Dictionary,
+        codes: impl Iterator<Item = Option<u32>>,
+    ) -> Result<(), Fault> {
+        let Kind::Category { refuses_decimals } = self.rules.slots[start.slot].kind else {
+            return self.column(start, codes.map(|code| dictionary.cell(code)), false);
+        };
+        // 0 is for a text that may be a bag or an error.
+        let keys = dictionary.keys(|text| match () {
+            () if is_plain(text) => text_key(text.trim_ascii()),
+            () if refuses_decimals || text.contains(&b'|') => 0,
+            () => self.rules.schema.category_key(text),
+        });
+        let mut codes = codes.enumerate();
+        loop {
+            let (out, _) = self.builder.column(start);
+            let unusual = codes.find(|&(down, code)| {
+                out[down] = code.map_or(MISSING_KEY, |code| keys[code as usize]);
+                out[down] == 0
+            });
+            let Some((down, code)) = unusual else { return Ok(()) };
+            self.cell(start.down(down), dictionary.cell(code)).map_err(|cause| (down, cause))?;
         }
     }
 

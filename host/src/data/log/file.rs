@@ -118,6 +118,9 @@ impl LogFile {
             Syntax::Delimited(_, rules) => Some(rules),
             _ => None,
         });
+        if self.layout.syntax == Syntax::Libsvm {
+            lines.set_comment(b'#');
+        }
         Ok(lines)
     }
 

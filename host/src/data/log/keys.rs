@@ -6,6 +6,7 @@ use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::schema::{KeyRules, Schema};
+use super::search::BucketSearch;
 use crate::data::source::number::finite;
 
 const VALUE_SEED: u64 = 1;
@@ -13,7 +14,7 @@ const LOGARITHM_SEED: u64 = 2;
 const QUANTILE_SEED: u64 = 3;
 
 /// The key of an empty cell, and of a missing number.
-const MISSING_KEY: u64 = 0x2d06_8005_38d3_94c2;
+pub const MISSING_KEY: u64 = 0x2d06_8005_38d3_94c2;
 
 /// The key of a categorical cell: XXH3-64 of its bytes, with 0 (padding) replaced by 1.
 ///
@@ -62,7 +63,7 @@ impl Schema {
 /// [`Schema::number_key`] for the first position of one slot, with the hashing done in advance.
 pub enum BucketKeys {
     Quantiles {
-        bounds: Vec<f64>,
+        search: BucketSearch,
         keys: Vec<u64>,
         missing: u64,
     },
@@ -76,19 +77,19 @@ pub enum BucketKeys {
 impl BucketKeys {
     pub fn new(schema: &Schema, slot: usize) -> Self {
         let key = |value| schema.number_key(slot, 0, value);
-        let Some(bounds) = schema.slots[slot].bounds.first().cloned() else {
+        let Some(bounds) = schema.slots[slot].bounds.first() else {
             let small = (0..=u8::MAX).map(|count| key(count.into())).collect();
             return Self::Logarithms { small, shared: schema.shared_keys.then_some(slot) };
         };
-        let keys = [f64::NEG_INFINITY].iter().chain(&bounds).map(|&start| key(start)).collect();
-        Self::Quantiles { bounds, keys, missing: key(f64::NAN) }
+        let keys = [f64::NEG_INFINITY].iter().chain(bounds).map(|&start| key(start)).collect();
+        Self::Quantiles { search: BucketSearch::new(bounds), keys, missing: key(f64::NAN) }
     }
 
     #[inline(always)]
     pub fn key(&self, value: f64) -> u64 {
         match self {
-            Self::Quantiles { bounds, keys, missing } => {
-                select_unpredictable(value.is_nan(), *missing, keys[bucket(bounds, value)])
+            Self::Quantiles { search, keys, missing } => {
+                select_unpredictable(value.is_nan(), *missing, keys[search.bucket(value)])
             }
             Self::Logarithms { small, .. } if f64::from(value as u8) == value => {
                 small[value as usize]
@@ -103,7 +104,9 @@ fn unplaced(bounds: Option<&Vec<f64>>, value: f64) -> u64 {
     match bounds {
         _ if value.is_nan() => MISSING_KEY,
         None => number_key(value),
-        Some(bounds) => code_key(bucket(bounds, value) as i64, QUANTILE_SEED),
+        Some(bounds) => {
+            code_key(bounds.partition_point(|&bound| bound <= value) as i64, QUANTILE_SEED)
+        }
     }
 }
 
@@ -114,11 +117,6 @@ fn placed(key: u64, shared: Option<usize>, position: usize) -> u64 {
         (None, 0) => key,
         _ => code_key(key as i64, (shared.unwrap_or(0) as u64) << 32 | position as u64),
     }
-}
-
-#[inline(always)]
-fn bucket(bounds: &[f64], value: f64) -> usize {
-    bounds.partition_point(|&bound| bound <= value)
 }
 
 #[inline(always)]

@@ -31,11 +31,6 @@ pub fn is_format(head: &[HeadLine], is_expected: bool) -> bool {
     }
 }
 
-/// Whether a line is a row, and not only a comment.
-pub fn is_row(line: &[u8]) -> bool {
-    !line.trim_ascii_start().starts_with(b"#")
-}
-
 pub fn parse_line(
     line: &[u8],
     is_labelled: bool,

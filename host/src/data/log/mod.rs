@@ -21,6 +21,8 @@ pub(super) mod reader;
 mod record;
 pub(super) mod scales;
 pub(super) mod schema;
+mod search;
+mod sections;
 pub(super) mod shuffle;
 mod sink;
 pub(super) mod stream;

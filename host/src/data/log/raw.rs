@@ -19,26 +19,56 @@ use crate::data::source::split::Splitter;
 #[derive(Default)]
 pub struct RawRows {
     pieces: Vec<Piece>,
+    own: TextRows,
     rows: usize,
-    text: Vec<u8>,
-    /// Each line's number, and where it ends in the text.
-    lines: Vec<(u64, usize)>,
-    /// The values of the lists in the blocks.
-    items: usize,
+    bytes: usize,
 }
 
-/// Rows of one file: some lines, or some rows of a block.
+/// Rows of one file: some of a chunk's, or else of the own lines.
 struct Piece {
     file: usize,
-    block: Option<Arc<NumberedBlock>>,
+    chunk: Option<Arc<Chunk>>,
     rows: Range<usize>,
 }
 
-pub struct NumberedBlock {
-    pub block: Block,
+/// Rows that several batches share.
+pub struct Chunk {
+    pub rows: ChunkRows,
     /// The rows of its file that come before it.
     pub before: u64,
-    pub hash: OnceLock<u64>,
+    hash: OnceLock<u64>,
+}
+
+pub enum ChunkRows {
+    Text(TextRows),
+    Block(Block),
+}
+
+/// Lines, joined.
+#[derive(Default)]
+pub struct TextRows {
+    text: Vec<u8>,
+    /// Each line's number, and where it ends in the text.
+    lines: Vec<(u64, usize)>,
+}
+
+/// Where the rows of a piece are.
+enum Source<'a> {
+    Text(&'a TextRows),
+    Block(&'a Block, &'a Chunk),
+}
+
+impl Chunk {
+    pub fn new(rows: ChunkRows, before: u64) -> Self {
+        Self { rows, before, hash: OnceLock::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.rows {
+            ChunkRows::Text(text) => text.lines.len(),
+            ChunkRows::Block(block) => block.rows,
+        }
+    }
 }
 
 impl RawRows {
@@ -48,37 +78,36 @@ impl RawRows {
 
     /// Its size as text, or for lists the least that they would take as text.
     pub fn bytes(&self) -> usize {
-        self.text.len() + 2 * self.items
+        self.bytes
     }
 
     pub fn clear(&mut self) {
         self.pieces.clear();
-        self.text.clear();
-        self.lines.clear();
-        (self.rows, self.items) = (0, 0);
+        self.own.clear();
+        (self.rows, self.bytes) = (0, 0);
     }
 
     #[inline]
     pub fn push_line(&mut self, file: usize, line: Line) {
-        self.text.extend_from_slice(line.text);
-        self.lines.push((line.number, self.text.len()));
-        self.rows += 1;
+        let at = self.own.lines.len();
+        self.own.push(line);
+        (self.rows, self.bytes) = (self.rows + 1, self.bytes + line.text.len());
         match self.pieces.last_mut() {
             Some(piece) if piece.file == file => piece.rows.end += 1,
-            _ => {
-                let rows = self.lines.len() - 1..self.lines.len();
-                self.pieces.push(Piece { file, block: None, rows });
-            }
+            _ => self.pieces.push(Piece { file, chunk: None, rows: at..at + 1 }),
         }
     }
 
-    /// Adds `rows`, which must not be empty.
-    pub fn push_block(&mut self, file: usize, block: &Arc<NumberedBlock>, rows: Range<usize>) {
-        for list in block.block.columns.iter().filter(|column| column.is_list()) {
-            self.items += list.items(rows.end - 1).end - list.items(rows.start).start;
-        }
+    pub fn push_chunk(&mut self, file: usize, chunk: &Arc<Chunk>, rows: Range<usize>) {
+        self.bytes += match &chunk.rows {
+            ChunkRows::Text(text) => text.joined(rows.clone()).len(),
+            ChunkRows::Block(block) => {
+                let lists = block.columns.iter().filter(|column| column.is_list());
+                lists.map(|list| 2 * list.items(rows.clone()).len()).sum()
+            }
+        };
         self.rows += rows.len();
-        self.pieces.push(Piece { file, block: Some(Arc::clone(block)), rows });
+        self.pieces.push(Piece { file, chunk: Some(Arc::clone(chunk)), rows });
     }
 
     /// Places `cause` at the first row.
@@ -104,13 +133,13 @@ impl RawRows {
                 let (file, first) = (&files.files[piece.file], before + start - wanted.start);
                 let rows = piece.rows.start + start..piece.rows.start + end;
                 sink.set_marks(file.layout.marks);
-                match &piece.block {
-                    Some(block) => file.uses().parse_block(&block.block, rows, first, sink),
-                    None => self.parse_lines(files, file, rows, first, sink),
+                match self.source(piece) {
+                    Source::Text(text) => text.parse(files, file, rows.clone(), first, sink),
+                    Source::Block(block, _) => {
+                        file.uses().parse_block(block, rows.clone(), first, sink)
+                    }
                 }
-                .map_err(|(row, cause)| {
-                    self.at(files, piece, piece.rows.start + start + row, cause)
-                })?;
+                .map_err(|(row, cause)| self.at(files, piece, rows.start + row, cause))?;
             }
             before += piece.rows.len();
         }
@@ -120,16 +149,62 @@ impl RawRows {
     /// A hash of the rows, and of what their files' headers say about them.
     pub fn hash(&self, files: &Files) -> u64 {
         let mut hasher = Xxh3::new();
-        hasher.update(&self.text);
-        self.lines.iter().for_each(|&(_, end)| hasher.write_usize(end));
-        for Piece { file, block, rows } in &self.pieces {
-            let of_block = block.as_ref().map(|it| it.hash.get_or_init(|| hash_of(&it.block)));
-            (&files.files[*file].roles, of_block, rows).hash(&mut hasher);
+        for piece @ Piece { file, rows, .. } in &self.pieces {
+            (&files.files[*file].roles, rows).hash(&mut hasher);
+            match self.source(piece) {
+                Source::Text(text) => {
+                    hasher.update(text.joined(rows.clone()));
+                    text.lines[rows.clone()].iter().for_each(|&(_, end)| hasher.write_usize(end));
+                }
+                Source::Block(block, chunk) => hasher.write_u64(*chunk.hash.get_or_init(|| {
+                    let mut hasher = Xxh3::new();
+                    block.hash(&mut hasher);
+                    hasher.finish()
+                })),
+            }
         }
         hasher.finish()
     }
 
-    fn parse_lines(
+    fn source<'a>(&'a self, piece: &'a Piece) -> Source<'a> {
+        match piece.chunk.as_deref() {
+            None => Source::Text(&self.own),
+            Some(Chunk { rows: ChunkRows::Text(text), .. }) => Source::Text(text),
+            Some(chunk @ Chunk { rows: ChunkRows::Block(block), .. }) => {
+                Source::Block(block, chunk)
+            }
+        }
+    }
+
+    fn at(&self, files: &Files, piece: &Piece, row: usize, cause: Cause) -> DataError {
+        let number = match self.source(piece) {
+            Source::Text(text) => text.lines[row].0,
+            Source::Block(_, chunk) => chunk.before + row as u64 + 1,
+        };
+        cause.at(&files.files[piece.file].input.name, number)
+    }
+}
+
+impl TextRows {
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.lines.clear();
+    }
+
+    #[inline]
+    pub fn push(&mut self, line: Line) {
+        self.text.extend_from_slice(line.text);
+        self.lines.push((line.number, self.text.len()));
+    }
+
+    #[inline]
+    fn joined(&self, lines: Range<usize>) -> &[u8] {
+        let start = |line: usize| line.checked_sub(1).map_or(0, |before| self.lines[before].1);
+        &self.text[start(lines.start)..start(lines.end)]
+    }
+
+    /// Sends `lines` as the sink's rows from `first`.
+    fn parse(
         &self,
         files: &Files,
         file: &LogFile,
@@ -137,9 +212,8 @@ impl RawRows {
         first: usize,
         sink: &mut impl Sink,
     ) -> Result<(), Fault> {
-        let start = |line: usize| line.checked_sub(1).map_or(0, |before| self.lines[before].1);
-        let texts = lines.clone().map(|line| &self.text[start(line)..self.lines[line].1]);
-        let encoded = match self.text[start(lines.start)..start(lines.end)].is_ascii() {
+        let texts = lines.clone().map(|line| self.joined(line..line + 1));
+        let encoded = match self.joined(lines).is_ascii() {
             true => Ok(()),
             false => each(texts.clone(), |_, text| file.ensure_encoding(text, &files.schema)),
         };
@@ -159,18 +233,4 @@ impl RawRows {
         }
         .and(encoded)
     }
-
-    fn at(&self, files: &Files, piece: &Piece, row: usize, cause: Cause) -> DataError {
-        let number = match &piece.block {
-            Some(block) => block.before + row as u64 + 1,
-            None => self.lines[row].0,
-        };
-        cause.at(&files.files[piece.file].input.name, number)
-    }
-}
-
-fn hash_of(block: &Block) -> u64 {
-    let mut hasher = Xxh3::new();
-    block.hash(&mut hasher);
-    hasher.finish()
 }

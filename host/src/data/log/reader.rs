@@ -1,12 +1,15 @@
 //! Goes through the rows of one file, taking some and passing over others.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use rayon::ThreadPool;
+use rayon::prelude::*;
 
 use super::file::Files;
 use super::layout::Syntax;
-use super::libsvm;
-use super::raw::{NumberedBlock, RawRows};
+use super::raw::{Chunk, ChunkRows, RawRows, TextRows};
+use super::sections::TextSection;
 use crate::data::error::{Cause, DataError};
 use crate::data::source::blocks::{BlockReader, Decoders};
 use crate::data::source::lines::Lines;
@@ -15,25 +18,33 @@ use crate::data::source::lines::Lines;
 /// offsets within 32 bits.
 pub const MAX_BATCH_BYTES: usize = 1 << 30;
 
+/// The sections that are read at once.
+const SECTIONS_AHEAD: usize = 16;
+
 pub struct Reader {
     file: usize,
     rows: Rows,
 }
 
 enum Rows {
-    Lines(Lines),
-    Blocks(Box<Blocks>),
+    Lines(Box<Lines>),
+    Chunks(Box<Chunks>),
 }
 
-struct Blocks {
-    reader: BlockReader,
-    /// The rows to decode at once.
-    block_rows: usize,
-    current: Option<Arc<NumberedBlock>>,
-    /// Earlier blocks, whose memory is used again once their rows have been parsed.
-    earlier: VecDeque<Arc<NumberedBlock>>,
+/// Rows that several threads load, a chunk at a time. Batches refer to the chunks, and copy nothing.
+struct Chunks {
+    loader: Loader,
+    loaded: VecDeque<Arc<Chunk>>,
+    /// Those before, whose memory is used again once their rows have been parsed.
+    earlier: VecDeque<Arc<Chunk>>,
     /// The rows of the file that have been taken or passed over.
     passed: u64,
+}
+
+enum Loader {
+    /// Decodes this many rows at once.
+    Blocks(BlockReader, usize),
+    Sections(VecDeque<TextSection>, Arc<ThreadPool>),
 }
 
 impl Reader {
@@ -51,29 +62,27 @@ impl Reader {
         let fields = Vec::from_iter(log.uses().fields());
         let block_rows = (block_cells / fields.len()).max(1);
         let reader = BlockReader::open(&log.input, Some(fields), decoders)?;
-        let blocks =
-            Blocks { reader, block_rows, current: None, earlier: VecDeque::new(), passed: 0 };
-        Ok(Self { file, rows: Rows::Blocks(Box::new(blocks)) })
+        Ok(Self::of_chunks(file, Loader::Blocks(reader, block_rows)))
     }
 
     pub fn of_lines(file: usize, lines: Lines) -> Self {
-        Self { file, rows: Rows::Lines(lines) }
+        Self { file, rows: Rows::Lines(Box::new(lines)) }
+    }
+
+    pub fn of_sections(file: usize, sections: &[TextSection], decoders: &Decoders) -> Self {
+        Self::of_chunks(file, Loader::Sections(sections.to_vec().into(), decoders.pool()))
+    }
+
+    fn of_chunks(file: usize, loader: Loader) -> Self {
+        let (loaded, earlier) = Default::default();
+        Self { file, rows: Rows::Chunks(Box::new(Chunks { loader, loaded, earlier, passed: 0 })) }
     }
 
     /// The rows of the whole file, if its format states them.
     pub fn stated_rows(&self) -> Option<u64> {
-        match &self.rows {
-            Rows::Lines(_) => None,
-            Rows::Blocks(blocks) => Some(blocks.reader.rows()),
-        }
-    }
-
-    /// The number of a text file's next line.
-    pub fn next_line(&self) -> Option<u64> {
-        match &self.rows {
-            Rows::Lines(lines) => Some(lines.next_number()),
-            Rows::Blocks(_) => None,
-        }
+        let Rows::Chunks(chunks) = &self.rows else { return None };
+        let Loader::Blocks(reader, _) = &chunks.loader else { return None };
+        Some(reader.rows())
     }
 
     /// Goes on by `count` rows, and adds them to `to` if that is given. Returns their number, which
@@ -84,19 +93,16 @@ impl Reader {
         count: u64,
         mut to: Option<&mut RawRows>,
     ) -> Result<u64, DataError> {
-        let (log, mut done) = (&files.files[self.file], 0);
+        let mut done = 0;
         while done < count {
             done += match &mut self.rows {
                 Rows::Lines(lines) => {
                     let Some(line) = lines.next_line()? else { break };
-                    if log.layout.syntax == Syntax::Libsvm && !libsvm::is_row(line.text) {
-                        continue;
-                    }
                     to.iter_mut().for_each(|raw| raw.push_line(self.file, line));
                     1
                 }
-                Rows::Blocks(blocks) => {
-                    match blocks.advance(self.file, count - done, to.as_deref_mut())? {
+                Rows::Chunks(chunks) => {
+                    match chunks.advance(files, self.file, count - done, to.as_deref_mut())? {
                         0 => break,
                         rows => rows,
                     }
@@ -110,32 +116,71 @@ impl Reader {
     }
 }
 
-impl Blocks {
-    /// As [`Reader::advance`], but may stop at the end of a block.
+impl Chunks {
+    /// As [`Reader::advance`], but may stop at the end of a chunk.
     fn advance(
         &mut self,
+        files: &Files,
         file: usize,
         count: u64,
         to: Option<&mut RawRows>,
     ) -> Result<u64, DataError> {
         let before = self.passed;
-        self.earlier.extend(self.current.take_if(|it| it.before + it.block.rows as u64 == before));
-        if self.current.is_none() && to.is_none() && count >= self.block_rows as u64 {
-            self.passed += self.reader.skip(count.min(self.reader.rows() - before))?;
+        self.earlier.extend(self.loaded.pop_front_if(|it| it.before + it.len() as u64 == before));
+        if let Loader::Blocks(reader, block_rows) = &mut self.loader
+            && self.loaded.is_empty()
+            && to.is_none()
+            && count >= *block_rows as u64
+        {
+            self.passed += reader.skip(count.min(reader.rows() - before))?;
             return Ok(self.passed - before);
         }
-        if self.current.is_none() {
-            while let Some(free) = self.earlier.pop_front_if(|it| Arc::strong_count(it) == 1) {
-                Arc::into_inner(free).into_iter().for_each(|it| self.reader.recycle(it.block));
-            }
-            let Some(block) = self.reader.next_block(self.block_rows)? else { return Ok(0) };
-            self.current = Some(Arc::new(NumberedBlock { block, before, hash: OnceLock::new() }));
-        }
-        let current = self.current.as_ref().expect("it has just been read");
-        let start = (before - current.before) as usize;
-        let rows = count.min((current.block.rows - start) as u64);
-        to.into_iter().for_each(|raw| raw.push_block(file, current, start..start + rows as usize));
+        while self.loaded.is_empty() && self.load(files, file)? {}
+        let Some(chunk) = self.loaded.front() else { return Ok(0) };
+        let start = (before - chunk.before) as usize;
+        let rows = count.min((chunk.len() - start) as u64);
+        to.into_iter().for_each(|raw| raw.push_chunk(file, chunk, start..start + rows as usize));
         self.passed += rows;
         Ok(rows)
+    }
+
+    /// Returns false at the end of the file.
+    fn load(&mut self, files: &Files, file: usize) -> Result<bool, DataError> {
+        let mut spare = || {
+            let free = self.earlier.pop_front_if(|chunk| Arc::strong_count(chunk) == 1);
+            free.and_then(Arc::into_inner).map(|chunk| chunk.rows)
+        };
+        let loaded: Vec<_> = match &mut self.loader {
+            Loader::Blocks(reader, block_rows) => {
+                while let Some(ChunkRows::Block(block)) = spare() {
+                    reader.recycle(block);
+                }
+                reader.next_block(*block_rows)?.map(ChunkRows::Block).into_iter().collect()
+            }
+            Loader::Sections(sections, pool) => {
+                let with_buffer = |section| match spare() {
+                    Some(ChunkRows::Text(text)) => (section, text),
+                    _ => (section, TextRows::default()),
+                };
+                let next = sections.drain(..sections.len().min(SECTIONS_AHEAD)).map(with_buffer);
+                let read = |(section, mut text): (TextSection, TextRows)| {
+                    let mut lines = section.open(files, file)?;
+                    text.clear();
+                    while let Some(line) = lines.next_line()? {
+                        text.push(line);
+                    }
+                    Ok(ChunkRows::Text(text))
+                };
+                let reads = Vec::from_iter(next).into_par_iter().map(read);
+                pool.install(|| reads.collect::<Result<_, DataError>>())?
+            }
+        };
+        let (has_more, mut before) = (!loaded.is_empty(), self.passed);
+        for rows in loaded {
+            let chunk = Chunk::new(rows, before);
+            before += chunk.len() as u64;
+            self.loaded.extend((chunk.len() > 0).then(|| Arc::new(chunk)));
+        }
+        Ok(has_more)
     }
 }

@@ -3,6 +3,7 @@
 use super::fields::named;
 use super::schema::{KeyRules, Schema};
 use crate::data::error::Cause;
+use crate::data::source::block::Dictionary;
 use crate::data::source::cell::Cell;
 use crate::data::source::number::Marks;
 
@@ -29,6 +30,16 @@ pub trait Sink {
         _are_plain: bool,
     ) -> Result<(), Fault> {
         each(cells, |down, cell| self.cell(start.down(down), cell))
+    }
+
+    /// As [`column`](Self::column), for cells that are in a dictionary or missing.
+    fn coded_column(
+        &mut self,
+        start: Place,
+        dictionary: &Dictionary,
+        codes: impl Iterator<Item = Option<u32>>,
+    ) -> Result<(), Fault> {
+        self.column(start, codes.map(|code| dictionary.cell(code)), false)
     }
 
     /// A table's cell, whose values may stand between bars.

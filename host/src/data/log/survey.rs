@@ -3,38 +3,36 @@
 //! The sample is runs of consecutive rows at even distances. It depends only on the rows' numbers,
 //! so it is the same however the rows are saved or divided among files.
 
-use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::file::Files;
 use super::raw::RawRows;
 use super::reader::Reader;
+use super::sections::TextSection;
 use crate::data::error::DataError;
 use crate::data::source::blocks::Decoders;
-use crate::data::source::input::Section;
-use crate::data::source::lines::Lines;
 
 /// A sample has between half of this many runs and all, or else every row.
 const RUNS: u64 = 128;
 const MAX_RUN_ROWS: u64 = 256;
 const MAX_SAMPLE_KEYS: f64 = (1 << 22) as f64;
-/// Plain text is counted by several threads, in sections of about this size.
-const SECTION_BYTES: u64 = 2 << 20;
 
 pub struct Survey {
     pub rows: u64,
     /// Some rows, after the number of the first, in order.
     pub sample: Vec<(u64, RawRows)>,
+    /// Those of each file. Only plain text has any.
+    pub sections: Arc<Vec<Vec<TextSection>>>,
 }
 
 /// A part of a file that can be read by itself, and whose rows are known.
 struct Part {
     file: usize,
     rows: Range<u64>,
-    /// For text, its bytes and the number of its first line.
-    section: Option<(Range<u64>, u64)>,
+    section: Option<TextSection>,
 }
 
 struct Surveyor<'a> {
@@ -49,18 +47,25 @@ impl Survey {
         let _span = tracing::info_span!("survey").entered();
         let run_rows = ((MAX_SAMPLE_KEYS / keys_per_row) as u64 / RUNS).clamp(1, MAX_RUN_ROWS);
         let surveyor = Surveyor { files, decoders: Decoders::new(), run_rows };
-        let (mut survey, mut parts) = (Self { rows: 0, sample: Vec::new() }, Vec::new());
+        let mut survey = Self { rows: 0, sample: Vec::new(), sections: Arc::default() };
+        let (mut parts, mut all_sections) = (Vec::new(), Vec::new());
         for file in 0..files.files.len() {
-            let (mut reader, start) = (surveyor.open(file)?, survey.rows);
-            let whole = |rows| vec![Part { file, rows: start..start + rows, section: None }];
-            match reader.stated_rows().map(whole).or_else(|| surveyor.sections(file, start)) {
-                Some(counted) => {
-                    survey.rows = counted.last().map_or(start, |part| part.rows.end);
-                    parts.extend(counted);
+            let mut add = |rows, section| {
+                parts.push(Part { file, rows: survey.rows..survey.rows + rows, section });
+                survey.rows += rows;
+            };
+            let sections = TextSection::all_of(files, file).unwrap_or_default();
+            sections.iter().for_each(|section| add(section.rows, Some(section.clone())));
+            if sections.is_empty() {
+                let mut reader = surveyor.open(file)?;
+                match reader.stated_rows() {
+                    Some(rows) => add(rows, None),
+                    None => surveyor.read_through(&mut reader, &mut survey)?,
                 }
-                None => surveyor.read_through(&mut reader, &mut survey)?,
             }
+            all_sections.push(sections);
         }
+        survey.sections = Arc::new(all_sections);
         let stride = surveyor.stride(survey.rows);
         survey.sample.retain(|(row, _)| row % stride < run_rows);
         let fetched: Vec<_> = parts.par_iter().map(|part| surveyor.fetch(part, stride)).collect();
@@ -100,49 +105,6 @@ impl Surveyor<'_> {
         }
     }
 
-    /// Counts plain text in sections, of which the first starts at row `start`. Gives up at any
-    /// error, since a section may have begun in a quoted cell. If so, the one before it ends in one.
-    fn sections(&self, file: usize, start: u64) -> Option<Vec<Part>> {
-        let log = &self.files.files[file];
-        let (text, bytes, handle) = (log.plain_start?, log.input.bytes, log.input.open().ok()?);
-        let line_end = |near: u64| {
-            let after = Section::from(&handle, near).take(SECTION_BYTES);
-            let length = BufReader::with_capacity(1024, after).skip_until(b'\n').ok()? as u64;
-            Some(near + length).filter(|&end| length < SECTION_BYTES && end < bytes)
-        };
-        let nears = (1..bytes.div_ceil(SECTION_BYTES) as usize).into_par_iter();
-        let mut starts = vec![text];
-        starts.par_extend(nears.filter_map(|at| line_end(at as u64 * SECTION_BYTES)));
-        starts.push(u64::MAX);
-        let count = |ends: &[u64]| {
-            // Only the first section has lines to pass over.
-            let first_line = if ends[0] == text { 1 } else { log.layout.first_line };
-            let mut reader = self.section(file, ends[0]..ends[1], first_line).ok()?;
-            let rows = reader.advance(self.files, u64::MAX, None).ok()?;
-            let next = reader.next_line().filter(|&next| next >= log.layout.first_line)?;
-            Some((ends[0]..ends[1], rows, next - first_line))
-        };
-        let counts: Vec<_> = starts.par_windows(2).map(count).collect::<Option<_>>()?;
-        let (mut row, mut line) = (start, 1);
-        let part = |(bytes, rows, lines)| {
-            let part = Part { file, rows: row..row + rows, section: Some((bytes, line)) };
-            (row, line) = (row + rows, line + lines);
-            part
-        };
-        Some(counts.into_iter().map(part).collect())
-    }
-
-    fn section(
-        &self,
-        file: usize,
-        bytes: Range<u64>,
-        first_line: u64,
-    ) -> Result<Reader, DataError> {
-        let log = &self.files.files[file];
-        let lines = Lines::section(&log.input, bytes, first_line)?;
-        Ok(Reader::of_lines(file, log.only_rows(lines, &self.files.schema)?))
-    }
-
     /// Reads what `part` has of the sample's runs.
     fn fetch(&self, part: &Part, stride: u64) -> Result<Vec<(u64, RawRows)>, DataError> {
         let Range { start: mut row, end } = part.rows;
@@ -152,9 +114,11 @@ impl Surveyor<'_> {
             if start >= stop {
                 continue;
             }
-            let reader = match (&mut reader, part.section.clone()) {
+            let reader = match (&mut reader, &part.section) {
                 (Some(reader), _) => reader,
-                (none, Some((bytes, line))) => none.insert(self.section(part.file, bytes, line)?),
+                (none, Some(section)) => {
+                    none.insert(Reader::of_lines(part.file, section.open(self.files, part.file)?))
+                }
                 (none, None) => none.insert(self.open(part.file)?),
             };
             let mut raw = RawRows::default();

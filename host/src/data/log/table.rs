@@ -63,15 +63,20 @@ impl Uses<'_> {
     ) -> Result<(), Fault> {
         self.by_columns(rows.len(), |column, field, count| {
             let (column, rows) = (&block.columns[column], rows.start..rows.start + count);
-            if !column.is_list() {
-                let plain = are_plain(column.text(rows.clone()), None);
-                return self.send(
-                    field,
-                    || rows.clone().map(|row| column.get(row)),
-                    plain,
-                    first,
-                    sink,
-                );
+            if let (Role::Slot(slot), false) =
+                (self.roles[field], column.is_list() || self.id == Some(field))
+                && let Some((dictionary, codes)) = column.coded(rows.clone())
+            {
+                return sink.coded_column(Place { slot, row: first }, dictionary, codes);
+            } else if !column.is_list() {
+                let plain = column.text(rows.clone()).is_some_and(|text| are_plain(text, None));
+                let cells = || {
+                    rows.clone().map(
+                        #[inline(always)]
+                        |row| column.get(row),
+                    )
+                };
+                return self.send(field, cells, plain, first, sink);
             }
             let joined = || Vec::from_iter(rows.clone().map(|row| joined(column, row)));
             match self.roles[field] {
@@ -80,7 +85,7 @@ impl Uses<'_> {
                         joined().iter().for_each(|text| sink.id(Cell::Text(text)));
                     }
                     each(rows.clone(), |down, row| {
-                        let items = column.items(row).map(|item| column.get(item));
+                        let items = column.items(row..row + 1).map(|item| column.get(item));
                         sink.list(Place { slot, row: first + down }, items)
                     })
                 }
@@ -137,6 +142,7 @@ impl Uses<'_> {
 
 /// A row's list as one cell, as a text file would have it.
 fn joined(column: &BlockColumn, row: usize) -> Vec<u8> {
-    let cells = column.items(row).map(|item| column.get(item)).filter(|cell| !cell.is_empty());
+    let cells =
+        column.items(row..row + 1).map(|item| column.get(item)).filter(|cell| !cell.is_empty());
     Vec::from_iter(cells.map(|cell| cell.with_text(<[u8]>::to_vec))).join(&b'|')
 }

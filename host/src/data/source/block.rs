@@ -4,6 +4,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::cast_slice;
 
@@ -25,6 +26,8 @@ pub struct BlockColumn {
 
 pub(super) enum Values {
     Text(Texts),
+    /// The index of each text in a dictionary.
+    Coded(Arc<Dictionary>, Vec<u32>),
     Signed(Vec<i64>),
     Unsigned(Vec<u64>),
     Single(Vec<f32>),
@@ -37,6 +40,38 @@ pub(super) struct Texts {
     pub bytes: Vec<u8>,
 }
 
+/// The texts that a column repeats.
+#[derive(Default)]
+pub struct Dictionary {
+    pub(super) texts: Texts,
+    keys: OnceLock<Vec<u64>>,
+}
+
+impl Dictionary {
+    /// The `key` of each text. The first call works them out for all later ones.
+    pub fn keys(&self, key: impl Fn(&[u8]) -> u64) -> &[u64] {
+        let texts = &self.texts;
+        self.keys.get_or_init(|| (0..texts.bounds.len()).map(|at| key(texts.get(at))).collect())
+    }
+
+    #[inline]
+    pub fn cell(&self, code: Option<u32>) -> Cell<'_> {
+        code.map_or(Cell::Missing, |code| Cell::Text(self.texts.get(code as usize)))
+    }
+}
+
+impl Texts {
+    #[inline(always)]
+    pub fn get(&self, at: usize) -> &[u8] {
+        &self.bytes[self.bounds.span(at..at + 1)]
+    }
+
+    pub fn push(&mut self, text: &[u8]) {
+        self.bytes.extend_from_slice(text);
+        self.bounds.0.push(self.bytes.len() as u32);
+    }
+}
+
 /// Where adjacent ranges meet, starting with 0.
 pub(super) struct Bounds(pub Vec<u32>);
 
@@ -45,17 +80,21 @@ impl BlockColumn {
         self.lists.is_some()
     }
 
-    /// One item if the column is no list, and none for a null or empty list.
+    /// The items of `rows`: one each if the column is no list, and none for a null or empty list.
     #[inline]
-    pub fn items(&self, row: usize) -> Range<usize> {
-        self.items_of(row..row + 1)
+    pub fn items(&self, rows: Range<usize>) -> Range<usize> {
+        match &self.lists {
+            Some(lists) => lists.span(rows),
+            None => rows,
+        }
     }
 
     #[inline(always)]
     pub fn get(&self, item: usize) -> Cell<'_> {
         let Some(at) = self.items.span(item..item + 1).next() else { return Cell::Missing };
         match &self.values {
-            Values::Text(texts) => Cell::Text(&texts.bytes[texts.bounds.span(at..at + 1)]),
+            Values::Text(texts) => Cell::Text(texts.get(at)),
+            Values::Coded(dictionary, codes) => dictionary.cell(Some(codes[at])),
             Values::Signed(values) => Cell::Signed(values[at]),
             Values::Unsigned(values) => Cell::Unsigned(values[at]),
             Values::Single(values) => Cell::Single(values[at]),
@@ -63,18 +102,21 @@ impl BlockColumn {
         }
     }
 
-    /// The text cells of `rows`, joined.
-    pub fn text(&self, rows: Range<usize>) -> &[u8] {
-        let Values::Text(texts) = &self.values else { return &[] };
-        &texts.bytes[texts.bounds.span(self.items.span(self.items_of(rows)))]
+    /// The cells of `rows`, joined, if they are text without a dictionary.
+    pub fn text(&self, rows: Range<usize>) -> Option<&[u8]> {
+        let Values::Text(texts) = &self.values else { return None };
+        Some(&texts.bytes[texts.bounds.span(self.items.span(self.items(rows)))])
     }
 
+    /// The column's dictionary, if it has one, and the index in it of each of these items.
     #[inline]
-    fn items_of(&self, rows: Range<usize>) -> Range<usize> {
-        match &self.lists {
-            Some(lists) => lists.span(rows),
-            None => rows,
-        }
+    pub fn coded(
+        &self,
+        items: Range<usize>,
+    ) -> Option<(&Dictionary, impl Iterator<Item = Option<u32>>)> {
+        let Values::Coded(dictionary, codes) = &self.values else { return None };
+        let ends = self.items.0[items.start..=items.end].windows(2);
+        Some((&**dictionary, ends.map(|ends| (ends[0] < ends[1]).then(|| codes[ends[0] as usize]))))
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -83,7 +125,13 @@ impl BlockColumn {
 
     /// Roughly the bytes in use.
     pub(super) fn size(&self) -> usize {
-        let text = if let Values::Text(texts) = &self.values { texts.bytes.len() } else { 0 };
+        let text = match &self.values {
+            Values::Text(texts) => texts.bytes.len(),
+            Values::Coded(dictionary, codes) => {
+                codes.len() * (dictionary.texts.bytes.len() / dictionary.texts.bounds.len().max(1))
+            }
+            _ => 0,
+        };
         4 * self.lists.as_ref().map_or(0, Bounds::len) + 12 * self.items.len() + text
     }
 
@@ -95,6 +143,7 @@ impl BlockColumn {
                 texts.bounds.0.truncate(1);
                 texts.bytes.clear();
             }
+            Values::Coded(_, codes) => codes.clear(),
             Values::Signed(values) => values.clear(),
             Values::Unsigned(values) => values.clear(),
             Values::Single(values) => values.clear(),
@@ -104,13 +153,16 @@ impl BlockColumn {
 
     /// Keeps the first `rows` rows, and returns the others.
     pub(super) fn split_off(&mut self, rows: usize) -> Self {
-        let items = self.items_of(0..rows).end;
+        let items = self.items(0..rows).end;
         let at = self.items.span(0..items).end;
         let values = match &mut self.values {
             Values::Text(Texts { bounds, bytes }) => Values::Text(Texts {
                 bytes: bytes.split_off(bounds.span(0..at).end),
                 bounds: bounds.split_off(at),
             }),
+            Values::Coded(dictionary, codes) => {
+                Values::Coded(Arc::clone(dictionary), codes.split_off(at))
+            }
             Values::Signed(values) => Values::Signed(values.split_off(at)),
             Values::Unsigned(values) => Values::Unsigned(values.split_off(at)),
             Values::Single(values) => Values::Single(values.split_off(at)),
@@ -129,9 +181,15 @@ impl Hash for BlockColumn {
         }
         state.write(cast_slice(&self.items.0));
         match &self.values {
+            // Which form such a column has depends on the block whose memory it took.
+            _ if self.items.end() == 0 => {}
             Values::Text(texts) => {
                 state.write(cast_slice(&texts.bounds.0));
                 state.write(&texts.bytes);
+            }
+            Values::Coded(dictionary, codes) => {
+                state.write(&dictionary.texts.bytes);
+                state.write(cast_slice(codes));
             }
             Values::Signed(values) => state.write(cast_slice(values)),
             Values::Unsigned(values) => state.write(cast_slice(values)),

@@ -53,6 +53,11 @@ impl Input {
         }
     }
 
+    /// Whether it is still as large as when it was found.
+    pub fn has_its_size(&self) -> bool {
+        self.open().is_ok_and(|file| file.metadata().is_ok_and(|it| it.len() == self.bytes))
+    }
+
     pub fn failed(&self, cause: impl Into<Cause>) -> DataError {
         cause.into().in_file(&self.name)
     }

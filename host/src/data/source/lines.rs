@@ -52,6 +52,8 @@ pub struct Lines {
     end: usize,
     next_number: u64,
     rows: Option<RowRules>,
+    /// Outside a table, a line that starts with this is blank.
+    comment: Option<u8>,
 }
 
 /// The extent of the first line of some text.
@@ -108,12 +110,26 @@ impl Lines {
 
     fn of(input: &Input, source: Box<dyn Read + Send>, block: usize, next_number: u64) -> Self {
         let (path, buffer) = (input.name.clone(), vec![0; block]);
-        Self { path, source, exhausted: false, buffer, start: 0, end: 0, next_number, rows: None }
+        Self {
+            path,
+            source,
+            exhausted: false,
+            buffer,
+            start: 0,
+            end: 0,
+            next_number,
+            rows: None,
+            comment: None,
+        }
     }
 
     /// From here on, lines follow these rules.
     pub fn set_rules(&mut self, rows: Option<RowRules>) {
         self.rows = rows;
+    }
+
+    pub fn set_comment(&mut self, start: u8) {
+        self.comment = Some(start);
     }
 
     /// The number of the line after those that have been read.
@@ -135,6 +151,7 @@ impl Lines {
             let Some(rows) = self.rows else {
                 match text.trim_ascii_start() {
                     [] => continue,
+                    &[first, ..] if self.comment == Some(first) => continue,
                     _ => return Ok(Some(Line { number, text: &self.buffer[bytes] })),
                 }
             };

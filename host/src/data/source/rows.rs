@@ -106,7 +106,7 @@ impl Rows {
                 Some(Cell::Text(&text.cells[*start..*text.ends.get(index)?]))
             }
             Reader::Typed { block, next, .. } => block.columns.get(index).map(|column| {
-                let items = column.items(next - 1);
+                let items = column.items(next - 1..*next);
                 if items.len() == 1 { column.get(items.start) } else { Cell::Missing }
             }),
         }

@@ -54,6 +54,10 @@ impl Column {
         contain(format_args!("the Parquet column `{}`", file.names[self.field]), || {
             let mut chunk = self.seek(file, start, bytes)?;
             self.decode(&mut chunk, rows, bytes)?;
+            // A few rows, such as those of a sample, must not keep a large dictionary alive.
+            if rows < MAX_STEP {
+                values::decode(&mut self.decoded.values)?;
+            }
             self.chunk = Some(chunk);
             Ok(self.decoded.rows().min(rows))
         })

@@ -13,7 +13,7 @@ use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::{self, ColumnDescPtr, ColumnDescriptor};
 
-use super::super::block::Values;
+use super::super::block::{Dictionary, Values};
 use super::damage::ensure;
 use super::values::append_texts;
 
@@ -22,10 +22,16 @@ const PREFIX: usize = 4;
 /// Shorter strings are copied with the bytes after them, since a fixed size needs no call.
 const SHORT: usize = 16;
 
-/// The strings of a chunk's dictionary and then of its pages. A place has an index into these in
-/// its upper half, and an offset in its lower half.
 #[derive(Clone)]
-pub struct Places(Arc<Mutex<Vec<Bytes>>>);
+pub struct Places(Arc<Mutex<Kept>>);
+
+/// A place is an index in the dictionary, or has the number of a page, from 1, in its upper half
+/// and an offset in its lower half.
+#[derive(Default)]
+struct Kept {
+    dictionary: Arc<Dictionary>,
+    pages: Vec<Bytes>,
+}
 
 impl Places {
     /// `None` unless the chunk has byte arrays that are stored whole.
@@ -33,7 +39,7 @@ impl Places {
         let is_delta =
             |it| matches!(it, Encoding::DELTA_BYTE_ARRAY | Encoding::DELTA_LENGTH_BYTE_ARRAY);
         (chunk.column_type() == Type::BYTE_ARRAY && !chunk.encodings().any(is_delta))
-            .then(|| Self(Arc::new(Mutex::new(vec![Bytes::new()]))))
+            .then(|| Self(Arc::default()))
     }
 
     /// A column of places that is nested as `strings` is.
@@ -58,32 +64,58 @@ impl Places {
         | Page::DataPage { buf, .. }
         | Page::DataPageV2 { buf, .. }) = page;
         let mut kept = self.0.lock();
-        let index = if is_dictionary { 0 } else { kept.len() };
+        let index = if is_dictionary { 0 } else { kept.pages.len() + 1 };
         let texts = buf.slice(start..);
         let count = count.min(texts.len() / PREFIX);
         let mut replaced = Vec::with_capacity(start + count * size_of::<u64>());
         replaced.extend_from_slice(&buf[..start]);
-        let mut offset = 0;
-        for _ in 0..count {
+        let (mut offset, mut dictionary) = (0, Dictionary::default());
+        for code in 0..count {
             // The count includes nulls. If strings are lacking, the crate runs out of places.
-            let Some((length, _)) = text_at(&texts, offset) else { break };
-            replaced.extend_from_slice(&((index as u64) << 32 | offset as u64).to_le_bytes());
+            let Some((length, text)) = text_at(&texts, offset) else { break };
+            let place = if is_dictionary { code } else { offset };
+            replaced.extend_from_slice(&((index as u64) << 32 | place as u64).to_le_bytes());
+            if is_dictionary {
+                dictionary.texts.push(&text[..length]);
+            }
             offset += PREFIX + length;
         }
         *buf = replaced.into();
         if is_dictionary {
-            kept[0] = texts;
+            kept.dictionary = Arc::new(dictionary);
         } else if !texts.is_empty() {
-            kept.push(texts);
+            kept.pages.push(texts);
         }
         Ok(())
     }
 
-    /// Appends the strings at `places`.
+    /// Appends the strings at `places`. They stay coded for as long as all are in the dictionary.
     pub fn append(&self, places: &[i64], out: &mut Values) -> Result<()> {
-        let kept = self.0.lock();
+        let Kept { dictionary, pages } = &*self.0.lock();
+        // A writer that gives up its dictionary never returns to it, but a file need not obey.
+        let are_coded = places.iter().fold(0, |all, place| all | place) >> 32 == 0;
+        let as_codes = places.iter().map(|&place| place as u32);
+        match out {
+            _ if places.is_empty() => return Ok(()),
+            Values::Coded(own, codes)
+                if are_coded && (codes.is_empty() || Arc::ptr_eq(own, dictionary)) =>
+            {
+                own.clone_from(dictionary);
+                codes.extend(as_codes);
+                return Ok(());
+            }
+            Values::Text(texts) if are_coded && texts.bounds.len() == 0 => {
+                *out = Values::Coded(Arc::clone(dictionary), as_codes.collect());
+                return Ok(());
+            }
+            _ => {}
+        }
         append_texts(places, out, |text, &place| {
-            let (length, bytes) = text_at(&kept[(place >> 32) as usize], place as u32 as usize)
+            let Some(page) = ((place >> 32) as usize).checked_sub(1) else {
+                text.extend_from_slice(dictionary.texts.get(place as usize));
+                return Ok(());
+            };
+            let (length, bytes) = text_at(&pages[page], place as u32 as usize)
                 .expect("places are made only for whole strings");
             match bytes.first_chunk::<SHORT>() {
                 Some(padded) if length <= SHORT => {
@@ -100,7 +132,7 @@ impl Places {
     /// Frees all but the dictionary and the page that is being read.
     pub fn release(&self) {
         let mut kept = self.0.lock();
-        let passed = kept[1..].iter_mut().rev().skip(1);
+        let passed = kept.pages.iter_mut().rev().skip(1);
         passed.take_while(|texts| !texts.is_empty()).for_each(|texts| *texts = Bytes::new());
     }
 }

@@ -105,12 +105,25 @@ impl Stored for FixedLenByteArray {
     }
 }
 
+/// Replaces codes by their texts.
+pub fn decode(values: &mut Values) -> Result<()> {
+    let Values::Coded(dictionary, codes) = values else { return Ok(()) };
+    let mut texts = Texts::default();
+    for &code in &*codes {
+        texts.push(dictionary.texts.get(code as usize));
+        ensure!(texts.bytes.len() <= MAX_TEXT_BYTES, "its rows are too large");
+    }
+    *values = Values::Text(texts);
+    Ok(())
+}
+
 #[inline]
 pub fn append_texts<T>(
     stored: &[T],
     out: &mut Values,
     write: impl Fn(&mut Vec<u8>, &T) -> Result<()>,
 ) -> Result<()> {
+    decode(out)?;
     let Values::Text(Texts { bounds, bytes }) = out else { return Err(mismatch()) };
     let first = bounds.0.len();
     bounds.0.resize(first + stored.len(), 0);
