@@ -20,6 +20,12 @@ pub struct Builder {
     pub ids: Ids,
 }
 
+/// How the keys will mostly come.
+pub enum Order {
+    Columns,
+    Rows,
+}
+
 struct Further {
     bag: u32,
     value: f32,
@@ -28,9 +34,13 @@ struct Further {
 
 impl Builder {
     /// Starts a batch whose labels are 0, whose bags are empty and whose numbers are missing.
-    pub fn start(&mut self, rows: usize, slots: usize, numbers: usize) {
-        // Slots that lay a power of two apart would evict one another from the cache.
-        (self.rows, self.slots, self.stride) = (rows, slots, rows.next_multiple_of(16) + 8);
+    pub fn start(&mut self, rows: usize, slots: usize, numbers: usize, order: Order) {
+        (self.rows, self.slots) = (rows, slots);
+        self.stride = match order {
+            Order::Columns => rows.max(1),
+            // Slots that lay a power of two apart would evict one another from the cache.
+            Order::Rows => rows.next_multiple_of(16) + 8,
+        };
         refill(&mut self.first, slots * self.stride, 0);
         refill(&mut self.labels, rows, 0.0);
         refill(&mut self.numbers, rows * numbers, f32::NAN);
@@ -76,11 +86,14 @@ impl Builder {
         batch.slot_lengths.extend((0..self.slots).map(length));
     }
 
-    fn lay_out_singles(&self, batch: &mut Batch) {
+    fn lay_out_singles(&mut self, batch: &mut Batch) {
         let bags = self.slots * self.rows;
         if !batch.has_single_keys() || batch.keys.len() != bags {
             batch.offsets.clear();
             batch.offsets.extend(0..=bags as u32);
+        }
+        if self.stride == self.rows {
+            return std::mem::swap(&mut batch.keys, &mut self.first);
         }
         batch.keys.clear();
         self.first

@@ -1,7 +1,7 @@
 //! Turns cells into the keys, numbers and labels of a batch.
 
 use super::batch::Batch;
-use super::builder::Builder;
+use super::builder::{Builder, Order};
 use super::keys::{BucketKeys, MISSING_KEY, is_plain, text_key};
 use super::label::label;
 use super::scales::{ScaleIndex, Scales};
@@ -65,8 +65,8 @@ impl<'a> Encoder<'a> {
         Self { rules, marks: Marks::PLAIN, builder: Builder::default() }
     }
 
-    pub fn start(&mut self, rows: usize) {
-        self.builder.start(rows, self.rules.slots(), self.rules.numbers);
+    pub fn start(&mut self, rows: usize, order: Order) {
+        self.builder.start(rows, self.rules.slots(), self.rules.numbers, order);
     }
 
     pub fn finish(&mut self, batch: &mut Batch) {
@@ -126,7 +126,7 @@ impl Sink for Encoder<'_> {
                     false
                 }),
                 Kind::Number { first, buckets, .. } => cells.find(|&(down, cell)| {
-                    let Some(value) = cell.number(self.marks).or_nan() else { return true };
+                    let Some(value) = cell.number_or_nan(self.marks) else { return true };
                     keys[down] = buckets.key(value);
                     all_numbers[(start.row + down) * numbers + first] = value as f32;
                     false
@@ -168,7 +168,7 @@ impl Sink for Encoder<'_> {
         let Rules { schema, slots, numbers, .. } = self.rules;
         let key = match slots[at.slot].kind {
             Kind::Number { first, count, ref buckets } => {
-                let value = cell.number(self.marks).or_nan();
+                let value = cell.number_or_nan(self.marks);
                 let value = value.ok_or_else(|| self.refusal(at.slot, cell))?;
                 if position < count {
                     self.builder.numbers[at.row * numbers + first + position] = value as f32;

@@ -100,8 +100,8 @@ impl LogFile {
         &self.layout.fields
     }
 
-    pub fn uses(&self) -> Uses<'_> {
-        Uses { roles: &self.roles, id: self.id }
+    pub fn uses<'a>(&'a self, schema: &'a Schema) -> Uses<'a> {
+        Uses { roles: &self.roles, id: self.id, slots: &schema.slots }
     }
 
     /// The rows of a text file.

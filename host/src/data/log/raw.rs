@@ -136,7 +136,7 @@ impl RawRows {
                 match self.source(piece) {
                     Source::Text(text) => text.parse(files, file, rows.clone(), first, sink),
                     Source::Block(block, _) => {
-                        file.uses().parse_block(block, rows.clone(), first, sink)
+                        file.uses(&files.schema).parse_block(block, rows.clone(), first, sink)
                     }
                 }
                 .map_err(|(row, cause)| self.at(files, piece, rows.start + row, cause))?;
@@ -221,9 +221,12 @@ impl TextRows {
         let mut paddle = multislot::Parser::new(&files.schema, &file.roles);
         let (names, is_labelled) = (&file.fields_by_name, file.fields().label.is_some());
         match file.layout.syntax {
-            Syntax::Delimited(delimiter, rules) => {
-                file.uses().parse_lines(Splitter::new(delimiter, rules.quotes), texts, first, sink)
-            }
+            Syntax::Delimited(delimiter, rules) => file.uses(&files.schema).parse_lines(
+                Splitter::new(delimiter, rules.quotes),
+                texts,
+                first,
+                sink,
+            ),
             Syntax::Counted => each(texts, |at, text| paddle.counted(text, first + at, sink)),
             Syntax::Pairs => each(texts, |at, text| paddle.pairs(text, names, first + at, sink)),
             Syntax::Libsvm => {

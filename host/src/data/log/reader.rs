@@ -43,7 +43,7 @@ struct Chunks {
 
 enum Loader {
     /// Decodes this many rows at once.
-    Blocks(BlockReader, usize),
+    Blocks(Box<BlockReader>, usize),
     Sections(VecDeque<TextSection>, Arc<ThreadPool>),
 }
 
@@ -59,10 +59,10 @@ impl Reader {
         if log.layout.syntax != Syntax::Parquet {
             return Ok(Self::of_lines(file, log.lines(&files.schema)?));
         }
-        let fields = Vec::from_iter(log.uses().fields());
+        let fields = Vec::from_iter(log.uses(&files.schema).fields());
         let block_rows = (block_cells / fields.len()).max(1);
         let reader = BlockReader::open(&log.input, Some(fields), decoders)?;
-        Ok(Self::of_chunks(file, Loader::Blocks(reader, block_rows)))
+        Ok(Self::of_chunks(file, Loader::Blocks(Box::new(reader), block_rows)))
     }
 
     pub fn of_lines(file: usize, lines: Lines) -> Self {

@@ -34,7 +34,12 @@ impl BucketSearch {
     pub fn bucket(&self, value: f64) -> usize {
         let within = ordinal(value).max(self.lowest).min(self.highest).wrapping_sub(self.lowest);
         let start = self.before[(within as u64 >> self.shift) as usize] as usize;
-        start + self.bounds[start..][..self.window].partition_point(|&bound| bound <= value)
+        let window = &self.bounds[start..][..self.window];
+        start
+            + match *window {
+                [bound] => usize::from(bound <= value),
+                _ => window.partition_point(|&bound| bound <= value),
+            }
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
 use super::batch::{Batch, share_of};
+use super::builder::Order;
 use super::encode::{Encoder, Rules};
 use super::file::Files;
 use super::raw::RawRows;
@@ -70,7 +71,8 @@ impl Job {
     }
 
     fn parse(&mut self, files: &Files, rows: Range<usize>, encoder: &mut Encoder) {
-        encoder.start(rows.len());
+        let is_table = self.records.is_empty() && !files.schema.shared_keys;
+        encoder.start(rows.len(), if is_table { Order::Columns } else { Order::Rows });
         self.batch.first_row += rows.start as u64;
         if !self.records.is_empty() {
             record::read(&self.records, rows.clone(), &files.schema, &mut encoder.builder);

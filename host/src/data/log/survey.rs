@@ -82,7 +82,7 @@ impl Surveyor<'_> {
     }
 
     fn open(&self, file: usize) -> Result<Reader, DataError> {
-        let fields = self.files.files[file].uses().fields().count();
+        let fields = self.files.files[file].uses(&self.files.schema).fields().count();
         Reader::open(self.files, file, &self.decoders, self.run_rows as usize * fields)
     }
 

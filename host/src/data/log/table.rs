@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::fields::Role;
 use super::keys::are_plain;
+use super::schema::Column;
 use super::sink::{Fault, Place, Sink, each};
 use crate::data::error::Cause;
 use crate::data::source::block::{Block, BlockColumn};
@@ -16,6 +17,7 @@ use crate::data::source::tile::Tile;
 pub struct Uses<'a> {
     pub roles: &'a [Role],
     pub id: Option<usize>,
+    pub slots: &'a [Column],
 }
 
 impl Uses<'_> {
@@ -43,9 +45,15 @@ impl Uses<'_> {
                 pushed = tile.push(line);
             }
             let plain = tile.joined().is_some_and(|(text, mark)| are_plain(text, Some(mark)));
-            let parsed = self.by_columns(tile.rows(), |_, field, rows| {
-                self.send(field, || tile.column(field, rows), plain, first + done, sink)
-            });
+            let parsed =
+                self.by_columns(tile.rows(), |_, field, rows| match self.is_numeric(field) {
+                    true => {
+                        self.send(field, || tile.numbers(field, rows), false, first + done, sink)
+                    }
+                    false => {
+                        self.send(field, || tile.column(field, rows), plain, first + done, sink)
+                    }
+                });
             parsed.map_err(|(row, cause)| (done + row, cause))?;
             done += tile.rows();
             pushed.map_err(|found| (done, Cause::FieldCount { found, expected }))?;
@@ -63,12 +71,15 @@ impl Uses<'_> {
     ) -> Result<(), Fault> {
         self.by_columns(rows.len(), |column, field, count| {
             let (column, rows) = (&block.columns[column], rows.start..rows.start + count);
-            if let (Role::Slot(slot), false) =
-                (self.roles[field], column.is_list() || self.id == Some(field))
-                && let Some((dictionary, codes)) = column.coded(rows.clone())
-            {
-                return sink.coded_column(Place { slot, row: first }, dictionary, codes);
-            } else if !column.is_list() {
+            if !column.is_list() {
+                let start = self.only_slot(field).map(|slot| Place { slot, row: first });
+                if let Some((start, (dictionary, codes))) = start.zip(column.coded(rows.clone())) {
+                    return sink.coded_column(start, dictionary, codes);
+                }
+                let numbers = column.integers(rows.clone()).filter(|_| self.is_numeric(field));
+                if let Some((start, numbers)) = start.zip(numbers) {
+                    return sink.column(start, numbers, false);
+                }
                 let plain = column.text(rows.clone()).is_some_and(|text| are_plain(text, None));
                 let cells = || {
                     rows.clone().map(
@@ -101,6 +112,16 @@ impl Uses<'_> {
                 }
             }
         })
+    }
+
+    /// The slot of a field, if nothing else needs its cells.
+    fn only_slot(self, field: usize) -> Option<usize> {
+        let Role::Slot(slot) = self.roles[field] else { return None };
+        (self.id != Some(field)).then_some(slot)
+    }
+
+    fn is_numeric(self, field: usize) -> bool {
+        self.only_slot(field).is_some_and(|slot| self.slots[slot].numeric)
     }
 
     /// Calls `parse` with the number of each column that is read, its field, and the rows to parse.

@@ -3,6 +3,7 @@
 #![cfg_attr(not(feature = "parquet"), allow(dead_code))]
 
 use std::hash::{Hash, Hasher};
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -106,6 +107,18 @@ impl BlockColumn {
     pub fn text(&self, rows: Range<usize>) -> Option<&[u8]> {
         let Values::Text(texts) = &self.values else { return None };
         Some(&texts.bytes[texts.bounds.span(self.items.span(self.items(rows)))])
+    }
+
+    /// These items as numbers, with NaN for a null, if the column has signed integers.
+    #[inline]
+    pub fn integers(&self, items: Range<usize>) -> Option<impl Iterator<Item = Cell<'_>>> {
+        let Values::Signed(values) = &self.values else { return None };
+        let (last, ends) = (values.len().checked_sub(1)?, &self.items.0[items.start..=items.end]);
+        Some(ends.windows(2).map(move |ends| {
+            let value = values[last.min(ends[0] as usize)] as f64;
+            let bits = select_unpredictable(ends[0] < ends[1], value.to_bits(), f64::NAN.to_bits());
+            Cell::Double(f64::from_bits(bits))
+        }))
     }
 
     /// The column's dictionary, if it has one, and the index in it of each of these items.

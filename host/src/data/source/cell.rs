@@ -48,10 +48,24 @@ impl Cell<'_> {
         }
     }
 
+    /// Its number, or NaN if it is missing.
     #[inline(always)]
+    pub fn number_or_nan(self, marks: Marks) -> Option<f64> {
+        if let Self::Double(value) = self {
+            return Some(value);
+        }
+        match self.number(marks) {
+            Reading::Number(value) => Some(value),
+            Reading::Missing => Some(f64::NAN),
+            Reading::Ambiguous | Reading::Other => None,
+        }
+    }
+
+    #[inline]
     pub fn number(self, marks: Marks) -> Reading {
         match self {
             Self::Missing => Reading::Missing,
+            Self::Text(&[digit @ b'0'..=b'9']) => Reading::Number((digit - b'0').into()),
             Self::Text(text) => marks.read(text),
             Self::Signed(value) => Reading::Number(value as f64),
             Self::Unsigned(value) => Reading::Number(value as f64),

@@ -23,16 +23,6 @@ impl Reading {
         if value.is_nan() { Self::Missing } else { Self::Number(value) }
     }
 
-    /// The number, or NaN for a missing one.
-    #[inline(always)]
-    pub fn or_nan(self) -> Option<f64> {
-        match self {
-            Self::Number(value) => Some(value),
-            Self::Missing => Some(f64::NAN),
-            Self::Ambiguous | Self::Other => None,
-        }
-    }
-
     pub fn has_fraction(self) -> bool {
         matches!(self, Self::Number(value) if value.is_finite() && value.fract() != 0.0)
     }
@@ -76,17 +66,7 @@ impl Marks {
     }
 
     /// `text` may have white space around it.
-    #[inline(always)]
     pub fn read(self, text: &[u8]) -> Reading {
-        if text.is_empty() {
-            return Reading::Missing;
-        }
-        short_digits(text)
-            .map_or_else(|| self.read_rest(text), |value| Reading::Number(value.into()))
-    }
-
-    #[inline(never)]
-    fn read_rest(self, text: &[u8]) -> Reading {
         let Ok(text) = str::from_utf8(text.trim_ascii()) else { return Reading::Other };
         let may_group = self.with_point != Some(DecimalMark::Point) && text.contains('.');
         if let (false, Ok(value)) = (may_group, text.parse()) {
@@ -129,18 +109,18 @@ fn by_each_mark(text: &str) -> [Option<f64>; 2] {
     })
 }
 
-/// The value of one to six digits. It takes the same steps for any number of them, since a branch
-/// on that would often be mispredicted.
+/// The value of the last `length` of these bytes, if they are up to eight digits. It takes the same
+/// steps for any number of them, since a branch on that would often be mispredicted.
 #[inline(always)]
-fn short_digits(text: &[u8]) -> Option<u32> {
-    const DIGITS: usize = 6;
-    let (mut value, mut is_number) = (0, text.len() <= DIGITS);
-    for (place, unit) in [1, 10, 100, 1000, 10_000, 100_000].into_iter().enumerate() {
-        let digit = u32::from(text[text.len().saturating_sub(1 + place)].wrapping_sub(b'0'));
-        is_number &= digit < 10;
-        value += digit * unit * u32::from(place < text.len());
-    }
-    is_number.then_some(value)
+pub fn last_digits(bytes: [u8; 8], length: usize) -> Option<u32> {
+    const ONES: u64 = u64::MAX / 255;
+    let own = !u64::MAX.unbounded_shr(8 * length as u32);
+    let digits = (u64::from_le_bytes(bytes) ^ (0x30 * ONES)) & own;
+    let are_digits = (digits.wrapping_add(0x76 * ONES) | digits) & (0x80 * ONES) == 0;
+    // Neighbours are joined in pairs, fours and eights.
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    (are_digits & (length <= 8)).then_some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32)
 }
 
 /// The value of a run of decimal digits that fits in 64 bits.

@@ -2,12 +2,17 @@
 //!
 //! The cells of a column are alike, so a loop over them runs far faster than one along a row.
 
+use std::hint::select_unpredictable;
+
 use super::cell::Cell;
+use super::number::last_digits;
 use super::options::Delimiter;
 use super::split::{Splitter, push_ends};
 
 /// Text that fits the first cache with room to spare.
 const TILE_BYTES: usize = 16 << 10;
+/// Bytes before the first cell, so that a word can be read that ends with any cell.
+const LEAD: usize = 8;
 
 pub struct Tile {
     splitter: Splitter,
@@ -22,13 +27,19 @@ pub struct Tile {
 
 impl Tile {
     pub fn new(splitter: Splitter, width: usize) -> Self {
-        let mut tile = Self { splitter, width, text: Vec::new(), starts: vec![0], verbatim: None };
+        let mut tile = Self {
+            splitter,
+            width,
+            text: vec![b'0'; LEAD],
+            starts: vec![LEAD as u32],
+            verbatim: None,
+        };
         tile.clear();
         tile
     }
 
     pub fn clear(&mut self) {
-        self.text.clear();
+        self.text.truncate(LEAD);
         self.starts.truncate(1);
         self.verbatim = match self.splitter.delimiter() {
             Delimiter::Byte(byte) => Some(byte),
@@ -81,5 +92,26 @@ impl Tile {
             let at = row * self.width + field;
             Cell::Text(&self.text[self.starts[at] as usize..self.starts[at + 1] as usize - 1])
         })
+    }
+
+    /// As [`column`](Self::column), with empty cells and short runs of digits as numbers.
+    #[inline]
+    pub fn numbers(&self, field: usize, rows: usize) -> impl Iterator<Item = Cell<'_>> {
+        (0..rows).map(
+            #[inline(always)]
+            move |row| {
+                let at = row * self.width + field;
+                let (start, end) = (self.starts[at] as usize, self.starts[at + 1] as usize - 1);
+                let word = *self.text[..end].last_chunk().expect("the text has a lead");
+                match last_digits(word, end - start) {
+                    Some(value) => Cell::Double(f64::from_bits(select_unpredictable(
+                        start == end,
+                        f64::NAN.to_bits(),
+                        f64::from(value).to_bits(),
+                    ))),
+                    None => Cell::Text(&self.text[start..end]),
+                }
+            },
+        )
     }
 }

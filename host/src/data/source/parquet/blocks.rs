@@ -1,7 +1,9 @@
 //! Cuts a file into blocks of rows, and decodes their columns in parallel.
 
+use std::cmp::Reverse;
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rayon::ThreadPool;
 use rayon::prelude::*;
@@ -16,6 +18,8 @@ const BLOCK_BYTES: usize = 64 << 20;
 pub struct Blocks {
     file: ParquetFile,
     columns: Vec<Column>,
+    /// How long each has lately taken.
+    times: Vec<Duration>,
     pool: Arc<ThreadPool>,
     next: Position,
 }
@@ -23,7 +27,13 @@ pub struct Blocks {
 impl Blocks {
     pub(super) fn new(file: ParquetFile, fields: &[usize], pool: Arc<ThreadPool>) -> Self {
         let columns = fields.iter().map(|&field| Column::new(&file, field)).collect();
-        let mut blocks = Self { file, columns, pool, next: Position::default() };
+        let mut blocks = Self {
+            file,
+            columns,
+            times: vec![Duration::ZERO; fields.len()],
+            pool,
+            next: Position::default(),
+        };
         blocks.advance(0);
         blocks
     }
@@ -34,12 +44,20 @@ impl Blocks {
         let Some(left) = self.rows_left_in_group() else { return Ok(None) };
         let wanted = left.min(most_rows.max(1));
         let share = BLOCK_BYTES.div_ceil(self.columns.len().max(1));
-        let filled: Vec<_> = self.pool.install(|| {
-            // One task for each column, since they differ much in cost.
-            let columns = self.columns.par_iter_mut().with_max_len(1);
-            columns.map(|column| column.fill(&self.file, self.next, wanted, share)).collect()
-        });
-        let rows = filled.into_iter().try_fold(wanted, |rows, held| held.map(|it| rows.min(it)))?;
+        // Columns differ much in cost, and a slow one that started last would keep all waiting.
+        let mut columns = Vec::from_iter(self.columns.iter_mut().zip(&mut self.times).enumerate());
+        columns.sort_by_key(|(_, (_, time))| Reverse(**time));
+        let fill = |(at, (column, time)): (usize, (&mut Column, &mut Duration))| {
+            let started = Instant::now();
+            let held = column.fill(&self.file, self.next, wanted, share);
+            *time = (*time + started.elapsed()) / 2;
+            (at, held)
+        };
+        let mut filled: Vec<_> =
+            self.pool.install(|| columns.into_iter().par_bridge().map(fill).collect());
+        filled.sort_by_key(|&(at, _)| at);
+        let rows =
+            filled.into_iter().try_fold(wanted, |rows, (_, held)| held.map(|it| rows.min(it)))?;
         let columns = self.columns.iter_mut().map(|column| column.take(rows)).collect();
         self.advance(rows as u64);
         Ok(Some(Block { rows, columns }))
