@@ -5,6 +5,9 @@ use super::buffers::make_room;
 use crate::data::Batch;
 use crate::{Buffer, Input, Result, Stream};
 
+/// A larger copy would use more threads, and take cores from those that parse the next batches.
+const UPLOAD_KEYS: usize = 80 << 10;
+
 /// A step's keys on the device, and their number in each slot.
 #[derive(Clone, Copy)]
 pub(super) struct StepKeys<'a> {
@@ -41,7 +44,9 @@ impl KeyBuffers {
             keys.slice_mut(0..all)?.copy_from(stream, admitted)?;
         } else {
             biases.resize(batch.rows(), BIAS_KEY);
-            keys.slice_mut(0..own)?.copy_from(stream, batch.keys())?;
+            for (part, start) in batch.keys().chunks(UPLOAD_KEYS).zip((0..).step_by(UPLOAD_KEYS)) {
+                keys.slice_mut(start..start + part.len())?.copy_from(stream, part)?;
+            }
             keys.slice_mut(own..all)?.copy_from(stream, &*biases)?;
         }
         batch.slot_lengths().clone_into(lengths);

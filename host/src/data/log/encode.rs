@@ -57,12 +57,14 @@ impl Rules {
 pub struct Encoder<'a> {
     rules: &'a Rules,
     marks: Marks,
+    /// The numbers of a column.
+    values: Vec<f64>,
     pub builder: Builder,
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(rules: &'a Rules) -> Self {
-        Self { rules, marks: Marks::PLAIN, builder: Builder::default() }
+        Self { rules, marks: Marks::PLAIN, values: Vec::new(), builder: Builder::default() }
     }
 
     pub fn start(&mut self, rows: usize, order: Order) {
@@ -77,6 +79,18 @@ impl<'a> Encoder<'a> {
             let values = values.iter().chain(std::iter::repeat(&1.0));
             scaled.extend(keys.iter().zip(values).map(|(&key, &value)| scale.scaled(key, value)));
         }
+    }
+
+    /// Takes one by one the cells of a column that were not done with the others.
+    fn redo<'c>(
+        &mut self,
+        start: Place,
+        mut cells: impl Iterator<Item = (usize, Cell<'c>)>,
+    ) -> Result<(), Fault> {
+        cells.try_for_each(|(down, cell)| {
+            self.builder.column(start).0[down] = 0;
+            self.cell(start.down(down), cell).map_err(|cause| (down, cause))
+        })
     }
 
     #[cold]
@@ -109,32 +123,36 @@ impl Sink for Encoder<'_> {
         cells: impl Iterator<Item = Cell<'a>>,
         are_plain: bool,
     ) -> Result<(), Fault> {
-        let Rules { slots, numbers, .. } = self.rules;
-        let mut cells = cells.enumerate();
-        loop {
-            let (keys, all_numbers) = self.builder.column(start);
-            let unusual = match &slots[start.slot].kind {
-                Kind::Category { .. } => cells.find(|&(down, cell)| {
-                    keys[down] = match cell {
-                        Cell::Text(text) if are_plain => text_key(text),
-                        Cell::Text(text) if is_plain(text) => text_key(text.trim_ascii()),
-                        Cell::Signed(_) | Cell::Unsigned(_) | Cell::Missing => {
-                            cell.with_text(text_key)
-                        }
-                        _ => return true,
-                    };
-                    false
-                }),
-                Kind::Number { first, buckets, .. } => cells.find(|&(down, cell)| {
-                    let Some(value) = cell.number_or_nan(self.marks) else { return true };
-                    keys[down] = buckets.key(value);
-                    all_numbers[(start.row + down) * numbers + first] = value as f32;
-                    false
-                }),
-            };
-            let Some((down, cell)) = unusual else { return Ok(()) };
-            self.cell(start.down(down), cell).map_err(|cause| (down, cause))?;
-        }
+        let (Rules { slots, numbers, .. }, marks) = (self.rules, self.marks);
+        let (keys, all_numbers) = self.builder.column(start);
+        let unusual = match &slots[start.slot].kind {
+            Kind::Category { .. } if are_plain => {
+                convert(
+                    cells,
+                    keys,
+                    #[inline(always)]
+                    |cell| match cell {
+                        Cell::Text(text) => Some(text_key(text)),
+                        _ => plain_key(cell),
+                    },
+                )
+                .1
+            }
+            Kind::Category { .. } => convert(cells, keys, plain_key).1,
+            Kind::Number { first, buckets, .. } => {
+                self.values.resize(keys.len().max(self.values.len()), 0.0);
+                let number = move |cell: Cell| cell.number_or_nan(marks);
+                let (count, unusual) = convert(cells, &mut self.values, number);
+                let (values, rows) =
+                    (&mut self.values[..count], &mut all_numbers[start.row * numbers..]);
+                unusual.iter().for_each(|&(down, _)| values[down] = f64::NAN);
+                buckets.fill(values, keys);
+                let rows = rows.chunks_exact_mut(*numbers).zip(values);
+                rows.for_each(|(row, value)| row[*first] = *value as f32);
+                unusual
+            }
+        };
+        self.redo(start, unusual.into_iter())
     }
 
     fn coded_column(
@@ -152,16 +170,11 @@ impl Sink for Encoder<'_> {
             () if refuses_decimals || text.contains(&b'|') => 0,
             () => self.rules.schema.category_key(text),
         });
-        let mut codes = codes.enumerate();
-        loop {
-            let (out, _) = self.builder.column(start);
-            let unusual = codes.find(|&(down, code)| {
-                out[down] = code.map_or(MISSING_KEY, |code| keys[code as usize]);
-                out[down] == 0
-            });
-            let Some((down, code)) = unusual else { return Ok(()) };
-            self.cell(start.down(down), dictionary.cell(code)).map_err(|cause| (down, cause))?;
-        }
+        let key = move |code: Option<u32>| {
+            Some(code.map_or(MISSING_KEY, |code| keys[code as usize])).filter(|&key| key != 0)
+        };
+        let (_, unusual) = convert(codes, self.builder.column(start).0, key);
+        self.redo(start, unusual.into_iter().map(|(down, code)| (down, dictionary.cell(code))))
     }
 
     fn item(&mut self, at: Place, position: usize, cell: Cell) -> Result<(), Cause> {
@@ -202,5 +215,34 @@ impl Sink for Encoder<'_> {
 
     fn has_bags(&self, slot: usize) -> bool {
         self.rules.slots[slot].has_bags
+    }
+}
+
+/// Writes what `quick` makes of each item to `out`. Returns the number of items, and those that it
+/// made nothing of, with their places. As a function of its own, it keeps its state in registers.
+#[inline(never)]
+fn convert<T: Copy, U>(
+    items: impl Iterator<Item = T>,
+    out: &mut [U],
+    quick: impl Fn(T) -> Option<U>,
+) -> (usize, Vec<(usize, T)>) {
+    let (mut count, mut unusual) = (0, Vec::new());
+    for (item, out) in items.zip(out) {
+        match quick(item) {
+            Some(made) => *out = made,
+            None => unusual.push((count, item)),
+        }
+        count += 1;
+    }
+    (count, unusual)
+}
+
+/// The key of a cell that no rule but the hash applies to.
+#[inline(always)]
+fn plain_key(cell: Cell) -> Option<u64> {
+    match cell {
+        Cell::Text(text) => is_plain(text).then(|| text_key(text.trim_ascii())),
+        Cell::Signed(_) | Cell::Unsigned(_) | Cell::Missing => Some(cell.with_text(text_key)),
+        Cell::Single(_) | Cell::Double(_) => None,
     }
 }

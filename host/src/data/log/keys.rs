@@ -2,6 +2,7 @@
 
 use std::hint::select_unpredictable;
 
+use multiversion::multiversion;
 use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -85,12 +86,24 @@ impl BucketKeys {
         Self::Quantiles { search: BucketSearch::new(bounds), keys, missing: key(f64::NAN) }
     }
 
-    #[inline(always)]
+    /// Writes the key of each of `values`.
+    #[inline(never)]
+    pub fn fill(&self, values: &[f64], keys: &mut [u64]) {
+        let pairs = keys.iter_mut().zip(values);
+        let Self::Quantiles { search, keys, missing } = self else {
+            return pairs.for_each(|(key, &value)| *key = self.key(value));
+        };
+        // Copies stay in registers.
+        let (bucket, keys, missing) = (search.finder(), &keys[..], *missing);
+        for (key, &value) in pairs {
+            *key = select_unpredictable(value.is_nan(), missing, keys[bucket(value)]);
+        }
+    }
+
     pub fn key(&self, value: f64) -> u64 {
         match self {
-            Self::Quantiles { search, keys, missing } => {
-                select_unpredictable(value.is_nan(), *missing, keys[search.bucket(value)])
-            }
+            Self::Quantiles { missing, .. } if value.is_nan() => *missing,
+            Self::Quantiles { search, keys, .. } => keys[search.finder()(value)],
             Self::Logarithms { small, .. } if f64::from(value as u8) == value => {
                 small[value as usize]
             }
@@ -139,10 +152,16 @@ pub fn is_plain(text: &[u8]) -> bool {
 }
 
 /// Whether the cells that `text` joins are all plain, and need no trimming.
+#[multiversion(targets("x86_64+avx2"))]
 pub fn are_plain(text: &[u8], delimiter: Option<u8>) -> bool {
     let delimiter = delimiter.unwrap_or(b'a');
     let is_odd = |byte: u8| (is_special(byte) | (byte <= b' ')) & (byte != delimiter);
-    text.chunks(1024).all(|chunk| !chunk.iter().fold(false, |any, &byte| any | is_odd(byte)))
+    for chunk in text.chunks(1024) {
+        if chunk.iter().fold(false, |any, &byte| any | is_odd(byte)) {
+            return false;
+        }
+    }
+    true
 }
 
 /// It has no branches, so that many bytes are tested at once.

@@ -29,17 +29,19 @@ impl BucketSearch {
         Self { bounds, window, lowest, highest, shift, before }
     }
 
-    /// The number of bounds that are at most `value`. For NaN it is some bucket.
+    /// Gives the number of bounds that are at most a value. For NaN it is some bucket.
     #[inline(always)]
-    pub fn bucket(&self, value: f64) -> usize {
-        let within = ordinal(value).max(self.lowest).min(self.highest).wrapping_sub(self.lowest);
-        let start = self.before[(within as u64 >> self.shift) as usize] as usize;
-        let window = &self.bounds[start..][..self.window];
-        start
-            + match *window {
-                [bound] => usize::from(bound <= value),
-                _ => window.partition_point(|&bound| bound <= value),
+    pub fn finder(&self) -> impl Fn(f64) -> usize {
+        let Self { window, lowest, highest, shift, .. } = *self;
+        let (bounds, before) = (&self.bounds[..], &self.before[..]);
+        move |value| {
+            let within = ordinal(value).max(lowest).min(highest).wrapping_sub(lowest);
+            let start = before[(within as u64 >> shift) as usize] as usize;
+            match window {
+                1 => start + usize::from(bounds[start] <= value),
+                _ => start + bounds[start..][..window].partition_point(|&bound| bound <= value),
             }
+        }
     }
 }
 

@@ -19,6 +19,8 @@ use crate::data::source::blocks::Decoders;
 const RUNS: u64 = 128;
 const MAX_RUN_ROWS: u64 = 256;
 const MAX_SAMPLE_KEYS: f64 = (1 << 22) as f64;
+/// The most threads that sample one typed file, each at least a million of its rows.
+const TYPED_PARTS: u64 = 4;
 
 pub struct Survey {
     pub rows: u64,
@@ -32,7 +34,13 @@ pub struct Survey {
 struct Part {
     file: usize,
     rows: Range<u64>,
-    section: Option<TextSection>,
+    start: Start,
+}
+
+enum Start {
+    Section(TextSection),
+    /// So many rows into a typed file.
+    After(u64),
 }
 
 struct Surveyor<'a> {
@@ -50,16 +58,22 @@ impl Survey {
         let mut survey = Self { rows: 0, sample: Vec::new(), sections: Arc::default() };
         let (mut parts, mut all_sections) = (Vec::new(), Vec::new());
         for file in 0..files.files.len() {
-            let mut add = |rows, section| {
-                parts.push(Part { file, rows: survey.rows..survey.rows + rows, section });
+            let mut add = |rows, start| {
+                parts.push(Part { file, rows: survey.rows..survey.rows + rows, start });
                 survey.rows += rows;
             };
             let sections = TextSection::all_of(files, file).unwrap_or_default();
-            sections.iter().for_each(|section| add(section.rows, Some(section.clone())));
+            sections.iter().for_each(|section| add(section.rows, Start::Section(section.clone())));
             if sections.is_empty() {
                 let mut reader = surveyor.open(file)?;
                 match reader.stated_rows() {
-                    Some(rows) => add(rows, None),
+                    Some(rows) => {
+                        let ends =
+                            (0..rows).step_by(rows.div_ceil(TYPED_PARTS).max(1 << 20) as usize);
+                        let ends = Vec::from_iter(ends.chain([rows]));
+                        ends.windows(2)
+                            .for_each(|ends| add(ends[1] - ends[0], Start::After(ends[0])));
+                    }
                     None => surveyor.read_through(&mut reader, &mut survey)?,
                 }
             }
@@ -114,12 +128,15 @@ impl Surveyor<'_> {
             if start >= stop {
                 continue;
             }
-            let reader = match (&mut reader, &part.section) {
+            let reader = match (&mut reader, &part.start) {
                 (Some(reader), _) => reader,
-                (none, Some(section)) => {
+                (none, Start::Section(section)) => {
                     none.insert(Reader::of_lines(part.file, section.open(self.files, part.file)?))
                 }
-                (none, None) => none.insert(self.open(part.file)?),
+                (none, &Start::After(rows)) => {
+                    let reader = none.insert(self.open(part.file)?);
+                    reader.advance(self.files, rows, None).map(|_| reader)?
+                }
             };
             let mut raw = RawRows::default();
             reader.advance(self.files, start - row, None)?;

@@ -3,7 +3,6 @@
 #![cfg_attr(not(feature = "parquet"), allow(dead_code))]
 
 use std::hash::{Hash, Hasher};
-use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -113,11 +112,10 @@ impl BlockColumn {
     #[inline]
     pub fn integers(&self, items: Range<usize>) -> Option<impl Iterator<Item = Cell<'_>>> {
         let Values::Signed(values) = &self.values else { return None };
+        let values = &values[..];
         let (last, ends) = (values.len().checked_sub(1)?, &self.items.0[items.start..=items.end]);
         Some(ends.windows(2).map(move |ends| {
-            let value = values[last.min(ends[0] as usize)] as f64;
-            let bits = select_unpredictable(ends[0] < ends[1], value.to_bits(), f64::NAN.to_bits());
-            Cell::Double(f64::from_bits(bits))
+            Cell::double_if(ends[0] < ends[1], values[last.min(ends[0] as usize)] as f64)
         }))
     }
 
@@ -129,7 +127,11 @@ impl BlockColumn {
     ) -> Option<(&Dictionary, impl Iterator<Item = Option<u32>>)> {
         let Values::Coded(dictionary, codes) = &self.values else { return None };
         let ends = self.items.0[items.start..=items.end].windows(2);
-        Some((&**dictionary, ends.map(|ends| (ends[0] < ends[1]).then(|| codes[ends[0] as usize]))))
+        let codes = &codes[..];
+        Some((
+            &**dictionary,
+            ends.map(move |ends| (ends[0] < ends[1]).then(|| codes[ends[0] as usize])),
+        ))
     }
 
     pub(super) fn rows(&self) -> usize {

@@ -18,9 +18,10 @@ pub struct Decoders {
 }
 
 impl Decoders {
-    /// As many as the current rayon pool has.
+    /// As many as the current rayon pool has, up to a number that keeps up with the parsers. Idle
+    /// ones spin, which takes cores from those.
     pub fn new() -> Self {
-        Self { threads: rayon::current_num_threads(), pool: OnceLock::new() }
+        Self { threads: rayon::current_num_threads().min(8), pool: OnceLock::new() }
     }
 
     pub fn pool(&self) -> Arc<ThreadPool> {

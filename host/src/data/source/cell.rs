@@ -19,6 +19,13 @@ pub enum Cell<'a> {
 }
 
 impl Cell<'_> {
+    /// `value`, or else NaN. Missing values come at random, so this takes no branch.
+    #[inline(always)]
+    pub fn double_if(is_present: bool, value: f64) -> Self {
+        static TERMS: [f64; 2] = [f64::NAN, 0.0];
+        Self::Double(value + TERMS[usize::from(is_present)])
+    }
+
     /// Calls `take` with the cell as a text file would have it, without white space around it.
     #[inline(always)]
     pub fn with_text<R>(self, take: impl FnOnce(&[u8]) -> R) -> R {

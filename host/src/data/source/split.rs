@@ -2,6 +2,8 @@
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use memchr::{memchr, memmem};
+use multiversion::multiversion;
+use wide::u8x16;
 
 use super::options::{Delimiter, Quotes};
 
@@ -119,35 +121,34 @@ impl Splitter {
 }
 
 /// Appends `offset` plus the position of each `delimiter` in `text`.
-#[inline]
-pub(super) fn push_ends(text: &[u8], delimiter: u8, offset: u32, ends: &mut Vec<u32>) {
-    let mut push = |block: &[u8; 64], offset: u32| {
+#[multiversion(targets("x86_64+avx2+bmi1+popcnt"))]
+pub(super) fn push_ends(text: &[u8], delimiter: u8, mut offset: u32, ends: &mut Vec<u32>) {
+    let ((blocks, rest), mut last) = (text.as_chunks(), [!delimiter; 64]);
+    last[..rest.len()].copy_from_slice(rest);
+    for block in blocks.iter().chain([&last]) {
         let mut marks = marks(block, delimiter);
         let count = ends.len() + marks.count_ones() as usize;
         // Cells are a few bytes of unpredictable length. Writing too many ends saves a branch.
         while marks != 0 {
-            ends.extend(std::array::from_fn::<_, 12, _>(|_| {
-                let end = offset + marks.trailing_zeros();
+            let mut next = [0; 12];
+            for end in &mut next {
+                *end = offset + marks.trailing_zeros();
                 marks &= marks.wrapping_sub(1);
-                end
-            }));
+            }
+            ends.extend_from_slice(&next);
         }
         ends.truncate(count);
-    };
-    let ((blocks, rest), mut last) = (text.as_chunks(), [!delimiter; 64]);
-    blocks.iter().zip((offset..).step_by(64)).for_each(|(block, offset)| push(block, offset));
-    last[..rest.len()].copy_from_slice(rest);
-    push(&last, offset + 64 * blocks.len() as u32);
+        offset += 64;
+    }
 }
 
 /// A bit for each byte of `block` that is `byte`.
-#[inline]
+#[inline(always)]
 fn marks(block: &[u8; 64], byte: u8) -> u64 {
-    // Moves the lowest bit of each of a word's bytes into its top byte.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    let found = block.map(|own| u8::from(own == byte));
-    let words = found.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-    words
-        .enumerate()
-        .fold(0, |marks, (at, word)| marks | (word.wrapping_mul(GATHER) >> 56) << (8 * at))
+    let mut marks = 0;
+    for (at, &part) in block.as_chunks().0.iter().enumerate() {
+        marks |= u64::from(u8x16::from_array(part).simd_eq(u8x16::splat(byte)).to_bitmask())
+            << (16 * at);
+    }
+    marks
 }

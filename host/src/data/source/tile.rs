@@ -2,7 +2,7 @@
 //!
 //! The cells of a column are alike, so a loop over them runs far faster than one along a row.
 
-use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use super::cell::Cell;
 use super::number::last_digits;
@@ -88,30 +88,32 @@ impl Tile {
     /// A column's cells in the first `rows` rows. They may have white space around them.
     #[inline]
     pub fn column(&self, field: usize, rows: usize) -> impl Iterator<Item = Cell<'_>> {
-        (0..rows).map(move |row| {
-            let at = row * self.width + field;
-            Cell::Text(&self.text[self.starts[at] as usize..self.starts[at + 1] as usize - 1])
-        })
+        let text = &self.text[..];
+        self.places(field, rows).map(move |place| Cell::Text(&text[place]))
     }
 
     /// As [`column`](Self::column), with empty cells and short runs of digits as numbers.
     #[inline]
     pub fn numbers(&self, field: usize, rows: usize) -> impl Iterator<Item = Cell<'_>> {
-        (0..rows).map(
+        let text = &self.text[..];
+        self.places(field, rows).map(
             #[inline(always)]
-            move |row| {
-                let at = row * self.width + field;
-                let (start, end) = (self.starts[at] as usize, self.starts[at + 1] as usize - 1);
-                let word = *self.text[..end].last_chunk().expect("the text has a lead");
+            move |Range { start, end }| {
+                let word = *text[..end].last_chunk().expect("the text has a lead");
                 match last_digits(word, end - start) {
-                    Some(value) => Cell::Double(f64::from_bits(select_unpredictable(
-                        start == end,
-                        f64::NAN.to_bits(),
-                        f64::from(value).to_bits(),
-                    ))),
-                    None => Cell::Text(&self.text[start..end]),
+                    Some(value) => Cell::double_if(start < end, value.into()),
+                    None => Cell::Text(&text[start..end]),
                 }
             },
         )
+    }
+
+    #[inline]
+    fn places(&self, field: usize, rows: usize) -> impl Iterator<Item = Range<usize>> {
+        let (starts, width) = (&self.starts[..], self.width);
+        (0..rows).map(move |row| {
+            let pair = &starts[row * width + field..][..2];
+            pair[0] as usize..pair[1] as usize - 1
+        })
     }
 }
