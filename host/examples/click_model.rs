@@ -7,25 +7,28 @@ use std::fs::File;
 use warpstore::Device;
 use warpstore::checkpoint::{Checkpoint, Writer};
 use warpstore::data::{Columns, Dataset, Holdout, synthetic};
-use warpstore::models::{FactorizationMachine, FmConfig, run_epoch};
+use warpstore::models::{FactorizationMachine, FmConfig, default_batch_size, run_epoch};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = tempfile::tempdir()?;
     let (log, saved) = (folder.path().join("clicks.tsv"), folder.path().join("model"));
     synthetic::write_click_log(File::create(&log)?, 40_000, 0)?;
 
-    // The file's layout is recognised from its first lines. Of its 39 columns, 12 affect a click.
+    // The file's format is recognised from its first lines. Of its 39 columns, 12 affect a click.
     let columns = Columns { ignore: synthetic::noise_columns(), ..Columns::default() };
-    let dataset = Dataset::open(&[log], &columns)?;
-    let config = FmConfig::for_keys_per_row(dataset.keys_per_row()?);
+    let holdout = Holdout::new(0.2)?;
+    let dataset = Dataset::open_for_training(&[log], &columns, holdout)?;
+    let summary = dataset.summary(holdout)?;
+    let config = FmConfig::for_data(&summary);
     let stream = Device::auto()?.stream()?;
     // `with_shards` and `in_passes` make the same model of a table that one device cannot hold.
     let mut model = FactorizationMachine::new(&stream, dataset.schema(), config)?;
+    model.set_bias(summary.click_logit())?;
 
     // Each epoch trains on the first four fifths of the rows, and then scores the rest.
     let mut auc = 0.0;
     for number in 1..=3 {
-        let batches = dataset.batches(256, Holdout::new(0.2)?)?;
+        let batches = dataset.batches(default_batch_size(&summary), holdout)?;
         let scores = run_epoch(&mut model, batches, |_| {})?.held_out;
         auc = scores.auc.ok_or("the held-out rows all have one label")?;
         println!("After epoch {number}, the AUC of {} held-out rows is {auc:.3}.", scores.rows);
@@ -33,6 +36,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     assert!(auc > 0.65, "guessing gives 0.5");
 
     // The model is all in its table, optimizer state included, so a loaded one can train on.
+    // To read other files for it, keep `dataset.schema()` too.
     model.save(Some(&mut Writer::open(&saved)?))?;
     let table = Checkpoint::open(&saved)?.load_table(&stream)?;
     let (keys, digest) = FactorizationMachine::with_table(&stream, table)?.summary()?;

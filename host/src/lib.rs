@@ -29,6 +29,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../../docs/checkpoints.md")]
     struct Checkpoints;
+    #[doc = include_str!("../../docs/click-logs.md")]
+    struct ClickLogs;
     #[doc = include_str!("../../docs/embeddings.md")]
     struct Embeddings;
     #[doc = include_str!("../../docs/graphs.md")]

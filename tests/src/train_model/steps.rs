@@ -115,7 +115,9 @@ fn training_follows_a_plain_model(stream: &Stream) {
                 let groups = [(ctr.weight, 2..3), (ctr.vector, 3..3 + dim)];
                 for (rule, columns) in groups.into_iter().take(1 + usize::from(has_vector)) {
                     let square: &mut f64 = squares.entry((key, columns.start)).or_default();
-                    let gradient = |j: usize| push[j] / push[0] - f64::from(weight_decay) * old[j];
+                    let is_bias = key.1 == BIAS_KEY && columns.start == 2;
+                    let decay = if is_bias { 0.0 } else { f64::from(weight_decay) };
+                    let gradient = |j: usize| push[j] / push[0] - decay * old[j];
                     *square += columns.clone().map(|j| gradient(j).powi(2)).sum::<f64>()
                         / columns.len() as f64;
                     let rate =

@@ -15,7 +15,7 @@ use crate::flags::{DeviceChoice, Sharding};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An edge list, plain or gzipped. A line `a b` makes b a neighbour of a, as in Paddle. Repeat
+    /// An edge list, in text or Parquet. A line `a b` makes b a neighbour of a, as in Paddle. Repeat
     /// the option for several files, or join them with `;`.
     #[arg(long, value_name = "FILE", required = true, value_delimiter = ';')]
     edges: Vec<PathBuf>,
