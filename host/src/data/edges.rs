@@ -8,6 +8,7 @@ use super::source::cell::parse;
 use super::source::header::{MAX_TITLE_LINES, Row, Start, find_start};
 use super::source::input::Input;
 use super::source::options::Delimiter;
+use super::source::paths;
 use super::source::rows::Rows;
 use crate::graph::EdgeList;
 
@@ -51,7 +52,7 @@ pub struct EdgeFormat {
 /// ```
 pub fn read_edges(paths: &[impl AsRef<Path>], format: &EdgeFormat) -> Result<EdgeList, DataError> {
     let _span = tracing::info_span!("read_edges", files = paths.len()).entered();
-    let inputs = Input::list(paths)?;
+    let inputs = paths::inputs(paths)?;
     let mut edges =
         EdgeList { weights: format.weights.as_ref().map(|_| Vec::new()), ..EdgeList::default() };
     inputs.iter().try_for_each(|input| read_file(input, format, &mut edges))?;

@@ -185,6 +185,8 @@ pub enum Cause {
     NotANodeLine,
     #[error("there is no node of type `{node_type}` (found: {found})")]
     NoNodes { node_type: String, found: String },
+    #[error("`{found}` is nearly `{declared}`; spell it so, or give it a name that differs more")]
+    NearName { found: String, declared: String },
     #[error("node {id} is listed twice")]
     RepeatedNode { id: u64 },
     #[error("feature `{name}` is given twice")]

@@ -4,10 +4,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::str::FromStr;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::error::{Cause, DataError, excerpt, listing};
 use super::source::cell::{Cell, parse};
-use super::source::input::Input;
 use super::source::options::Delimiter;
+use super::source::paths;
 use super::source::rows::Rows;
 use crate::graph::NodeFeature;
 
@@ -86,7 +88,7 @@ pub struct Nodes {
 /// ```
 pub fn read_nodes(paths: &[impl AsRef<Path>], format: &NodeFormat) -> Result<Nodes, DataError> {
     let _span = tracing::info_span!("read_nodes", files = paths.len()).entered();
-    let (inputs, mut reader) = (Input::list(paths)?, Reader::new(format)?);
+    let (inputs, mut reader) = (paths::inputs(paths)?, Reader::new(format)?);
     for input in &inputs {
         let mut rows =
             Rows::open(input, Some(Delimiter::Byte(b'\t')), |line| line.starts_with(b"#"))?;
@@ -110,6 +112,8 @@ struct Reader<'a> {
     format: &'a NodeFormat,
     by_name: HashMap<&'a [u8], usize>,
     longest_name: usize,
+    /// The declared names, by their loose spelling.
+    loose_names: HashMap<String, &'a str>,
     nodes: Nodes,
     seen: HashSet<u64>,
     /// The last node that had each feature.
@@ -131,6 +135,7 @@ impl<'a> Reader<'a> {
             format,
             longest_name: by_name.keys().map(|name| name.len()).max().unwrap_or(0),
             by_name,
+            loose_names: format.features.iter().map(|(name, _)| (loosely(name), &**name)).collect(),
             nodes,
             seen: HashSet::new(),
             last_owner,
@@ -141,10 +146,7 @@ impl<'a> Reader<'a> {
     fn take<'c>(&mut self, mut cells: impl Iterator<Item = Cell<'c>>) -> Result<(), Cause> {
         let (node_type, id) = cells.next().zip(cells.next()).ok_or(Cause::NotANodeLine)?;
         if !node_type.with_text(|text| text == self.format.node_type.as_bytes()) {
-            if self.other_types.len() < TYPES_NAMED {
-                self.other_types.insert(node_type.excerpt());
-            }
-            return Ok(());
+            return node_type.with_text(|text| self.pass_type(text));
         }
         let id = id.node_id()?;
         if !self.seen.insert(id) {
@@ -154,8 +156,33 @@ impl<'a> Reader<'a> {
         cells.try_for_each(|cell| cell.with_text(|text| self.take_feature(id, text)))
     }
 
+    /// Fails if the line's node type is more likely a misspelling of ours.
+    fn pass_type(&mut self, found: &[u8]) -> Result<(), Cause> {
+        let found = excerpt(found);
+        if self.other_types.contains(&found) {
+            return Ok(());
+        } else if loosely(&found) == loosely(&self.format.node_type) {
+            return Err(Cause::NearName { found, declared: self.format.node_type.clone() });
+        }
+        self.other_types.extend((self.other_types.len() < TYPES_NAMED).then_some(found));
+        Ok(())
+    }
+
+    /// Likewise for a feature that is not declared.
+    fn pass_feature(&self, cell: &[u8]) -> Result<(), Cause> {
+        let start = excerpt(cell);
+        let is_end = |c: char| c.is_whitespace() || c.is_ascii() && ends_name(c as u8);
+        let name = loosely(start.trim_start().split(is_end).next().unwrap_or_default());
+        match self.loose_names.get(&name) {
+            Some(&declared) => Err(Cause::NearName { found: start, declared: declared.to_owned() }),
+            None => Ok(()),
+        }
+    }
+
     fn take_feature(&mut self, id: u64, cell: &[u8]) -> Result<(), Cause> {
-        let Some(Feature { index, values, separators }) = self.feature(cell) else { return Ok(()) };
+        let Some(Feature { index, values, separators }) = self.feature(cell) else {
+            return self.pass_feature(cell);
+        };
         let name = || self.format.features[index].0.clone();
         if self.last_owner[index].replace(id) == Some(id) {
             return Err(Cause::RepeatedFeature { name: name() });
@@ -186,6 +213,11 @@ struct Feature<'a> {
     index: usize,
     values: &'a [u8],
     separators: [u8; 2],
+}
+
+/// A name without what typing or a spreadsheet may have changed.
+fn loosely(name: &str) -> String {
+    name.trim().trim_end_matches('.').nfkc().flat_map(char::to_lowercase).collect()
 }
 
 fn ends_name(byte: u8) -> bool {

@@ -25,6 +25,7 @@ fn edge_lists_are_read_as_people_have_them() {
         "Export 2024;;\n;;\n\"a\";\"b\";\"when\"\n\"1\";\"2\";0,5\nMAX;0;\"two\nlines\"\n",
         "Links from users to pages\n1 2 {'a': 1, 'b': 2}\nMAX 0 {}\n",
         ",a,b\n0,1,2\n1,MAX,0\n",
+        "1.0::2e+00\nMAX::0.00\n",
         "Label,Target,Source\nx,2,1\ny,0,MAX\n",
     ] {
         let text = text.replace("MAX", &u64::MAX.to_string());
@@ -172,7 +173,12 @@ fn a_bad_node_names_its_file_line_and_cause() {
         ("user\t1\tage:1;2\n", "`1;2` in feature `age`"),
         ("user\t1\tage 1,200\n", "`1,200` in feature `age`"),
         ("user\t1\tage 1\tage 2\n", "feature `age` is given twice"),
-        ("User\t1\n", "no node of type `user` (found: User)"),
+        ("item\t1\n", "no node of type `user` (found: item)"),
+        ("user\t1\nUser\t2\n", "line 2: `User` is nearly `user`"),
+        ("user\t1\nｕｓｅｒ.\t2\n", "is nearly `user`"),
+        ("user\t1\tAge:3\n", "`Age:3` is nearly `age`"),
+        ("user\t1\tage\u{a0}3\n", "is nearly `age`"),
+        ("user\t9007199254740993.0\n", "is not a node id"),
     ] {
         assert_error(
             nodes(text, &NodeFormat::new("user", &[("age", FeatureKind::Int32)])),

@@ -170,3 +170,28 @@ fn held_out_numbers_leave_no_trace_in_the_schema() {
         assert_ne!(open(&values).schema(), dataset.schema());
     }
 }
+
+#[test]
+fn any_number_is_read_exactly_and_gets_the_schemas_key() {
+    let mut rng = Rng::new(5);
+    let spellings: [fn(u64, usize) -> String; 5] = [
+        |digits, _| digits.to_string(),
+        |digits, width| format!("{digits:0width$}"),
+        |digits, width| format!("{}{digits}", ["-", " ", "+"][width % 3]),
+        |digits, width| format!("{digits}e-{}", 20 * width),
+        |digits, width| if width < 3 { String::new() } else { format!("37.7{digits}") },
+    ];
+    for spell in spellings {
+        let mut cell = || {
+            let (length, width) = (rng.below(11) as u32, rng.below(11));
+            spell(rng.below(10_usize.pow(length)) as u64, width)
+        };
+        let cells = Vec::from_iter((0..3000).map(|_| cell()));
+        let (schema, batch) = load(table(',', cells.iter().cloned()), &numeric(None)).unwrap();
+        for (row, cell) in cells.iter().enumerate() {
+            let value: f64 = cell.trim().parse().unwrap_or(f64::NAN);
+            assert_eq!(batch.keys()[row], schema.number_key(0, 0, value), "{cell}");
+            assert_eq!(format!("{}", batch.numbers()[row]), format!("{}", value as f32), "{cell}");
+        }
+    }
+}

@@ -188,3 +188,21 @@ fn batches_and_errors_do_not_depend_on_the_thread_count() {
     let held_out = results[0].iter().filter(|batch| batch.is_held_out());
     assert_eq!(held_out.map(Batch::rows).sum::<usize>(), 3000);
 }
+
+#[test]
+fn shuffling_mixes_a_sorted_log_that_is_larger_than_its_memory() {
+    // A row takes 8 KB as keys, and the 20,000 fill three windows.
+    let (scratch, bag) = (Scratch::new(), ["a"; 1000].join("|"));
+    let rows = (0..20_000).map(|row| format!("{},{row}.5,{bag}\n", row / 10_000));
+    let path = scratch.write("log", "label,row,tags\n".to_owned() + &String::from_iter(rows));
+    let dataset = Dataset::open(&[path], &Columns::default()).unwrap();
+    let mut pass = dataset.shuffled(Holdout::NONE, 1, None).unwrap().batches(500, 0).unwrap();
+    let mut seen = Vec::new();
+    while let Some(batch) = pass.next_batch().unwrap() {
+        let clicks: f32 = batch.labels().iter().sum();
+        assert!((clicks - 250.0).abs() < 70.0, "{clicks} clicks from row {}", batch.first_row());
+        seen.extend(batch.numbers().iter().map(|&row| row as usize));
+    }
+    seen.sort_unstable();
+    assert!(seen.into_iter().eq(0..20_000));
+}

@@ -130,3 +130,19 @@ fn an_unusable_file_is_refused() {
         assert_error(read(file), message);
     }
 }
+
+#[test]
+fn cells_have_the_same_keys_in_a_dictionary_and_after_it() {
+    // The ids outgrow their dictionary within each row group, and each group has other words.
+    let row = |row: usize| {
+        let words = ["", "TRUE", "7.0", "é", " a ", &format!("w{}", row / 9000)].map(str::to_owned);
+        let count = if row.is_multiple_of(5) { String::new() } else { (row % 300).to_string() };
+        format!("{},{row:0200},{},{count}", row % 2, words[row % 6])
+    };
+    let rows = Vec::from_iter((0..30_000).map(row));
+    let fields = "optional int64 label; optional binary id (UTF8); optional binary word (UTF8); \
+                  optional int64 count;";
+    let columns = Columns { numeric: names(&["count"]), ..Columns::default() };
+    let text = load(format!("label,id,word,count\n{}", rows.join("\n")), &columns).unwrap();
+    assert!(load(parquet(fields, &rows, 9000), &columns).unwrap() == text);
+}

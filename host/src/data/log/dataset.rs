@@ -20,6 +20,7 @@ use crate::cluster::Cluster;
 use crate::data::error::{Cause, DataError};
 use crate::data::source::blocks::Decoders;
 use crate::data::source::input::Input;
+use crate::data::source::paths;
 
 /// Click-log files with the same columns, each in any supported format.
 ///
@@ -64,7 +65,7 @@ impl Dataset {
         columns: &Columns,
         holdout: Holdout,
     ) -> Result<Self, DataError> {
-        let inputs = Input::list(paths)?;
+        let inputs = paths::inputs(paths)?;
         let schema = first_schema(&inputs[0], columns)?;
         let mut dataset = Self::bind(inputs, schema, true)?;
         dataset.ensure_all_columns_known()?;
@@ -80,13 +81,13 @@ impl Dataset {
 
     /// Opens files to be read into the slots of an earlier data set. Other columns are left out.
     pub fn with_schema(paths: &[impl AsRef<Path>], schema: &Schema) -> Result<Self, DataError> {
-        Self::bind(Input::list(paths)?, schema.clone(), true)
+        Self::bind(paths::inputs(paths)?, schema.clone(), true)
     }
 
     /// As [`with_schema`](Dataset::with_schema), for predicting. Except in Paddle's formats the
     /// files need no labels, and all rows get the label 0. A row of empty cells counts as a row.
     pub fn unlabelled(paths: &[impl AsRef<Path>], schema: &Schema) -> Result<Self, DataError> {
-        Self::bind(Input::list(paths)?, schema.clone(), false)
+        Self::bind(paths::inputs(paths)?, schema.clone(), false)
     }
 
     /// The columns that are read.

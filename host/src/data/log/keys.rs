@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::schema::{KeyRules, Schema};
 use super::search::BucketSearch;
-use crate::data::source::number::finite;
+use crate::data::source::number::whole;
 
 const VALUE_SEED: u64 = 1;
 const LOGARITHM_SEED: u64 = 2;
@@ -181,11 +181,12 @@ fn usual_spelling_key(text: &[u8]) -> u64 {
         b"True" | b"TRUE" => text_key(b"true"),
         b"False" | b"FALSE" => text_key(b"false"),
         _ if !text.is_ascii() => match str::from_utf8(text) {
-            Ok(text) => text_key(text.nfc().collect::<String>().as_bytes()),
+            Ok(text) if text.trim().is_ascii() => usual_spelling_key(text.trim().as_bytes()),
+            Ok(text) => text_key(text.trim().nfc().collect::<String>().as_bytes()),
             Err(_) => text_key(text),
         },
         _ => match exponent_form(text) {
-            Some(whole) => text_key(itoa::Buffer::new().format(whole).as_bytes()),
+            Some(value) => text_key(itoa::Buffer::new().format(value).as_bytes()),
             None => text_key(without_zero_fraction(text)),
         },
     }
@@ -194,8 +195,7 @@ fn usual_spelling_key(text: &[u8]) -> u64 {
 /// The whole number that `1e+05` stands for, if a float holds it exactly. Hex ids have no `+`.
 fn exponent_form(text: &[u8]) -> Option<i64> {
     let [.., b'e' | b'E', b'+', _, _] = text else { return None };
-    let is_exact = |value: &f64| value.fract() == 0.0 && value.abs() < 2f64.powi(53);
-    finite(text).filter(is_exact).map(|value| value as i64)
+    whole(text)
 }
 
 fn without_zero_fraction(text: &[u8]) -> &[u8] {

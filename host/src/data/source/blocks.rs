@@ -56,7 +56,7 @@ impl BlockReader {
             input: input.clone(),
             rows,
             names,
-            blocks: file.blocks(&fields, decoders.pool()),
+            blocks: Blocks::new(file, &fields, decoders.pool()),
         })
     }
 

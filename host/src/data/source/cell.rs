@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::number::{Marks, Reading};
+use super::number::{Marks, Reading, whole};
 use crate::data::error::{Cause, excerpt};
 
 /// A value as its file has it. In a text file every cell is `Text`.
@@ -87,7 +87,7 @@ impl Cell<'_> {
             // A float beyond this may have been rounded.
             Self::Single(value) if value >= 2f32.powi(24) => None,
             Self::Double(value) if value >= 2f64.powi(53) => None,
-            _ => self.with_text(parse),
+            _ => self.with_text(|text| parse(text).or_else(|| whole(text)?.try_into().ok())),
         };
         id.ok_or_else(|| Cause::BadNodeId { value: self.excerpt() })
     }

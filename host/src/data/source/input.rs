@@ -1,4 +1,4 @@
-//! Turns the paths that a caller gives into files that can be read many times, from any offset.
+//! A file that can be read many times, from any offset.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -6,9 +6,6 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use walkdir::{DirEntry, WalkDir};
-
-use super::format::Text;
 use crate::data::error::{Cause, DataError};
 
 /// A regular file, or a copy of what came through a pipe.
@@ -22,18 +19,6 @@ pub struct Input {
 }
 
 impl Input {
-    /// The files that `paths` stand for, in order. `-` is standard input.
-    pub fn list(paths: &[impl AsRef<Path>]) -> Result<Vec<Self>, DataError> {
-        let mut inputs = Vec::new();
-        for path in paths.iter().map(AsRef::as_ref) {
-            match path.is_dir() && path != "-" {
-                true => inputs.extend(Self::in_folder(path)?),
-                false => inputs.push(Self::single(path)?),
-            }
-        }
-        if inputs.is_empty() { Err(Cause::NoFiles.into()) } else { Ok(inputs) }
-    }
-
     /// A file or a pipe, which is read to its end.
     pub fn single(path: &Path) -> Result<Self, DataError> {
         if path == "-" {
@@ -68,32 +53,6 @@ impl Input {
             Ok(Self { name: name.into(), bytes, copy: Some(Arc::new(copy)) })
         });
         copied.map_err(|error| Cause::TemporaryFile(error).in_file(name))
-    }
-
-    /// Nothing still takes a few bytes once it is compressed.
-    fn is_empty(&self) -> bool {
-        let ends = |mut text: Text| matches!(text.bytes.read(&mut [0]), Ok(0));
-        self.bytes == 0 || self.bytes < 1024 && Text::open(self, None).is_ok_and(ends)
-    }
-
-    /// Spark and Hadoop leave empty parts, and files such as `_SUCCESS` and `.part-0.crc`.
-    fn in_folder(folder: &Path) -> Result<Vec<Self>, DataError> {
-        let is_data = |entry: &DirEntry| {
-            entry.depth() == 0 || !matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..])
-        };
-        let by_name = |a: &DirEntry, b: &DirEntry| {
-            alphanumeric_sort::compare_os_str(a.file_name(), b.file_name())
-        };
-        let mut inputs = Vec::new();
-        let walk = WalkDir::new(folder).follow_links(true).sort_by(by_name);
-        for entry in walk.into_iter().filter_entry(is_data) {
-            let entry = entry.map_err(|error| Cause::Io(error.into()).in_file(folder))?;
-            if entry.file_type().is_file() {
-                inputs.push(Self::single(entry.path())?);
-            }
-        }
-        inputs.retain(|input| !input.is_empty());
-        if inputs.is_empty() { Err(Cause::EmptyFolder.in_file(folder)) } else { Ok(inputs) }
     }
 }
 

@@ -11,6 +11,7 @@ pub(super) mod number;
 pub(super) mod options;
 #[cfg(feature = "parquet")]
 pub(super) mod parquet;
+pub(super) mod paths;
 pub(super) mod rows;
 pub(super) mod split;
 pub(super) mod tile;

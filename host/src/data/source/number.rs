@@ -137,3 +137,9 @@ pub fn unsigned(text: &[u8]) -> Option<u64> {
 pub fn finite(text: &[u8]) -> Option<f64> {
     str::from_utf8(text).ok()?.parse().ok().filter(|value: &f64| value.is_finite())
 }
+
+/// The value of a whole number such as `260.0` or `1e+05`, unless a float may have rounded it.
+pub fn whole(text: &[u8]) -> Option<i64> {
+    let is_exact = |value: &f64| value.fract() == 0.0 && value.abs() < 2f64.powi(53);
+    finite(text).filter(is_exact).map(|value| value as i64)
+}

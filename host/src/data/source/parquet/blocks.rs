@@ -9,8 +9,8 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::super::block::Block;
-use super::ParquetFile;
 use super::column::{Column, Position};
+use super::footer::ParquetFile;
 
 /// A block ends when a column has passed its even share of this.
 const BLOCK_BYTES: usize = 64 << 20;
@@ -25,7 +25,8 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub(super) fn new(file: ParquetFile, fields: &[usize], pool: Arc<ThreadPool>) -> Self {
+    /// Reads the columns `fields`, in that order.
+    pub fn new(file: ParquetFile, fields: &[usize], pool: Arc<ThreadPool>) -> Self {
         let columns = fields.iter().map(|&field| Column::new(&file, field)).collect();
         let mut blocks = Self {
             file,

@@ -7,8 +7,9 @@ use parquet::errors::Result;
 use super::super::block::{BlockColumn, Bounds};
 use super::chunk::Chunk;
 use super::damage::contain;
+use super::footer::ParquetFile;
 use super::kind::Kind;
-use super::{ParquetFile, values};
+use super::values;
 
 /// The most rows to decode at once, so that the crate's buffers stay in the cache.
 const MAX_STEP: usize = 2048;
