@@ -119,7 +119,11 @@ impl Layout {
     fn below(above: &[Row], format: &EdgeFormat) -> Result<Self, Cause> {
         let (header, named) = (above.last().map_or(&[][..], |row| &row.cells), named_ends(above));
         // A word and a number are a damaged edge, unless a header follows to make them a title.
-        if named.is_none() && matches!(header, [a, b, ..] if !a.is_empty() && is_numeric(b)) {
+        let is_text = above.last().is_some_and(|row| row.number > 0);
+        if is_text
+            && named.is_none()
+            && matches!(header, [a, b, ..] if !a.is_empty() && is_numeric(b))
+        {
             return Err(bad_id(header));
         }
         // Data frames write their row numbers first, under no name.

@@ -8,7 +8,7 @@ use clap::value_parser;
 use warpstore::cluster::{Cluster, MAX_SHARDS};
 use warpstore::data::{Columns, DecimalMark, Delimiter, Quotes, TextFormat};
 
-pub const SCORING_BATCH_SIZE: usize = 4096;
+const SCORING_BATCH_SIZE: usize = 4096;
 
 /// What `eval` and `predict` read.
 #[derive(clap::Args)]

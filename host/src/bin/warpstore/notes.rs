@@ -20,6 +20,7 @@ pub struct Notes {
     /// Absent in an imported table, until it has been trained.
     pub schema: Option<Schema>,
     pub epochs: u64,
+    /// Absent while each run takes the default for its data.
     pub batch_size: Option<usize>,
     /// The default only for a resumed run that saves nothing.
     pub holdout: Option<f64>,

@@ -13,6 +13,8 @@ use crate::data::source::blocks::Decoders;
 
 /// Enough work to share among threads, in a few tens of megabytes.
 const BLOCK_CELLS: usize = 1 << 21;
+/// The rows among which even a small batch may be scattered.
+const SPAN_ROWS: u64 = 1 << 14;
 
 pub struct Cutter {
     files: Files,
@@ -48,7 +50,12 @@ impl Cutter {
     /// Puts up to `size` rows of one kind in the empty `raw`, and none at the end. Returns whether
     /// they are held out.
     pub fn cut(&mut self, size: usize, raw: &mut RawRows) -> Result<bool, DataError> {
-        while raw.len() < size {
+        // A batch keeps all that its rows were loaded with in memory, so they must lie close.
+        let (span, mut start) = ((8 * size as u64).max(SPAN_ROWS), self.row);
+        while raw.len() < size && (raw.len() == 0 || self.row < start + span) {
+            if raw.len() == 0 {
+                start = self.row;
+            }
             let Run { is_held_out, rows } = self.holdout.run_from(self.row, self.rows.unwrap_or(0));
             let is_wanted = is_held_out == self.is_held_out;
             let has_more = match (is_wanted, self.holdout.is_scattered()) {

@@ -11,14 +11,12 @@ use super::holdout::Holdout;
 use super::layout::{Request, Syntax};
 use super::profile::{Profile, Summary};
 use super::raw::RawRows;
-use super::reader::Reader;
 use super::schema::{Columns, Schema};
 use super::shuffle::Shuffled;
 use super::stream::{Batches, Context, Job};
 use super::survey::Survey;
 use crate::cluster::Cluster;
 use crate::data::error::{Cause, DataError};
-use crate::data::source::blocks::Decoders;
 use crate::data::source::input::Input;
 use crate::data::source::paths;
 
@@ -120,7 +118,8 @@ impl Dataset {
     }
 
     /// Starts a pass over every row, in batches of `batch_size`: first the training rows, then
-    /// the held-out ones. The last batch of each kind may be shorter. To hold rows out, it first
+    /// the held-out ones. The last batch of each kind may be shorter, and any of a kind that is
+    /// scattered thinly. To hold rows out, it first
     /// counts them if that has not been done.
     ///
     /// Rows are parsed on as many threads as the current rayon pool has, and the batches do not
@@ -145,13 +144,21 @@ impl Dataset {
         seed: u64,
         cluster: Option<&Cluster>,
     ) -> Result<Shuffled, DataError> {
-        const BATCH_SIZE: usize = 4096;
+        const BATCH_KEYS: f64 = (1 << 18) as f64;
+        let rows = if holdout == Holdout::NONE { 0 } else { self.survey()?.rows };
+        let batch_size = ((BATCH_KEYS / self.keys_in_first_rows()?) as usize).clamp(1, 8192);
         let (mut batches, cluster) =
-            (self.batches(BATCH_SIZE, holdout)?, cluster.filter(|it| it.ranks() > 1));
+            (self.batches(batch_size, Holdout::NONE)?, cluster.filter(|it| it.ranks() > 1));
         if let Some(cluster) = cluster {
             batches = batches.compared_among(cluster).shared_among(cluster);
         }
-        Shuffled::new(self.context.clone(), batches, seed, cluster)
+        Shuffled::new(
+            self.context.clone(),
+            batches,
+            |row| holdout.run_from(row, rows),
+            seed,
+            cluster,
+        )
     }
 
     /// What a sample of the rows shows. It first counts them if that has not been done.
@@ -215,8 +222,8 @@ impl Dataset {
     fn keys_in_first_rows(&self) -> Result<f64, DataError> {
         const ROWS: usize = 16;
         let (files, mut raw) = (&self.context.files, RawRows::default());
-        let mut reader = Reader::open(files, 0, &Decoders::new(), ROWS * files.schema.slots.len())?;
-        let rows = reader.advance(files, ROWS as u64, Some(&mut raw))?;
+        Cutter::new(files.clone(), Holdout::NONE, None).cut(ROWS, &mut raw)?;
+        let rows = raw.len() as u64;
         let profile = Profile::of(files, &[(0, raw)], rows, Holdout::NONE);
         Ok(profile.summary(&files.schema, rows, Holdout::NONE).keys_per_row)
     }

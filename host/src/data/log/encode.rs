@@ -126,6 +126,14 @@ impl Sink for Encoder<'_> {
         let (Rules { slots, numbers, .. }, marks) = (self.rules, self.marks);
         let (keys, all_numbers) = self.builder.column(start);
         let unusual = match &slots[start.slot].kind {
+            Kind::Category { refuses_decimals: true } => {
+                let key = |cell: Cell| match cell {
+                    Cell::Text(text) if may_be_fraction(text) => None,
+                    Cell::Text(text) if are_plain => Some(text_key(text)),
+                    _ => plain_key(cell),
+                };
+                convert(cells, keys, key).1
+            }
             Kind::Category { .. } if are_plain => {
                 convert(
                     cells,
@@ -166,6 +174,7 @@ impl Sink for Encoder<'_> {
         };
         // 0 is for a text that may be a bag or an error.
         let keys = dictionary.keys(|text| match () {
+            () if refuses_decimals && may_be_fraction(text) => 0,
             () if is_plain(text) => text_key(text.trim_ascii()),
             () if refuses_decimals || text.contains(&b'|') => 0,
             () => self.rules.schema.category_key(text),
@@ -235,6 +244,12 @@ fn convert<T: Copy, U>(
         count += 1;
     }
     (count, unusual)
+}
+
+/// Whether `text` ends as `5%` or `1e-05` do, which have decimals but no mark for them.
+#[inline(always)]
+fn may_be_fraction(text: &[u8]) -> bool {
+    matches!(text, [.., b'%'] | [_, .., b'-', _] | [_, .., b'-', _, _])
 }
 
 /// The key of a cell that no rule but the hash applies to.

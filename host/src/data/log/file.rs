@@ -8,7 +8,7 @@ use super::fields::{Fields, Role};
 use super::layout::{Layout, Request, Syntax};
 use super::libsvm;
 use super::multislot::{self, FieldsByName};
-use super::schema::{KeyRules, Schema};
+use super::schema::{Columns, KeyRules, Schema};
 use super::table::Uses;
 use super::table_layout::{Found, Head};
 use crate::data::error::{Cause, DataError, excerpt};
@@ -57,7 +57,9 @@ impl LogFile {
             let layout = text_layout(&head, request).map_err(checked)?;
             let is_garbled = layout.fields.names.iter().any(|name| name.contains('\u{fffd}'));
             let header = head.iter().rfind(|(number, _)| *number < layout.first_line);
-            if let (Some((line, header)), true) = (header, is_garbled && checks_encoding(request)) {
+            if let (Some((line, header)), true) =
+                (header, is_garbled && checks_encoding(request.columns))
+            {
                 ensure_encoding(header, converted).map_err(|cause| cause.at(&input.name, *line))?;
             }
             (layout, converted, start)
@@ -126,10 +128,10 @@ impl LogFile {
 
     /// Fails unless a line of this file was decoded without loss.
     pub fn ensure_encoding(&self, line: &[u8], schema: &Schema) -> Result<(), Cause> {
-        // The first rules hashed any bytes.
-        match schema.requested.rules == KeyRules::V1 {
-            true => Ok(()),
-            false => ensure_encoding(line, self.converted),
+        if checks_encoding(&schema.requested) {
+            ensure_encoding(line, self.converted)
+        } else {
+            Ok(())
         }
     }
 
@@ -154,8 +156,9 @@ impl LogFile {
     }
 }
 
-fn checks_encoding(request: Request) -> bool {
-    request.columns.rules != KeyRules::V1
+/// The first rules hashed any bytes.
+fn checks_encoding(columns: &Columns) -> bool {
+    columns.rules != KeyRules::V1
 }
 
 fn ensure_encoding(line: &[u8], converted: Option<&'static Encoding>) -> Result<(), Cause> {

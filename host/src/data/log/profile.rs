@@ -214,7 +214,10 @@ impl SlotProfile {
         }
         column.has_bags = self.has_bags;
         if let Some(buckets) = buckets.filter(|_| column.numeric) {
-            self.numbers.resize(self.numbers.len().max(1), Vec::new());
+            // Each position widens every row's numbers, so one that few cells reach gets none.
+            let most = self.numbers.iter().map(Vec::len).max().unwrap_or(0);
+            let last = self.numbers.iter().rposition(|values| 8 * values.len() >= most);
+            self.numbers.resize(last.unwrap_or(0) + 1, Vec::new());
             column.bounds =
                 self.numbers.into_iter().map(|values| bounds(values, buckets)).collect();
         }

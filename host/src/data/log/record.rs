@@ -23,9 +23,9 @@ pub struct Window {
 pub type Records = Vec<(Arc<Window>, Range<usize>)>;
 
 /// Appends the records of some rows of `batch` to `words`.
-pub fn write(batch: &Batch, rows: Range<usize>, has_values: bool, words: &mut Vec<u32>) {
+pub fn write(batch: &Batch, rows: &[usize], has_values: bool, words: &mut Vec<u32>) {
     let (slots, has_single_keys) = (batch.slot_lengths.len(), batch.has_single_keys());
-    for row in rows {
+    for &row in rows {
         let start = words.len();
         words.extend([0, batch.labels[row].to_bits()]);
         words.extend_from_slice(bytemuck::cast_slice(batch.numbers_of(row..row + 1)));

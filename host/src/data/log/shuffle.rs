@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::batch::Batch;
+use super::holdout::Run;
 use super::record::{self, Window};
 use super::stream::{Batches, Context, Job};
 use crate::cluster::Cluster;
@@ -45,20 +46,23 @@ struct Part {
 }
 
 impl Shuffled {
-    /// Stores `batches`, which are this rank's share if `cluster` is given.
+    /// Stores `batches`, which are this rank's share if `cluster` is given. `run_from` tells which
+    /// rows are held out.
     pub(super) fn new(
         context: Context,
         mut batches: Batches,
+        run_from: impl Fn(u64) -> Run,
         seed: u64,
         cluster: Option<&Cluster>,
     ) -> Result<Self, DataError> {
         let file = tempfile::tempfile().map_err(Cause::TemporaryFile)?;
         let (mut parts, out) = (<[Part; 2]>::default(), Mutex::new((&file, 0)));
         while let Some(batch) = batches.next_batch()? {
-            let part = &mut parts[usize::from(batch.is_held_out())];
-            let pieces = store(batch, context.files.schema.has_values, &out);
-            part.pieces.extend(pieces.map_err(Cause::TemporaryFile)?);
-            part.own_rows += batch.rows() as u64;
+            let stored = store(batch, context.files.schema.has_values, &run_from, &out);
+            for (part, rows, piece) in stored.map_err(Cause::TemporaryFile)? {
+                parts[part].pieces.push(piece);
+                parts[part].own_rows += rows as u64;
+            }
         }
         let mut rows = parts.each_ref().map(|part| part.own_rows);
         if let Some(cluster) = cluster {
@@ -95,23 +99,31 @@ impl Shuffled {
     }
 }
 
-/// Appends `batch` to a file of a known length, and returns where its pieces are.
+/// Appends `batch` to a file of a known length. Returns each piece's part, rows and bytes.
 fn store(
     batch: &Batch,
     has_values: bool,
+    run_from: &impl Fn(u64) -> Run,
     out: &Mutex<(&File, u64)>,
-) -> io::Result<Vec<Range<u64>>> {
+) -> io::Result<Vec<(usize, usize, Range<u64>)>> {
+    let (mut rows, mut row) = ([Vec::new(), Vec::new()], 0);
+    while row < batch.rows() {
+        let run = run_from(batch.first_row() + row as u64);
+        let end = row + run.rows.min((batch.rows() - row) as u64) as usize;
+        rows[usize::from(run.is_held_out)].extend(std::mem::replace(&mut row, end)..end);
+    }
     let words = 2 * batch.keys().len() + batch.numbers().len() + 2 * batch.rows();
     let size = (PIECE_WORDS * batch.rows() / words.max(1)).max(1);
-    let store_piece = |start: usize| {
+    let store_piece = |(part, rows): (usize, &[usize])| {
         let mut words = Vec::with_capacity(PIECE_WORDS);
-        record::write(batch, start..batch.rows().min(start + size), has_values, &mut words);
+        record::write(batch, rows, has_values, &mut words);
         let (bytes, (file, end)): (&[u8], _) = (bytemuck::cast_slice(&words), &mut *out.lock());
         file.write_all(bytes)?;
         *end += bytes.len() as u64;
-        Ok(*end - bytes.len() as u64..*end)
+        Ok((part, rows.len(), *end - bytes.len() as u64..*end))
     };
-    (0..batch.rows()).into_par_iter().step_by(size).map(store_piece).collect()
+    let pieces = (0..2).flat_map(|part| rows[part].chunks(size).map(move |rows| (part, rows)));
+    Vec::from_iter(pieces).into_par_iter().map(store_piece).collect()
 }
 
 struct PartReader {

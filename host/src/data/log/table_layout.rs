@@ -6,7 +6,7 @@ use super::criteo;
 use super::fields::{Fields, NameIndex};
 use super::label::is_label;
 use super::layout::{Layout, Request, Syntax};
-use super::schema::MAX_COLUMNS;
+use super::schema::{KeyRules, MAX_COLUMNS};
 use crate::data::error::{Cause, listing};
 use crate::data::source::header::{HeadLine, MAX_TITLE_LINES, Row, find_start};
 use crate::data::source::lines::RowRules;
@@ -55,7 +55,8 @@ impl Head<'_> {
         if !self.request.is_labelled && width + 1 == expected {
             names.retain(|name| name != label);
         }
-        let mut fields = self.fields(names).map_err(|cause| (first.number, cause))?;
+        let mut fields =
+            named_fields(names, self.request).map_err(|cause| (first.number, cause))?;
         if criteo::is_row(&first.cells) && expected == width {
             fields.numeric[1..=criteo::NUMBERS].fill(true);
         }
@@ -71,11 +72,6 @@ impl Head<'_> {
             Some(name) => (widest.number, Cause::NoSuchColumn { name: name.to_owned(), found }),
             None => (widest.number, Cause::NoLabel { label, found }),
         }
-    }
-
-    /// The fields of a table with these names.
-    pub fn fields(&self, names: Vec<String>) -> Result<Fields, Cause> {
-        named_fields(names, self.request)
     }
 
     /// The name by which the header of a file that may lack the label is found.
@@ -112,13 +108,16 @@ impl Head<'_> {
     /// The layout of the rows below `header`, which is line `at` of the head.
     fn below(&self, mut header: Row, at: usize) -> Found {
         let (rows, expected) = (&self.lines[at + 1..], header.cells.len());
-        let is_wider = |line| self.split(line, header.delimiter).cells.len() == expected + 1;
+        let cells = |line| self.split(line, header.delimiter).cells;
+        let is_wider = |line| cells(line).len() == expected + 1;
+        let has_last = |line| cells(line).last().is_some_and(|last| !last.is_empty());
         if self.request.columns.text.row_numbers {
             header.cells.insert(0, String::new());
-        } else if rows.len() > 1 && rows.iter().all(is_wider) {
+        } else if rows.len() > 1 && rows.iter().all(is_wider) && rows.iter().any(has_last) {
             return Err((rows[0].0, Cause::RowNumbers { found: expected + 1, expected }));
         }
-        let fields = self.fields(header.cells).map_err(|cause| (header.number, cause))?;
+        let fields =
+            named_fields(header.cells, self.request).map_err(|cause| (header.number, cause))?;
         Ok(self.layout(header.delimiter, fields, at + 1, header.number + 1))
     }
 
@@ -139,7 +138,7 @@ impl Head<'_> {
         let label = has_label.then(|| self.request.columns.label().to_owned());
         let mut names = Vec::from_iter(label.into_iter().chain(criteo::features()));
         names.resize(row.cells.len(), String::new());
-        let fields = self.fields(names).map_err(|cause| (row.number, cause));
+        let fields = named_fields(names, self.request).map_err(|cause| (row.number, cause));
         Some(fields.map(|fields| self.layout(row.delimiter, fields, titles, first_line)))
     }
 
@@ -153,7 +152,10 @@ impl Head<'_> {
             keeps_empty: !self.request.is_labelled,
         };
         let marks = text.decimal.map(Marks::stated).unwrap_or_else(|| {
-            let rows = Vec::from_iter(self.lines[at..].iter().map(|it| self.split(it, delimiter)));
+            // The first rules went by the delimiter alone.
+            let lines =
+                self.lines[at..].iter().filter(|_| self.request.columns.rules != KeyRules::V1);
+            let rows = Vec::from_iter(lines.map(|it| self.split(it, delimiter)));
             Marks::shown_by(delimiter, rows.iter().flat_map(|row| &row.cells).map(String::as_str))
         });
         Layout { syntax: Syntax::Delimited(delimiter, rules), fields, first_line, marks }

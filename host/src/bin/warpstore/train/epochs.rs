@@ -11,11 +11,13 @@ use warpstore::models::{Epoch, EpochError, FactorizationMachine, Scores, run_epo
 
 use super::flags::Arguments;
 use crate::console::{print, say_once};
-use crate::flags::SCORING_BATCH_SIZE;
 use crate::notes::Notes;
 use crate::progress::Progress;
 use crate::report::{Counts, Report, RowKind, Scored};
 use crate::save_folder::SaveFolder;
+
+/// Scores do not depend on the batch size, and tiny batches are slow.
+const LEAST_VALID_BATCH: usize = 256;
 
 pub struct Run<'a> {
     pub arguments: &'a Arguments,
@@ -89,7 +91,6 @@ impl Run<'_> {
         let Epoch { training, held_out, coverage } =
             run_epoch(&mut self.model, batches, |batch| progress.update(batch, total))?;
         drop(progress);
-        ensure!(training.rows > 0, "the data has a header but no rows");
         let scored = match self.score_valid(Some(training))? {
             Some(scored) => scored,
             None if held_out.rows > 0 => {
@@ -124,8 +125,9 @@ impl Run<'_> {
 
     fn score_valid(&mut self, training: Option<Scores>) -> Result<Option<Scored>> {
         let Some(valid) = &self.valid else { return Ok(None) };
-        let batches =
-            valid.batches(SCORING_BATCH_SIZE, Holdout::NONE)?.compared_among(&self.cluster());
+        let batches = valid
+            .batches(self.batch_size.max(LEAST_VALID_BATCH), Holdout::NONE)?
+            .compared_among(&self.cluster());
         let (scores, coverage) = score(&mut self.model, batches, |_| true, |_| {})?;
         ensure!(scores.rows > 0, "--valid has a header but no rows");
         Ok(Some(Scored::new(

@@ -44,21 +44,20 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
         Holdout::new(share).map(|it| if notes.shuffle { it.scattered(seed) } else { it })?;
 
     let (dataset, valid) = open_data(cluster, arguments, saved.as_mut(), holdout)?;
-    // A resumed run that needs no count starts at once.
-    let is_counted =
-        holdout != Holdout::NONE || notes.batch_size.is_none() || schedule.early_stop.is_some();
-    let summary = is_counted.then(|| dataset.summary(holdout)).transpose()?;
-    if let Some(summary) = &summary {
-        ensure!(summary.rows > 0, "the data has a header but no rows");
-        ensure!(summary.training_rows > 0, "--holdout {share} leaves no row to train on");
-        describe::advice(&dataset, summary, notes.shuffle)
-            .iter()
-            .for_each(|it| say_once(cluster, it));
+    let summary = dataset.summary(holdout)?;
+    ensure!(summary.rows > 0, "the data has a header but no rows");
+    ensure!(summary.training_rows > 0, "--holdout {share} leaves no row to train on");
+    describe::advice(&dataset, &summary, notes.shuffle).iter().for_each(|it| say_once(cluster, it));
+    if saved.as_ref().is_some_and(|saved| holds_out_other_rows(&saved.notes, &notes)) {
+        say_once(
+            cluster,
+            "warning: the model was trained with another --holdout or order, so on the same data \
+             it has learned rows that are now held out; --valid gives honest scores",
+        );
     }
-    let batch_size = schedule.batch_size.or(notes.batch_size);
-    let batch_size =
-        batch_size.or(summary.as_ref().map(default_batch_size)).expect("it is counted");
-    (notes.schema, notes.batch_size) = (Some(dataset.schema().clone()), Some(batch_size));
+    notes.schema = Some(dataset.schema().clone());
+    notes.batch_size = schedule.batch_size.or(notes.batch_size);
+    let batch_size = notes.batch_size.unwrap_or_else(|| default_batch_size(&summary));
     let (epochs, stop, shuffle) = (schedule.epochs(), schedule.early_stop, notes.shuffle);
     let flags = format!(
         "epochs {epochs}, batch size {batch_size}, holdout {share}, shuffle {shuffle}, \
@@ -68,15 +67,14 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     cluster.ensure_same("its flags", &flags)?;
     [&dataset].into_iter().chain(&valid).try_for_each(|data| ensure_same_data(cluster, data))?;
     // These decide the table's settings, which would otherwise be blamed.
-    let sizes = summary.as_ref().map(|it| (it.rows, it.squares_per_row));
+    let sizes = (summary.rows, summary.squares_per_row);
     cluster.ensure_same("the contents of its data files (rows, and keys in a row)", &sizes)?;
     // Refuses a bad batch size.
     drop(dataset.batches(batch_size, holdout)?);
 
-    let model = match (saved, summary) {
-        (Some(saved), _) => saved.load(cluster, placement)?,
-        (None, summary) => {
-            let summary = summary.expect("new data is counted");
+    let model = match saved {
+        Some(saved) => saved.load(cluster, placement)?,
+        None => {
             let config = arguments.model.to_config(&summary).table(dataset.schema());
             let mut model = placement.model(cluster, config, None)?;
             model.set_bias(summary.click_logit())?;
@@ -96,6 +94,13 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
         say_once(cluster, "--early-stop holds rows out, which are never learned; see --valid.");
     }
     Run { arguments, model, notes, rows, batch_size, valid, folder }.finish(started)
+}
+
+/// Whether a run with the notes `now` holds out rows that the one `before` did not.
+fn holds_out_other_rows(before: &Notes, now: &Notes) -> bool {
+    let is_part_of_last = !before.shuffle && !now.shuffle && now.holdout <= before.holdout;
+    let is_same = (before.holdout, before.shuffle) == (now.holdout, now.shuffle);
+    before.epochs > 0 && now.holdout > Some(0.0) && !is_part_of_last && !is_same
 }
 
 fn resume(folder: &Path, arguments: &Arguments) -> Result<Saved> {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use parquet::errors::Result;
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::super::input::Section;
 use super::damage::ensure;
 
 /// Holds most page headers.
@@ -32,8 +33,8 @@ impl SharedFile {
         Self { most_page_bytes: bytes.max(HARMLESS_PAGE_BYTES), ..self.clone() }
     }
 
-    fn at(&self, position: u64) -> Cursor {
-        Cursor { file: self.file.clone(), position }
+    fn at(&self, position: u64) -> Section {
+        Section::from(&self.file, position)
     }
 }
 
@@ -62,7 +63,7 @@ impl ChunkReader for SharedFile {
 
 /// Checks a page's header before the crate allocates what it asks for.
 pub struct HeaderReader {
-    bytes: BufReader<Cursor>,
+    bytes: BufReader<Section>,
     /// Taken by the first read. The crate also makes readers that are not at a header, but does
     /// not read them.
     most_page_bytes: Option<u64>,
@@ -95,20 +96,4 @@ pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let last = bytes.iter().take(10).position(|&byte| byte < 0x80)?;
     let digits = bytes.split_off(..=last)?;
     Some(digits.iter().rfold(0, |value, &digit| value << 7 | u64::from(digit & 0x7f)))
-}
-
-struct Cursor {
-    file: Arc<File>,
-    position: u64,
-}
-
-impl Read for Cursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        #[cfg(unix)]
-        let read = std::os::unix::fs::FileExt::read_at(&*self.file, buffer, self.position)?;
-        #[cfg(windows)]
-        let read = std::os::windows::fs::FileExt::seek_read(&*self.file, buffer, self.position)?;
-        self.position += read as u64;
-        Ok(read)
-    }
 }
