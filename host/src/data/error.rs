@@ -56,8 +56,8 @@ pub enum Cause {
     )]
     NotText,
     #[error(
-        "the format is {format}, which cannot be read here; unpack the file or save it as \
-         delimited text, which may be compressed with gzip or zstd"
+        "the format is {format}, which cannot be read here; save the data as Parquet, or as \
+         delimited text that is plain or compressed with gzip or zstd"
     )]
     OtherFormat { format: &'static str },
     #[error("this build cannot read the file; build warpstore with --features {feature}")]
@@ -141,7 +141,7 @@ pub enum Cause {
     BadNumber { column: String, value: String },
     #[error(
         "`{value}` in numeric column `{column}` is ambiguous, since its mark may separate \
-         thousands; add --decimal point or --decimal comma, or name the column in --categorical"
+         thousands or values; add --decimal point or --decimal comma, or name the column in --categorical"
     )]
     AmbiguousNumber { column: String, value: String },
     #[error(

@@ -44,7 +44,7 @@ fn decimals_make_a_column_numeric_and_bars_make_bags() {
         assert!(!schema.slots[0].numeric && !schema.slots[0].has_bags, "{cells:?}");
         assert_eq!(
             batch.keys(),
-            Vec::from_iter(cells.iter().map(|it| category_key(it.as_bytes())))
+            Vec::from_iter(cells.iter().map(|it| category_key(it.replace("NA", "").as_bytes())))
         );
     }
 }
@@ -94,6 +94,8 @@ fn a_cell_that_the_sample_missed_is_not_misread() {
     let numeric = Columns { numeric: names(&["a"]), ..Columns::default() };
     let decimals = with_late("7", "7.5");
     assert_error(read(&decimals), "line 20302: `7.5` has decimals");
+    assert_error(read(with_late("7", "1e-05")), "`1e-05` has decimals");
+    assert_error(read("label\ta\n1\t3,17\n0\t12\n"), "`3,17` in numeric column `a` is ambiguous");
     assert_eq!(load(&decimals, &numeric).unwrap().1.numbers()[20_300], 7.5);
     assert_eq!(read_with(&decimals, &categorical()).unwrap()[20_300], row(1.0, &["7.5"]));
     assert_error(read(with_late("7.5", "oops")), "line 20302: `oops` in numeric column `a`");

@@ -106,7 +106,7 @@ fn any_other_format_is_named() {
         [&b"PK\x03\x04\x14\0"[..], &[0; 20], &lengths, name.as_bytes(), &[0; 64]].concat()
     };
     let cases: [(&[u8], &str); 16] = [
-        (&zip("clicks.csv"), "zip"),
+        (&zip("clicks.csv"), "zip or xlsx"),
         (&zip("xl/workbook.xml"), "xlsx"),
         (b"\xfd7zXZ\0\0\x04\xe6\xd6\xb4\x46", "xz"),
         (b"BZh91AY&SY\x8a\x12\0\0\x04\xd9", "bz2"),

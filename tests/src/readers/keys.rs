@@ -20,11 +20,11 @@ fn keys_are_the_documented_hashes() {
 fn categories_have_pinned_keys_in_each_of_their_spellings() {
     // Python's xxhash of the first spelling.
     let cases: [(&[&str], u64); 9] = [
-        (&["", " "], 0x2d06_8005_38d3_94c2),
+        (&["", " ", "NA", r"\N", "NULL", "nan"], 0x2d06_8005_38d3_94c2),
         (&["true", "True", "TRUE"], 0x40bb_d512_750b_7629),
         (&["false", "False", "FALSE"], 0x43e7_1bbe_0316_e682),
         (&["100000", "1e+05", "1E+05", "100000.0"], 0xfbdb_e700_cc78_c738),
-        (&["-3", "-3.0"], 0xc3cb_02dd_06d0_1485),
+        (&["-3", "-3.0", "\u{a0}-3"], 0xc3cb_02dd_06d0_1485),
         (&["260", " 260 ", "260.0", "260.000", "2.6e+02"], 0xd3a3_2e12_ac46_5543),
         (&["K\u{f6}ln", "Ko\u{308}ln"], 0x3ce8_72f0_4774_64b0),
         (&["1.5"], 0x3d00_6aff_bf7f_50ee),
@@ -78,6 +78,24 @@ fn a_schema_gives_the_keys_that_batches_have() {
             batch.bag(2, row),
             [schema.number_key(2, 0, price), schema.number_key(2, 1, count)]
         );
+    }
+}
+
+#[test]
+fn spellings_of_one_time_or_number_share_a_key() {
+    let cases: [&[&str]; 6] = [
+        &["2024-01-31", "2024-01-31 00:00:00", "2024-01-31T00:00:00.000Z"],
+        &["2024-01-31 10:00:00", "2024-01-31 10:00:00.000000", "2024-01-31 10:00:00+00:00"],
+        &["2024-01-31 10:00:00.5", "2024-01-31T10:00:00.500+00"],
+        &["2024-01-31 10:00:00+01:00"],
+        &["49", "49,0", "49,00"],
+        &["49,000"],
+    ];
+    let columns = Columns { categorical: names(&["a"]), ..Columns::default() };
+    for spellings in cases {
+        let text = String::from_iter(spellings.iter().map(|cell| format!("1;{cell}\n")));
+        let (_, batch) = load(format!("label;a\n{text}"), &columns).unwrap();
+        assert_eq!(batch.keys(), vec![category_key(spellings[0].as_bytes()); spellings.len()]);
     }
 }
 

@@ -218,3 +218,18 @@ proptest! {
         assert_split(&batches, size, table.len() * (100 - percent) / 100, table.len());
     }
 }
+
+#[test]
+fn rows_may_end_in_a_delimiter_that_the_header_lacks() {
+    let expected = [row(1.0, &["0"]), row(1.0, &["1"]), row(0.0, &["1"])];
+    assert_eq!(read("label,mobile\n1,0,\n1,1,\n0,1,\n").unwrap(), expected);
+}
+
+#[test]
+fn a_backslash_escapes_a_quote_on_request() {
+    let columns =
+        written_as(TextFormat { quotes: Some(Quotes::Backslash), ..TextFormat::default() });
+    let text = [r"label,a,b", r#"1,"5\" x,"#, r#"y",z"#, r#"0,"c:\\",w"#].join("\n");
+    let expected = [row(1.0, &["5\" x,\ny", "z"]), row(0.0, &[r"c:\", "w"])];
+    assert_eq!(read_with(text, &columns).unwrap(), expected);
+}

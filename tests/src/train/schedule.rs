@@ -208,3 +208,16 @@ fn a_fault_in_the_validation_rows_is_named() {
         shell.refuses("train --data a.csv --valid bad.csv", cause);
     }
 }
+
+#[test]
+fn a_resumed_run_takes_its_own_batch_size_and_warns_of_rows_that_were_learned() {
+    let shell = Shell::empty("cpu");
+    shell.scratch.write("few.csv", clicks(1, 100));
+    shell.scratch.write("many.csv", clicks(2, 40_000));
+    assert!(shell.said("train --data few.csv --holdout 0.2 --save m").contains("batches of 8."));
+    assert!(shell.said("train --data many.csv --resume m").contains("batches of 16."));
+    for (flags, is_warned) in [("", false), (" --shuffle", true), (" --holdout 0.5", true)] {
+        let said = shell.said(&format!("train --data few.csv --resume m{flags}"));
+        assert_eq!(said.contains("has learned rows that are now held out"), is_warned, "{said}");
+    }
+}

@@ -66,8 +66,17 @@ pub fn advice(dataset: &Dataset, summary: &Summary, shuffles: bool) -> Vec<Strin
     });
     if !unique.is_empty() {
         advice.push(format!(
-            "warning: nearly every sampled row has its own category in {}; name ids in --ignore",
+            "warning: nearly every sampled row has its own category in {}; name ids in --ignore, \
+             and amounts in --numeric",
             listed(&unique)
+        ));
+    }
+    let lists = categories(&|slot| slot.are_like_lists);
+    if !lists.is_empty() {
+        advice.push(format!(
+            "warning: each list in {} is read as one category; for a bag, write it as a|b or use \
+             Parquet",
+            listed(&lists)
         ));
     }
     if summary.is_sorted_by_label && !shuffles {

@@ -66,8 +66,8 @@ pub struct TextArguments {
     /// What separates cells: one character, `::`, `tab` or `space` [default: recognised]
     #[arg(long, value_name = "TEXT", alias = "sep")]
     delimiter: Option<Delimiter>,
-    /// Whether a quote starts a quoted cell, or is a character like any other.
-    #[arg(long, value_parser = one_of([("csv", Quotes::Csv), ("none", Quotes::None)]))]
+    /// Whether a quote starts a cell as in CSV, one with backslash escapes, or is a character like any other.
+    #[arg(long, value_parser = one_of([("csv", Quotes::Csv), ("backslash", Quotes::Backslash), ("none", Quotes::None)]))]
     quotes: Option<Quotes>,
     /// The mark before a number's fraction, for numbers such as 1.382 and 1,382.
     #[arg(long, value_parser = one_of([("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]

@@ -45,6 +45,8 @@ pub struct Scored {
     unseen_key_share: Option<f64>,
     #[serde(skip)]
     click_rate: Option<f64>,
+    #[serde(skip)]
+    training_click_rate: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -74,13 +76,14 @@ impl Scored {
             constant_log_loss: rate.and_then(|rate| scores.constant_log_loss(rate)),
             unseen_key_share: coverage.and_then(|coverage| coverage.unseen_share()),
             click_rate: scores.click_rate,
+            training_click_rate: training.click_rate,
         }
     }
 
     /// What is amiss with a run of `train` that ends with these scores.
     pub fn advice(&self) -> Option<&'static str> {
         match (self.scored, self.has_one_label()) {
-            (RowKind::HeldOut, true) => Some(
+            (RowKind::HeldOut, true) if self.click_rate != self.training_click_rate => Some(
                 "warning: the held-out rows all have one label; --shuffle takes them from all over \
                  the data, and a larger --holdout takes more",
             ),

@@ -2,11 +2,12 @@
 
 use super::batch::Batch;
 use super::builder::{Builder, Order};
-use super::keys::{BucketKeys, MISSING_KEY, is_plain, text_key};
+use super::keys::{BucketKeys, MISSING_KEY, text_key};
 use super::label::label;
 use super::scales::{ScaleIndex, Scales};
 use super::schema::Schema;
 use super::sink::{Fault, Place, Sink, open_slots};
+use super::spelling::{is_missing, is_plain};
 use crate::data::error::Cause;
 use crate::data::source::block::Dictionary;
 use crate::data::source::cell::Cell;
@@ -129,7 +130,7 @@ impl Sink for Encoder<'_> {
             Kind::Category { refuses_decimals: true } => {
                 let key = |cell: Cell| match cell {
                     Cell::Text(text) if may_be_fraction(text) => None,
-                    Cell::Text(text) if are_plain => Some(text_key(text)),
+                    Cell::Text(text) if are_plain => (!is_missing(text)).then(|| text_key(text)),
                     _ => plain_key(cell),
                 };
                 convert(cells, keys, key).1
@@ -140,7 +141,7 @@ impl Sink for Encoder<'_> {
                     keys,
                     #[inline(always)]
                     |cell| match cell {
-                        Cell::Text(text) => Some(text_key(text)),
+                        Cell::Text(text) => (!is_missing(text)).then(|| text_key(text)),
                         _ => plain_key(cell),
                     },
                 )

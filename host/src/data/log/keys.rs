@@ -2,13 +2,11 @@
 
 use std::hint::select_unpredictable;
 
-use multiversion::multiversion;
-use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::schema::{KeyRules, Schema};
 use super::search::BucketSearch;
-use crate::data::source::number::whole;
+use super::spelling::{self, is_digits};
 
 const VALUE_SEED: u64 = 1;
 const LOGARITHM_SEED: u64 = 2;
@@ -48,7 +46,7 @@ impl Schema {
     pub fn category_key(&self, text: &[u8]) -> u64 {
         match self.requested.rules {
             KeyRules::V1 => category_key(text.trim_ascii()),
-            KeyRules::V2 => usual_spelling_key(text.trim_ascii()),
+            KeyRules::V2 => text_key(&spelling::usual(text.trim_ascii())),
         }
     }
 
@@ -137,77 +135,6 @@ pub fn text_key(text: &[u8]) -> u64 {
     xxh3_64(text).max(1)
 }
 
-/// Whether `text`, trimmed, is one category without decimals, whose key is its [`text_key`].
-#[inline]
-pub fn is_plain(text: &[u8]) -> bool {
-    const SPECIAL: [bool; 256] = {
-        let (mut special, mut byte) = ([false; 256], 0);
-        while byte < 256 {
-            special[byte] = is_special(byte as u8);
-            byte += 1;
-        }
-        special
-    };
-    !text.iter().fold(false, |any, &byte| any | SPECIAL[usize::from(byte)])
-}
-
-/// Whether the cells that `text` joins are all plain, and need no trimming.
-#[multiversion(targets("x86_64+avx2"))]
-pub fn are_plain(text: &[u8], delimiter: Option<u8>) -> bool {
-    let delimiter = delimiter.unwrap_or(b'a');
-    let is_odd = |byte: u8| (is_special(byte) | (byte <= b' ')) & (byte != delimiter);
-    for chunk in text.chunks(1024) {
-        if chunk.iter().fold(false, |any, &byte| any | is_odd(byte)) {
-            return false;
-        }
-    }
-    true
-}
-
-/// It has no branches, so that many bytes are tested at once.
-#[inline(always)]
-const fn is_special(byte: u8) -> bool {
-    let is_in_number = (byte == b'.') | (byte == b',') | (byte == b'+');
-    is_in_number | (byte == b'|') | (byte == b'T') | (byte == b'F') | !byte.is_ascii()
-}
-
 fn code_key(code: i64, seed: u64) -> u64 {
     xxh3_64_with_seed(&code.to_le_bytes(), seed).max(1)
-}
-
-/// Programs that save one table differ in how they spell whole numbers, truth values and accents.
-fn usual_spelling_key(text: &[u8]) -> u64 {
-    match text {
-        b"True" | b"TRUE" => text_key(b"true"),
-        b"False" | b"FALSE" => text_key(b"false"),
-        _ if !text.is_ascii() => match str::from_utf8(text) {
-            Ok(text) if text.trim().is_ascii() => usual_spelling_key(text.trim().as_bytes()),
-            Ok(text) => text_key(text.trim().nfc().collect::<String>().as_bytes()),
-            Err(_) => text_key(text),
-        },
-        _ => match exponent_form(text) {
-            Some(value) => text_key(itoa::Buffer::new().format(value).as_bytes()),
-            None => text_key(without_zero_fraction(text)),
-        },
-    }
-}
-
-/// The whole number that `1e+05` stands for, if a float holds it exactly. Hex ids have no `+`.
-fn exponent_form(text: &[u8]) -> Option<i64> {
-    let [.., b'e' | b'E', b'+', _, _] = text else { return None };
-    whole(text)
-}
-
-fn without_zero_fraction(text: &[u8]) -> &[u8] {
-    let zeros = text.iter().rev().take_while(|&&byte| byte == b'0').count();
-    match &text[..text.len() - zeros] {
-        [whole @ .., b'.'] if zeros > 0 && is_digits(whole.strip_prefix(b"-").unwrap_or(whole)) => {
-            whole
-        }
-        _ => text,
-    }
-}
-
-fn is_digits(text: &[u8]) -> bool {
-    !text.is_empty() && text.iter().all(u8::is_ascii_digit)
 }

@@ -25,7 +25,10 @@ pub fn is_format(head: &[HeadLine], is_expected: bool) -> bool {
     let is_bare = |row: &[&[u8]]| row.len() < 2 && row.iter().all(|word| finite(word).is_some());
     match rows.find(|row| !is_bare(row)).as_deref() {
         Some([first, ..]) if is_expected && term(first).is_ok() => true,
-        Some([first, second]) => is_label(first) && term(second).is_ok(),
+        Some([first, second]) => {
+            let value = second.iter().rposition(|&byte| byte == b':').map(|at| &second[at + 1..]);
+            is_label(first) && value.and_then(parse::<f32>).is_some()
+        }
         Some(_) => false,
         None => is_expected,
     }

@@ -25,6 +25,7 @@ mod search;
 mod sections;
 pub(super) mod shuffle;
 mod sink;
+mod spelling;
 pub(super) mod stream;
 mod survey;
 mod table;

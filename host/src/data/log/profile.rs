@@ -49,6 +49,8 @@ pub struct SlotSummary {
     pub distinct: usize,
     /// Whether all are whole numbers, which may be amounts as well as ids.
     pub are_whole_numbers: bool,
+    /// Whether most look like lists that are not read as bags, such as `[1, 2]` or `{a,b}`.
+    pub are_like_lists: bool,
 }
 
 impl Summary {
@@ -79,6 +81,8 @@ struct SlotProfile {
     numbers: Vec<Vec<f64>>,
     /// The first value that is no number.
     other: Option<String>,
+    /// The first decimal that may be two values with a comma between them.
+    doubtful: Option<String>,
     last_row: Option<usize>,
     has_bags: bool,
 }
@@ -89,6 +93,8 @@ enum Class {
     Decimal,
     /// Such as `12.5 kg`.
     DecimalWithText,
+    /// Such as `[1, 2]`.
+    List,
     Other,
 }
 
@@ -148,6 +154,8 @@ impl Profile {
         let of_slot = |slot: &SlotProfile| SlotSummary {
             distinct: slot.values.len(),
             are_whole_numbers: slot.values.iter().all(|value| value.1 == Class::Whole),
+            are_like_lists: 2 * slot.values.iter().filter(|value| value.1 == Class::List).count()
+                > slot.values.len(),
         };
         Summary {
             rows,
@@ -193,6 +201,7 @@ impl SlotProfile {
         self.numbers.resize(self.numbers.len().max(later.numbers.len()), Vec::new());
         self.numbers.iter_mut().zip(&later.numbers).for_each(|(own, more)| own.extend(more));
         self.other = self.other.take().or_else(|| later.other.clone());
+        self.doubtful = self.doubtful.take().or_else(|| later.doubtful.clone());
         self.has_bags |= later.has_bags;
     }
 
@@ -206,11 +215,17 @@ impl SlotProfile {
         let decimals = count(Class::Decimal) + count(Class::DecimalWithText);
         let is_undecided = is_table && self.is_open && !column.numeric;
         match self.other.clone().filter(|_| is_undecided) {
-            Some(value) if decimals >= count(Class::Other) => {
+            Some(value) if decimals >= count(Class::Other) + count(Class::List) => {
                 return Err(Cause::MixedColumn { column: column.name.clone(), value });
             }
             Some(_) => {}
-            None => column.numeric |= is_undecided && decimals > 0,
+            None if is_undecided && decimals > 0 => {
+                if let Some(value) = self.doubtful {
+                    return Err(Cause::AmbiguousNumber { column: column.name.clone(), value });
+                }
+                column.numeric = true;
+            }
+            None => {}
         }
         column.has_bags = self.has_bags;
         if let Some(buckets) = buckets.filter(|_| column.numeric) {
@@ -241,13 +256,19 @@ impl Sink for Profile {
         let class = match reading {
             Reading::Missing => return Ok(()),
             Reading::Number(_) if !reading.has_fraction() => Class::Whole,
-            Reading::Number(_) | Reading::Ambiguous => Class::Decimal,
+            Reading::Ambiguous => Class::Decimal,
+            Reading::Number(_) => {
+                let has_only_commas = |text: &[u8]| text.contains(&b',') && !text.contains(&b'.');
+                if !marks.expects_commas
+                    && matches!(cell, Cell::Text(text) if has_only_commas(text))
+                {
+                    slot.doubtful.get_or_insert_with(|| cell.excerpt());
+                }
+                Class::Decimal
+            }
             Reading::Other => {
                 slot.other.get_or_insert_with(|| cell.excerpt());
-                match cell.with_text(|text| is_decimal_with_text(text, marks)) {
-                    true => Class::DecimalWithText,
-                    false => Class::Other,
-                }
+                cell.with_text(|text| class_of_text(text, marks))
             }
         };
         slot.values.push((cell.with_text(text_key), class));
@@ -270,9 +291,17 @@ impl Sink for Profile {
     }
 }
 
-/// Whether `text` is a decimal with a unit or a sign after it, or in an accountant's brackets.
-fn is_decimal_with_text(text: &[u8], marks: Marks) -> bool {
+/// The class of a value that is no number.
+fn class_of_text(text: &[u8], marks: Marks) -> Class {
+    // Hive writes this byte between the values of a list.
+    if matches!(text, [b'[', .., b']'] | [b'{', .., b'}']) || text.contains(&2) {
+        return Class::List;
+    }
+    // A unit or a sign may follow a decimal, and accountants put brackets around one.
     let text = text.strip_prefix(b"(").unwrap_or(text);
     let end = text.iter().rposition(u8::is_ascii_digit).map_or(0, |last| last + 1);
-    end < text.len() && marks.read(&text[..end]).has_fraction()
+    match end < text.len() && marks.read(&text[..end]).has_fraction() {
+        true => Class::DecimalWithText,
+        false => Class::Other,
+    }
 }

@@ -22,7 +22,7 @@ pub trait Sink {
     fn has_bags(&self, slot: usize) -> bool;
 
     /// The cells of a table's column, from the row `start` down, which may be known to be
-    /// [plain](super::keys::are_plain). Fails with the number of cells before the one at fault.
+    /// [plain](super::spelling::are_plain). Fails with the number of cells before the one at fault.
     fn column<'a>(
         &mut self,
         start: Place,

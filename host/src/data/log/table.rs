@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::fields::Role;
-use super::keys::are_plain;
 use super::schema::Column;
 use super::sink::{Fault, Place, Sink, each};
+use super::spelling::are_plain;
 use crate::data::error::Cause;
 use crate::data::source::block::{Block, BlockColumn};
 use crate::data::source::cell::Cell;

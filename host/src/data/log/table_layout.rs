@@ -1,6 +1,7 @@
 //! Recognises delimited text from its first lines: its delimiter, titles and header.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use super::criteo;
 use super::fields::{Fields, NameIndex};
@@ -108,12 +109,18 @@ impl Head<'_> {
     /// The layout of the rows below `header`, which is line `at` of the head.
     fn below(&self, mut header: Row, at: usize) -> Found {
         let (rows, expected) = (&self.lines[at + 1..], header.cells.len());
-        let cells = |line| self.split(line, header.delimiter).cells;
-        let is_wider = |line| cells(line).len() == expected + 1;
-        let has_last = |line| cells(line).last().is_some_and(|last| !last.is_empty());
+        let cells =
+            Vec::from_iter(rows.iter().map(|line| self.split(line, header.delimiter).cells));
+        let are_wider = cells.len() > 1 && cells.iter().all(|row| row.len() == expected + 1);
+        let are_numbered = || {
+            let numbers = cells.iter().filter_map(|row| row[0].parse::<u64>().ok());
+            HashSet::<u64>::from_iter(numbers).len() == cells.len()
+        };
         if self.request.columns.text.row_numbers {
             header.cells.insert(0, String::new());
-        } else if rows.len() > 1 && rows.iter().all(is_wider) && rows.iter().any(has_last) {
+        } else if are_wider && cells.iter().all(|row| row[expected].is_empty()) {
+            header.cells.push(String::new());
+        } else if are_wider && are_numbered() {
             return Err((rows[0].0, Cause::RowNumbers { found: expected + 1, expected }));
         }
         let fields =

@@ -120,6 +120,8 @@ fn ensure_text(start: &[u8]) -> Result<(), Cause> {
     let is_container =
         |kind: &infer::Type| matches!(kind.matcher_type(), MatcherType::Archive | MatcherType::Doc);
     match own.or_else(|| infer::get(start).filter(is_container).map(|kind| kind.extension())) {
+        // Only the order of its parts tells a workbook from another zip file.
+        Some("zip") => Err(Cause::OtherFormat { format: "zip or xlsx" }),
         Some(format) => Err(Cause::OtherFormat { format }),
         None if start.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0) => {
             Err(Cause::NotText)

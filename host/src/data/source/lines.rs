@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use memchr::{memchr, memchr_iter, memchr3};
+use memchr::{memchr_iter, memchr3};
 
 use super::format::Text;
 use super::input::{Input, Section};
@@ -202,7 +202,7 @@ impl Lines {
                 [b'"', ..] => {
                     let opens_cell = |rows: RowRules| rows.opens_cell(text[..at].last().copied());
                     if after_closing == Some(at) || self.rows.is_some_and(opens_cell) {
-                        let Some(length) = memchr(b'"', &text[at + 1..]) else {
+                        let Some(length) = self.closing_quote(&text[at + 1..]) else {
                             return Extent::Unfinished { in_quotes: true };
                         };
                         breaks += memchr_iter(b'\n', &text[at + 1..][..length]).count() as u64;
@@ -220,6 +220,13 @@ impl Lines {
             true => Extent::Line { length: text.len(), ending: 0, breaks },
             false => Extent::Unfinished { in_quotes: false },
         }
+    }
+
+    /// Where the quoted cell ends that `text` is the inside of.
+    fn closing_quote(&self, text: &[u8]) -> Option<usize> {
+        let has_escapes = self.rows.is_some_and(|rows| rows.quotes == Some(Quotes::Backslash));
+        let escapes = |at: usize| text[..at].iter().rev().take_while(|&&it| it == b'\\').count();
+        memchr_iter(b'"', text).find(|&at| !has_escapes || escapes(at) % 2 == 0)
     }
 
     /// Reads on until the pending text has doubled, so that rescanning a long line is linear.

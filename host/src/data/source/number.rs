@@ -3,7 +3,8 @@
 use super::options::{DecimalMark, Delimiter};
 
 /// What stands for no value, in any case.
-const MISSING: [&str; 10] = ["", "na", "n/a", "nan", "null", "none", r"\n", "<na>", "#n/a", "?"];
+const MISSING: [&str; 12] =
+    ["", "na", "n/a", "nan", "null", "none", r"\n", "<na>", "#n/a", "?", ".", "-"];
 const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
 
 /// What a cell is as a number.
@@ -33,14 +34,17 @@ impl Reading {
 pub struct Marks {
     with_point: Option<DecimalMark>,
     with_comma: Option<DecimalMark>,
+    /// Whether `3,17` is surely a number, and not a list.
+    pub expects_commas: bool,
 }
 
 impl Marks {
     /// Those of a file that programs write.
-    pub const PLAIN: Self = Self { with_point: Some(DecimalMark::Point), with_comma: None };
+    pub const PLAIN: Self =
+        Self { with_point: Some(DecimalMark::Point), with_comma: None, expects_commas: false };
 
     pub fn stated(mark: DecimalMark) -> Self {
-        Self { with_point: Some(mark), with_comma: Some(mark) }
+        Self { with_point: Some(mark), with_comma: Some(mark), expects_commas: true }
     }
 
     /// Those of a table that starts with `cells`. A cell such as `2,5` settles what the delimiter
@@ -62,7 +66,7 @@ impl Marks {
             (false, true) => (comma.filter(|_| semicolons), comma),
             _ => (point.filter(|_| !semicolons), comma.filter(|_| semicolons)),
         };
-        Self { with_point, with_comma }
+        Self { with_point, with_comma, expects_commas: semicolons }
     }
 
     /// `text` may have white space around it.

@@ -37,6 +37,8 @@ pub enum Delimiter {
 pub enum Quotes {
     /// The cell goes on to the closing quote, over any delimiters and line ends.
     Csv,
+    /// Likewise, and a backslash escapes a quote within it, as Spark and MySQL write.
+    Backslash,
     /// It is a character like any other.
     None,
 }

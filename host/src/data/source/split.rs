@@ -15,7 +15,7 @@ pub fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Divides rows into cells, reusing its buffers.
 pub struct Splitter {
     delimiter: Delimiter,
-    has_quotes: bool,
+    quotes: Quotes,
     /// Built for the first row with a quote: most logs have none.
     csv: Option<Box<Reader>>,
     /// The cells, joined, where they are not slices of the row.
@@ -26,10 +26,10 @@ pub struct Splitter {
 
 impl Splitter {
     pub fn new(delimiter: Delimiter, quotes: Option<Quotes>) -> Self {
-        let has_quotes = quotes != Some(Quotes::None);
+        let quotes = quotes.unwrap_or(Quotes::Csv);
         Self {
             delimiter,
-            has_quotes,
+            quotes,
             csv: None,
             joined: Vec::new(),
             ends: Vec::new(),
@@ -50,7 +50,7 @@ impl Splitter {
 
     #[inline]
     fn is_quoted(&self, row: &[u8]) -> bool {
-        self.has_quotes && memchr(b'"', row).is_some()
+        self.quotes != Quotes::None && memchr(b'"', row).is_some()
     }
 
     /// The cells of `row`, unquoted and without surrounding white space.
@@ -107,7 +107,8 @@ impl Splitter {
     }
 
     fn unquote(&mut self, row: &[u8], delimiter: u8) -> usize {
-        let build = || Box::new(ReaderBuilder::new().delimiter(delimiter).build());
+        let escape = (self.quotes == Quotes::Backslash).then_some(b'\\');
+        let build = || Box::new(ReaderBuilder::new().delimiter(delimiter).escape(escape).build());
         let csv = self.csv.get_or_insert_with(build);
         csv.reset();
         self.joined.resize(row.len() + 1, 0);

@@ -134,10 +134,11 @@ fn open_data(
 fn describe_model(model: &FactorizationMachine, batch_size: usize) -> String {
     let config = model.table().config();
     format!(
-        "Training on {}{}: dim {}, rate {:.3}, batches of {batch_size}.",
+        "Training on {}{}: dim {}, rate {}, batches of {batch_size}.",
         device::describe(model.stream().device()),
         shards::describe(model.table().cluster()),
         config.spaces[0].dim,
-        config.accessor.learning_rate(),
+        // Three significant digits.
+        format!("{:.2e}", config.accessor.learning_rate()).parse::<f64>().unwrap_or_default(),
     )
 }
