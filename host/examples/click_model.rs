@@ -7,6 +7,7 @@ use std::fs::File;
 use warpstore::Device;
 use warpstore::checkpoint::{Checkpoint, Writer};
 use warpstore::data::{Columns, Dataset, Holdout, synthetic};
+use warpstore::embedding::Table;
 use warpstore::models::{FactorizationMachine, FmConfig, default_batch_size, run_epoch};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -19,10 +20,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let holdout = Holdout::new(0.2)?;
     let dataset = Dataset::open_for_training(&[log], &columns, holdout)?;
     let summary = dataset.summary(holdout)?;
-    let config = FmConfig::for_data(&summary);
+    let config = FmConfig::for_data(&summary).table_with_column_rates(dataset.schema(), &summary);
     let stream = Device::auto()?.stream()?;
     // `with_shards` and `in_passes` make the same model of a table that one device cannot hold.
-    let mut model = FactorizationMachine::new(&stream, dataset.schema(), config)?;
+    let mut model = FactorizationMachine::with_table(&stream, Table::new(&stream, config)?)?;
     model.set_bias(summary.click_logit())?;
 
     // Each epoch trains on the first four fifths of the rows, and then scores the rest.

@@ -17,7 +17,7 @@ pub struct FmConfig {
     /// How the vectors are stored.
     pub precision: Precision,
     /// An L2 penalty on the weight and the vector of each key that a step trains, but not on the
-    /// bias. The default is 0.
+    /// bias.
     #[serde(default)]
     pub weight_decay: f32,
     /// A key is left out until training has seen it [this often](TableConfig::min_count). The
@@ -44,6 +44,10 @@ pub fn default_batch_size(data: &Summary) -> usize {
     data.training_rows.div_ceil(STEPS).next_power_of_two().clamp(least, most).min(fitting) as usize
 }
 
+fn rate_for(keys_per_row: f64) -> f64 {
+    (5.0 / (keys_per_row * keys_per_row.sqrt())).min(0.2)
+}
+
 fn default_vector_damping() -> f32 {
     0.5
 }
@@ -56,11 +60,16 @@ impl FmConfig {
     /// The default length of a vector.
     pub const DEFAULT_DIM: usize = 8;
 
-    /// The defaults for this data. The fewer its rows, the more its vectors are damped, since they
+    /// The defaults for this data. The fewer its rows, the more the model is held back, since it
     /// would learn noise.
     pub fn for_data(data: &Summary) -> Self {
-        let vector_damping = (150.0 / (data.training_rows.max(1) as f64).sqrt()) as f32;
-        Self { vector_damping, ..Self::for_keys_per_row(data.squares_per_row) }
+        let (keys, root) = (data.squares_per_row, (data.training_rows.max(1) as f64).sqrt());
+        Self {
+            vector_damping: ((4.0 * keys).max(150.0) / root) as f32,
+            // The gradient of a small value is too weak to stand against it.
+            weight_decay: if data.has_values { 0.0 } else { (1.5 / root).min(0.01) as f32 },
+            ..Self::for_keys_per_row(keys)
+        }
     }
 
     /// The defaults for about 100,000 rows of this many keys.
@@ -68,10 +77,9 @@ impl FmConfig {
     /// Every key of a row steps by the rate, so the row's logit moves by the rate times their
     /// number. A fixed rate would crawl on narrow data and oscillate on wide data.
     pub fn for_keys_per_row(keys: f64) -> Self {
-        let rate = (5.0 / (keys * keys.sqrt())).min(0.2) as f32;
         Self {
             dim: Self::DEFAULT_DIM,
-            rate,
+            rate: rate_for(keys) as f32,
             seed: 0,
             precision: Precision::F32,
             weight_decay: 0.0,
@@ -98,6 +106,19 @@ impl FmConfig {
         let initializer = Initializer::Uniform { low: -0.01, high: 0.01 };
         for space in &mut config.spaces {
             (space.initializer, space.weight_decay) = (Some(initializer), self.weight_decay);
+        }
+        config
+    }
+
+    /// As [`table`](Self::table), but a table's columns of single values get default rates of their
+    /// own. Neither a long bag beside them nor a great many of them then keeps them from learning.
+    pub fn table_with_column_rates(&self, schema: &Schema, data: &Summary) -> TableConfig {
+        let (mut config, usual) = (self.table(schema), rate_for(schema.slots.len() as f64));
+        let columns = schema.slots.iter().zip(&data.slots).zip(&mut config.spaces);
+        for ((column, seen), space) in columns.filter(|_| !schema.shared_keys) {
+            let keys = column.bounds.first().map_or(seen.distinct, |bounds| bounds.len() + 1);
+            let rate = usual.max(0.04 / (keys.max(1) as f64).sqrt()) as f32;
+            space.learning_rate = Some(rate).filter(|&rate| !column.has_bags && rate != self.rate);
         }
         config
     }

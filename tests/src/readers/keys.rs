@@ -100,6 +100,17 @@ fn spellings_of_one_time_or_number_share_a_key() {
 }
 
 #[test]
+fn a_whole_number_has_one_key_however_its_thousands_are_marked() {
+    for text in
+        ["label,a,b\n1,\"1,200\",0.5\n", "label;a;b\n1;1.200;0,5\n", "label;a;b\n1;1\u{a0}200;1\n"]
+    {
+        let (schema, batch) = load(text, &Columns::default()).unwrap();
+        let later = super::load_unlabelled(text, &schema).unwrap();
+        assert_eq!([batch.keys()[0], later.keys()[0]], [category_key(b"1200"); 2], "{text}");
+    }
+}
+
+#[test]
 fn cells_that_look_like_numbers_keep_distinct_keys() {
     let cells =
         ["03e48276", "14e49183", "9007199254740992", "9007199254740993", "0", "", "00", "1e0", "1"];

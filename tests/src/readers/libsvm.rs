@@ -95,7 +95,12 @@ fn held_out_values_leave_no_trace_in_the_scales() {
 
 #[test]
 fn a_value_far_beyond_its_scale_can_still_be_multiplied() {
-    let (schema, _) = load("1 1:1e-30\n", &Columns::default()).unwrap();
-    let batch = load_unlabelled("1:1e10 2:-1e10\n", &schema).unwrap();
-    assert!(batch.scaled_values().unwrap().iter().all(|value| value.powi(4).is_finite()));
+    for usual in ["1e-30", "1"] {
+        let text = format!("1 1:{usual}\n").repeat(9) + "1 1:1e9\n";
+        let (schema, batch) = load(text, &Columns::default()).unwrap();
+        assert!(batch.scaled_values().unwrap()[0] > 0.5, "an outlier does not set the scale");
+        let batch = load_unlabelled("1:1e30 2:-1e30\n", &schema).unwrap();
+        let &[high, low] = batch.scaled_values().unwrap() else { panic!("two terms") };
+        assert!((4.0..40.0).contains(&high) && low == -high, "{high} and {low}");
+    }
 }

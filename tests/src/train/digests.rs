@@ -28,7 +28,7 @@ fn with_a_minimum_count(stream: &Stream) {
 }
 
 fn with_weight_decay(stream: &Stream) {
-    assert_same_bits(stream, clicks(1, 700), "--weight-decay 0.01");
+    assert_same_bits(stream, clicks(1, 700), "--weight-decay 0.03");
 }
 
 fn with_values(stream: &Stream) {

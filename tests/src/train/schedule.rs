@@ -142,11 +142,8 @@ fn weight_decay_draws_predictions_to_the_middle(stream: &Stream) {
         let predicted = shell.predictions("a\nx\ny\n");
         predicted[0] - predicted[1]
     };
-    let gaps = ["", "--weight-decay 0", "--weight-decay 0.1", "--weight-decay 1"].map(gap);
-    assert!(
-        gaps[0] == gaps[1] && gaps[1..].is_sorted_by(|a, b| a > b) && gaps[3] > 0.0,
-        "{gaps:?}"
-    );
+    let gaps = ["--weight-decay 0", "", "--weight-decay 0.1", "--weight-decay 1"].map(gap);
+    assert!(gaps.is_sorted_by(|a, b| a > b) && gaps[3] > 0.0, "{gaps:?}");
     assert!(gap("--resume m --weight-decay 0") > gaps[3] + 0.1);
 }
 
@@ -220,4 +217,18 @@ fn a_resumed_run_takes_its_own_batch_size_and_warns_of_rows_that_were_learned() 
         let said = shell.said(&format!("train --data few.csv --resume m{flags}"));
         assert_eq!(said.contains("has learned rows that are now held out"), is_warned, "{said}");
     }
+}
+
+#[test]
+fn a_long_bag_does_not_keep_the_other_columns_from_learning() {
+    let (shell, rng) = (Shell::empty("cpu"), &mut crate::support::Rng::new(1));
+    let row = |_| {
+        let (item, noise) =
+            (rng.below(100), Vec::from_iter((0..100).map(|_| rng.below(999).to_string())));
+        format!("{},{item},{}\n", item % 2, noise.join("|"))
+    };
+    shell
+        .scratch
+        .write("a.csv", "label,item,seen\n".to_owned() + &String::from_iter((0..3000).map(row)));
+    assert!(number(&shell.json("train --data a.csv"), "log_loss") < 0.4);
 }

@@ -11,7 +11,7 @@ pub struct Batch {
     pub(super) keys: Vec<u64>,
     /// Empty if all are 1.
     pub(super) values: Vec<f32>,
-    /// Empty if the schema has no scales.
+    /// Empty if they are the values themselves.
     pub(super) scaled: Vec<f32>,
     pub(super) slot_lengths: Vec<usize>,
     pub(super) offsets: Vec<u32>,
@@ -69,7 +69,7 @@ impl Batch {
     }
 
     /// Each value divided by its key's [scale](super::scales::Scales). A model multiplies the key's
-    /// terms by this. `None` stands for all 1.
+    /// terms by this, so past 4 it grows only with the logarithm. `None` stands for all 1.
     pub fn scaled_values(&self) -> Option<&[f32]> {
         if self.scaled.is_empty() { self.values() } else { Some(&self.scaled) }
     }

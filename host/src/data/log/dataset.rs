@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::cutter::Cutter;
-use super::encode::Rules;
+use super::encode::{LateDecimals, Rules};
 use super::fields::{NameIndex, Role};
 use super::file::{Files, LogFile};
 use super::holdout::Holdout;
@@ -69,10 +69,10 @@ impl Dataset {
         dataset.ensure_all_columns_known()?;
         let (Survey { rows, sample, .. }, files) = (dataset.survey()?, &dataset.context.files);
         let mut schema = files.schema.clone();
-        let whole_numbers = Profile::of(files, sample, *rows, holdout)
+        Profile::of(files, sample, *rows, holdout)
             .settle(&mut schema, holdout.training_rows(*rows))
             .map_err(|cause| files.files[0].input.failed(cause))?;
-        dataset.context.rules = Arc::new(Rules::new(&schema, &whole_numbers));
+        dataset.context.rules = Arc::new(Rules::new(&schema, LateDecimals::Refused));
         dataset.context.files.schema = schema;
         Ok(dataset)
     }
@@ -187,7 +187,7 @@ impl Dataset {
         let request = Request { columns: &schema.requested, schema: Some(&schema), is_labelled };
         let open = |input| LogFile::open(input, request)?.bind(&schema);
         let files = inputs.into_iter().map(open).collect::<Result<_, _>>()?;
-        let rules = Arc::new(Rules::new(&schema, &[]));
+        let rules = Arc::new(Rules::new(&schema, LateDecimals::Unseen));
         Ok(Self {
             context: Context { files: Files { schema, files }, rules },
             survey: OnceLock::new(),

@@ -4,14 +4,14 @@ use super::batch::Batch;
 use super::builder::{Builder, Order};
 use super::keys::{BucketKeys, MISSING_KEY, text_key};
 use super::label::label;
-use super::scales::{ScaleIndex, Scales};
+use super::scales::{ScaleIndex, Scales, damped};
 use super::schema::Schema;
 use super::sink::{Fault, Place, Sink, open_slots};
 use super::spelling::{is_missing, is_plain};
 use crate::data::error::Cause;
 use crate::data::source::block::Dictionary;
 use crate::data::source::cell::Cell;
-use crate::data::source::number::{Marks, Reading};
+use crate::data::source::number::{Marks, Reading, is_exact};
 
 /// A schema, in the form that is quickest to apply.
 pub struct Rules {
@@ -20,6 +20,16 @@ pub struct Rules {
     /// The numbers in a row.
     numbers: usize,
     scale: Option<ScaleIndex>,
+    late_decimals: LateDecimals,
+}
+
+/// What becomes of a decimal in a column of whole numbers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LateDecimals {
+    /// The rows are those that the schema came from, and would have made the column numeric.
+    Refused,
+    /// It is one more category.
+    Unseen,
 }
 
 struct SlotRule {
@@ -28,17 +38,16 @@ struct SlotRule {
 }
 
 enum Kind {
-    Category { refuses_decimals: bool },
+    Category { whole_numbers: bool },
     Number { first: usize, count: usize, buckets: BucketKeys },
 }
 
 impl Rules {
-    /// `whole_numbers` marks the slots that are categorical only because no decimals were seen.
-    pub fn new(schema: &Schema, whole_numbers: &[bool]) -> Self {
+    pub fn new(schema: &Schema, late_decimals: LateDecimals) -> Self {
         let (mut slots, mut numbers) = (Vec::new(), 0);
         for (slot, (column, has_bags)) in schema.slots.iter().zip(open_slots(schema)).enumerate() {
             let kind = match column.numbers() {
-                0 => Kind::Category { refuses_decimals: whole_numbers.get(slot) == Some(&true) },
+                0 => Kind::Category { whole_numbers: column.whole_numbers },
                 count => {
                     Kind::Number { first: numbers, count, buckets: BucketKeys::new(schema, slot) }
                 }
@@ -47,7 +56,7 @@ impl Rules {
             slots.push(SlotRule { has_bags, kind });
         }
         let scale = schema.scales.as_ref().map(Scales::index);
-        Self { schema: schema.clone(), slots, numbers, scale }
+        Self { schema: schema.clone(), slots, numbers, scale, late_decimals }
     }
 
     pub fn slots(&self) -> usize {
@@ -79,6 +88,8 @@ impl<'a> Encoder<'a> {
         if let Some(scale) = &self.rules.scale {
             let values = values.iter().chain(std::iter::repeat(&1.0));
             scaled.extend(keys.iter().zip(values).map(|(&key, &value)| scale.scaled(key, value)));
+        } else if values.iter().any(|&value| damped(value) != value) {
+            scaled.extend(values.iter().copied().map(damped));
         }
     }
 
@@ -127,7 +138,7 @@ impl Sink for Encoder<'_> {
         let (Rules { slots, numbers, .. }, marks) = (self.rules, self.marks);
         let (keys, all_numbers) = self.builder.column(start);
         let unusual = match &slots[start.slot].kind {
-            Kind::Category { refuses_decimals: true } => {
+            Kind::Category { whole_numbers: true } => {
                 let key = |cell: Cell| match cell {
                     Cell::Text(text) if may_be_fraction(text) => None,
                     Cell::Text(text) if are_plain => (!is_missing(text)).then(|| text_key(text)),
@@ -170,14 +181,14 @@ impl Sink for Encoder<'_> {
         dictionary: &Dictionary,
         codes: impl Iterator<Item = Option<u32>>,
     ) -> Result<(), Fault> {
-        let Kind::Category { refuses_decimals } = self.rules.slots[start.slot].kind else {
+        let Kind::Category { whole_numbers } = self.rules.slots[start.slot].kind else {
             return self.column(start, codes.map(|code| dictionary.cell(code)), false);
         };
         // 0 is for a text that may be a bag or an error.
         let keys = dictionary.keys(|text| match () {
-            () if refuses_decimals && may_be_fraction(text) => 0,
+            () if whole_numbers && may_be_fraction(text) => 0,
             () if is_plain(text) => text_key(text.trim_ascii()),
-            () if refuses_decimals || text.contains(&b'|') => 0,
+            () if whole_numbers || text.contains(&b'|') => 0,
             () => self.rules.schema.category_key(text),
         });
         let key = move |code: Option<u32>| {
@@ -202,8 +213,12 @@ impl Sink for Encoder<'_> {
                     schema.number_key(at.slot, position, value)
                 }
             }
-            Kind::Category { refuses_decimals: true } if cell.number(self.marks).has_fraction() => {
-                return Err(self.refusal(at.slot, cell));
+            Kind::Category { whole_numbers: true } => {
+                let reading = cell.number(self.marks);
+                if reading.has_fraction() && self.rules.late_decimals == LateDecimals::Refused {
+                    return Err(self.refusal(at.slot, cell));
+                }
+                ungrouped(cell, reading).with_text(|text| schema.category_key(text))
             }
             Kind::Category { .. } => cell.with_text(|text| schema.category_key(text)),
         };
@@ -245,6 +260,15 @@ fn convert<T: Copy, U>(
         count += 1;
     }
     (count, unusual)
+}
+
+/// A whole number without the marks between its thousands. Any other cell stays as it is.
+fn ungrouped(cell: Cell, reading: Reading) -> Cell {
+    let has_marks = matches!(cell, Cell::Text(text) if !is_plain(text) && !text.starts_with(b"0"));
+    match reading {
+        Reading::Number(value) if has_marks && is_exact(value) => Cell::Signed(value as i64),
+        _ => cell,
+    }
 }
 
 /// Whether `text` ends as `5%` or `1e-05` do, which have decimals but no mark for them.

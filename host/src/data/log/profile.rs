@@ -8,7 +8,7 @@ use super::holdout::Holdout;
 use super::keys::text_key;
 use super::label;
 use super::raw::RawRows;
-use super::scales::Scales;
+use super::scales::{Scales, damped};
 use super::schema::{Column, KeyRules, Schema};
 use super::sink::{Place, Sink, open_slots};
 use crate::data::error::Cause;
@@ -35,6 +35,8 @@ pub struct Summary {
     pub keys_per_row: f64,
     /// The mean sum of the squares of a row's scaled values. Without values it is the number of keys.
     pub squares_per_row: f64,
+    /// Whether keys have values.
+    pub has_values: bool,
     /// Whether the label changes only once, or a tenth as often as it would in a random order.
     pub is_sorted_by_label: bool,
     /// The values of each slot.
@@ -145,7 +147,8 @@ impl Profile {
         let count = training.count() as f64;
         let keys_per_row = self.slots.len() as f64 + self.further_keys as f64 / count.max(1.0);
         let scale = |key| schema.scales.as_ref().map_or(1.0, |scales| scales.of(key));
-        let squares = self.terms.iter().map(|&(key, value)| f64::from(value / scale(key)).powi(2));
+        let squares =
+            self.terms.iter().map(|&(key, value)| f64::from(damped(value / scale(key))).powi(2));
         let squares = squares.sum::<f64>() / count.max(1.0);
         let clicked = Vec::from_iter(self.rows.iter().filter_map(|row| Some(label(row.1)? >= 0.5)));
         let ones = clicked.iter().filter(|&&clicked| clicked).count();
@@ -164,15 +167,15 @@ impl Profile {
             click_rate: (clicks + 0.5) / (count + 1.0),
             keys_per_row,
             squares_per_row: if schema.has_values { squares } else { keys_per_row },
+            has_values: schema.has_values,
             is_sorted_by_label: rarer >= 3
                 && (changes == 1 || 10 * changes * clicked.len() <= 2 * rarer * commoner),
             slots: self.slots.iter().map(of_slot).collect(),
         }
     }
 
-    /// Settles each column's kind and buckets. Returns which are categorical only because they have
-    /// shown no decimals.
-    pub fn settle(self, schema: &mut Schema, training_rows: u64) -> Result<Vec<bool>, Cause> {
+    /// Settles each column's kind and buckets.
+    pub fn settle(self, schema: &mut Schema, training_rows: u64) -> Result<(), Cause> {
         let has = |value| self.rows.iter().any(|row| row.1 == Some(value));
         if has(-1.0) && has(0.0) && schema.requested.threshold.is_none() {
             return Err(Cause::MixedLabels);
@@ -210,7 +213,7 @@ impl SlotProfile {
         column: &mut Column,
         is_table: bool,
         buckets: Option<usize>,
-    ) -> Result<bool, Cause> {
+    ) -> Result<(), Cause> {
         let count = |class| self.values.iter().filter(|value| value.1 == class).count();
         let decimals = count(Class::Decimal) + count(Class::DecimalWithText);
         let is_undecided = is_table && self.is_open && !column.numeric;
@@ -236,7 +239,8 @@ impl SlotProfile {
             column.bounds =
                 self.numbers.into_iter().map(|values| bounds(values, buckets)).collect();
         }
-        Ok(is_undecided && !column.numeric && self.other.is_none())
+        column.whole_numbers = is_undecided && !column.numeric && self.other.is_none();
+        Ok(())
     }
 }
 

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 const MAX_OWN: usize = 1 << 14;
 /// Fewer values than this may all be small by chance.
 const ENOUGH_VALUES: usize = 8;
-/// A value that the sample missed may be any size, and a model multiplies several.
-const MAX_SCALED: f32 = 65_536.0;
+/// Up to this many times its scale, a value counts in proportion.
+const LINEAR: f32 = 4.0;
 
-/// What each key's [values](super::batch::Batch::values) are divided by: the power of two that is
-/// next above the largest of them in the training rows, or equals it.
+/// What each key's [values](super::batch::Batch::values) are divided by: the lowest power of two
+/// that three quarters of them in the training rows do not exceed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scales {
     /// For the keys that have none of their own.
@@ -32,10 +32,10 @@ impl Scales {
 
     /// Those of a sample of keys with their values, unless they are all 1.
     pub(super) fn fit(mut terms: Vec<(u64, f32)>) -> Option<Self> {
-        terms.sort_unstable_by_key(|&(key, _)| key);
+        terms.sort_unstable_by_key(|&(key, value)| (key, value.abs().to_bits()));
         let of_key = |terms: &[(u64, f32)]| {
-            let largest = terms.iter().map(|term| term.1.abs()).fold(f32::MIN_POSITIVE, f32::max);
-            (terms.len(), terms[0].0, power_of_two(largest))
+            let size = terms[(3 * terms.len()).div_ceil(4) - 1].1.abs();
+            (terms.len(), terms[0].0, power_of_two(size.max(f32::MIN_POSITIVE)))
         };
         let mut keys = Vec::from_iter(terms.chunk_by(|a, b| a.0 == b.0).map(of_key));
         keys.sort_by(|a, b| a.2.total_cmp(&b.2));
@@ -61,7 +61,17 @@ pub(super) struct ScaleIndex {
 impl ScaleIndex {
     #[inline]
     pub fn scaled(&self, key: u64, value: f32) -> f32 {
-        (value / self.own.get(&key).unwrap_or(&self.usual)).clamp(-MAX_SCALED, MAX_SCALED)
+        damped(value / self.own.get(&key).unwrap_or(&self.usual))
+    }
+}
+
+/// Past [`LINEAR`], a scaled value grows by a quarter each time that it doubles, so that an outlier
+/// cannot undo what its key has learned.
+#[inline]
+pub(super) fn damped(value: f32) -> f32 {
+    match value.abs().to_bits().checked_sub(LINEAR.to_bits()) {
+        Some(beyond) => (LINEAR + beyond as f32 / (4 << 23) as f32).copysign(value),
+        None => value,
     }
 }
 

@@ -102,6 +102,10 @@ pub struct Column {
     /// Whether some of its cells were seen to hold several values.
     #[serde(default)]
     pub has_bags: bool,
+    /// Whether it is categorical only because no decimals were seen. A cell such as `1,200` is then
+    /// the category `1200`.
+    #[serde(default)]
+    pub whole_numbers: bool,
     /// The ascending numbers at which a numeric column's next bucket starts: one list for each
     /// position in a cell. Further positions use the last. Empty under [`KeyRules::V1`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -144,6 +144,10 @@ pub fn finite(text: &[u8]) -> Option<f64> {
 
 /// The value of a whole number such as `260.0` or `1e+05`, unless a float may have rounded it.
 pub fn whole(text: &[u8]) -> Option<i64> {
-    let is_exact = |value: &f64| value.fract() == 0.0 && value.abs() < 2f64.powi(53);
-    finite(text).filter(is_exact).map(|value| value as i64)
+    finite(text).filter(|&value| is_exact(value)).map(|value| value as i64)
+}
+
+/// Whether `value` is whole, and too small for a float to have rounded it.
+pub fn is_exact(value: f64) -> bool {
+    value.fract() == 0.0 && value.abs() < 2f64.powi(53)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use warpstore::cluster::Cluster;
-use warpstore::data::Summary;
+use warpstore::data::{Schema, Summary};
 use warpstore::embedding::{Precision, TableConfig};
 use warpstore::models::FmConfig;
 
@@ -47,10 +47,10 @@ pub struct ModelArguments {
     /// The length of each key's vector. 0 is logistic regression [default: 8]
     #[arg(long, value_name = "N")]
     pub dim: Option<usize>,
-    /// The learning rate [default: by the keys in a row]
+    /// The learning rate of every column [default: by the keys in a row and in the column]
     #[arg(long, alias = "lr", alias = "learning-rate", allow_negative_numbers = true)]
     pub rate: Option<f32>,
-    /// An L2 penalty on the keys of each step [default: 0]
+    /// An L2 penalty on the keys of each step [default: by the number of rows, at most 0.01]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     pub weight_decay: Option<f32>,
     /// Learn a key only from its Nth occurrence on. Every epoch counts it again [default: 1]
@@ -158,9 +158,9 @@ impl Saving {
 }
 
 impl ModelArguments {
-    pub fn to_config(&self, summary: &Summary) -> FmConfig {
+    pub fn table(&self, schema: &Schema, summary: &Summary) -> TableConfig {
         let default = FmConfig::for_data(summary);
-        FmConfig {
+        let config = FmConfig {
             dim: self.dim.unwrap_or(default.dim),
             rate: self.rate.unwrap_or(default.rate),
             seed: self.seed.unwrap_or(default.seed),
@@ -168,6 +168,10 @@ impl ModelArguments {
             weight_decay: self.weight_decay.unwrap_or(default.weight_decay),
             min_count: self.min_count.unwrap_or(default.min_count),
             ..default
+        };
+        match self.rate {
+            Some(_) => config.table(schema),
+            None => config.table_with_column_rates(schema, summary),
         }
     }
 
@@ -191,6 +195,7 @@ impl ModelArguments {
         }
         if let Some(rate) = self.rate {
             saved.accessor.set_learning_rate(rate);
+            saved.spaces.iter_mut().for_each(|space| space.learning_rate = None);
         }
         Ok(())
     }

@@ -75,7 +75,7 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     let model = match saved {
         Some(saved) => saved.load(cluster, placement)?,
         None => {
-            let config = arguments.model.to_config(&summary).table(dataset.schema());
+            let config = arguments.model.table(dataset.schema(), &summary);
             let mut model = placement.model(cluster, config, None)?;
             model.set_bias(summary.click_logit())?;
             model
@@ -133,12 +133,21 @@ fn open_data(
 
 fn describe_model(model: &FactorizationMachine, batch_size: usize) -> String {
     let config = model.table().config();
+    let rates =
+        config.spaces.iter().map(|it| it.learning_rate.unwrap_or(config.accessor.learning_rate()));
+    let [low, high] =
+        [f32::min, f32::max].map(|pick| rates.clone().reduce(pick).map_or(0.0, rounded));
     format!(
-        "Training on {}{}: dim {}, rate {}, batches of {batch_size}.",
+        "Training on {}{}: dim {}, rate {}, weight decay {}, batches of {batch_size}.",
         device::describe(model.stream().device()),
         shards::describe(model.table().cluster()),
         config.spaces[0].dim,
-        // Three significant digits.
-        format!("{:.2e}", config.accessor.learning_rate()).parse::<f64>().unwrap_or_default(),
+        if low == high { low.to_string() } else { format!("{low} to {high}") },
+        rounded(config.spaces[0].weight_decay),
     )
+}
+
+/// `value` with three significant digits.
+fn rounded(value: f32) -> f32 {
+    format!("{value:.2e}").parse().unwrap_or(value)
 }
