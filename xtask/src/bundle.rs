@@ -19,7 +19,7 @@ pub enum Examples {
     LeftOut,
 }
 
-/// Writes `target/bundle/` and `target/warpstore-bundle.tar.gz`, and likewise for `examples`.
+/// Writes `target/bundle/` and `target/warpstore-bundle.tar.gz`, and a `.tar.xz` of `examples`.
 pub fn bundle(examples: Examples) -> Result<()> {
     let build = match Driver::find() {
         Ok(driver) => Build::Driver(driver.link_folder()?),
@@ -29,6 +29,10 @@ pub fn bundle(examples: Examples) -> Result<()> {
     let mut cargo =
         build.cargo(&["build", "--release", "--bins", "--tests", "--benches"], &packages);
     cargo.args(packages.map(|package| format!("--package={package}")));
+    // Nothing times these, so they are built for size.
+    let small =
+        [TESTS, "clap_builder", "indicatif", "proptest", "regex-syntax", "tracing-subscriber"];
+    cargo.args(small.map(|name| format!("--config=profile.release.package.{name}.opt-level='s'")));
     if examples == Examples::Included {
         cargo.arg("--examples");
     }
@@ -52,7 +56,7 @@ pub fn bundle(examples: Examples) -> Result<()> {
     copy_files(&root, &folder, "tests/golden", "json")?;
     copy_files(&root, &folder, "benches", "py")?;
     fs::copy(root.join("benches/peers.json"), folder.join("benches/peers.json"))?;
-    pack("bundle")?;
+    pack("bundle", "gz", "gzip -9")?;
 
     if examples == Examples::LeftOut {
         return Ok(());
@@ -60,14 +64,20 @@ pub fn bundle(examples: Examples) -> Result<()> {
     let folder = target_dir().join("examples");
     crate::fresh_folder(&folder)?;
     built.examples().try_for_each(|(path, name)| copy_stripped(path, &folder, name))?;
-    pack("examples")
+    // The examples have much code in common, which gzip cannot see.
+    pack("examples", "xz", "xz")
 }
 
 /// Compresses the folder of this name in `target/`.
-fn pack(name: &str) -> Result<()> {
+fn pack(name: &str, extension: &str, compressor: &str) -> Result<()> {
     let folder = target_dir().join(name);
-    let archive = target_dir().join(format!("warpstore-{name}.tar.gz"));
-    run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(target_dir()).arg(name))?;
+    let archive = target_dir().join(format!("warpstore-{name}.tar.{extension}"));
+    run(Command::new("tar")
+        .args(["-I", compressor, "-cf"])
+        .arg(&archive)
+        .arg("-C")
+        .arg(target_dir())
+        .arg(name))?;
     let bytes = archive.metadata()?.len();
     ensure!(bytes <= MAX_BYTES, "the archive has {bytes} bytes, but the limit is {MAX_BYTES}");
     let megabytes = bytes as f64 / 1e6;

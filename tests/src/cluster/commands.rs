@@ -103,6 +103,8 @@ fn real_data_amazon_reaches_one_ranks_auc(device: &str) {
             .arg("--data")
             .arg(&data)
             .args(["--label", "ACTION", "--epochs", "5", "--device", device]);
+        // Ranks that share one GPU take turns on it, so each step is slow.
+        command.args(["--batch-size", "512"]);
         command
     };
     let [one, two] =

@@ -264,7 +264,8 @@ fn convert<T: Copy, U>(
 
 /// A whole number without the marks between its thousands. Any other cell stays as it is.
 fn ungrouped(cell: Cell, reading: Reading) -> Cell {
-    let has_marks = matches!(cell, Cell::Text(text) if !is_plain(text) && !text.starts_with(b"0"));
+    let has_marks = cell
+        .with_text(|text| matches!(text, [b'-' | b'1'..=b'9', .., b'0'..=b'9']) && !is_plain(text));
     match reading {
         Reading::Number(value) if has_marks && is_exact(value) => Cell::Signed(value as i64),
         _ => cell,
