@@ -101,7 +101,8 @@ impl<'a> NewUser<'a> {
             warpstore("generate --rows 2000 --out clicks.tsv")?;
         }
         let report = warpstore(&format!("train --data clicks.tsv --json --device {device}"))?;
-        let report: serde_json::Value = serde_json::from_str(&report)?;
+        let last_line = report.lines().last().unwrap_or_default();
+        let report: serde_json::Value = serde_json::from_str(last_line)?;
         ensure!(report["rows"] == 2000 && report["auc"].is_number(), "training gave {report}");
         Ok(())
     }
