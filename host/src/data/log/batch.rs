@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::data::source::cell::CellTexts;
+
 /// Some rows of a click log.
 ///
 /// Each row has a *bag* of one or more keys in each slot. A bag with nothing in it holds the
@@ -17,23 +19,9 @@ pub struct Batch {
     pub(super) offsets: Vec<u32>,
     pub(super) labels: Vec<f32>,
     pub(super) numbers: Vec<f32>,
-    pub(super) ids: Ids,
+    pub(super) ids: CellTexts,
     pub(super) first_row: u64,
     pub(super) held_out: bool,
-}
-
-/// Cells, joined.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Ids {
-    pub text: Vec<u8>,
-    pub ends: Vec<usize>,
-}
-
-impl Ids {
-    pub fn push(&mut self, id: &[u8]) {
-        self.text.extend_from_slice(id);
-        self.ends.push(self.text.len());
-    }
 }
 
 impl Batch {
@@ -83,8 +71,7 @@ impl Batch {
 
     /// A row's cell in the [id column](super::schema::Columns::id), if there is one.
     pub fn id(&self, row: usize) -> Option<&[u8]> {
-        let start = row.checked_sub(1).map_or(Some(&0), |before| self.ids.ends.get(before))?;
-        Some(&self.ids.text[*start..*self.ids.ends.get(row)?])
+        self.ids.get(row)
     }
 
     /// The number of keys in each slot.

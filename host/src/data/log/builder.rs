@@ -1,7 +1,8 @@
 //! Collects keys in any order, and lays them out as a batch.
 
-use super::batch::{Batch, Ids};
+use super::batch::Batch;
 use super::sink::Place;
+use crate::data::source::cell::CellTexts;
 
 /// Most bags have one key. It goes straight to its place, and only the others are sorted there later.
 #[derive(Default)]
@@ -17,7 +18,7 @@ pub struct Builder {
     counts: Vec<u32>,
     pub labels: Vec<f32>,
     pub numbers: Vec<f32>,
-    pub ids: Ids,
+    pub ids: CellTexts,
 }
 
 /// How the keys will mostly come.
@@ -45,8 +46,7 @@ impl Builder {
         refill(&mut self.labels, rows, 0.0);
         refill(&mut self.numbers, rows * numbers, f32::NAN);
         self.further.clear();
-        self.ids.text.clear();
-        self.ids.ends.clear();
+        self.ids.clear();
     }
 
     /// The first keys of a slot's bags from `start` down, and the numbers of all rows.

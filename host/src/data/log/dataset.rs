@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::cutter::Cutter;
 use super::encode::{LateDecimals, Rules};
-use super::fields::{NameIndex, Role};
+use super::fields::NameIndex;
 use super::file::{Files, LogFile};
 use super::holdout::Holdout;
 use super::layout::{Request, Syntax};
@@ -101,7 +101,7 @@ impl Dataset {
             let label = NameIndex::new(&fields.names).find(self.schema().requested.label());
             let unread = |features| {
                 let is_unread = |&field: &usize| {
-                    let is_read = file.roles[field] != Role::Ignored || file.id == Some(field);
+                    let is_read = file.uses(self.schema()).is_read(field);
                     !is_read && Some(field) != label && is_feature[field] == features
                 };
                 (0..is_feature.len()).filter(is_unread).map(|it| &*fields.names[it]).collect()
@@ -119,8 +119,7 @@ impl Dataset {
 
     /// Starts a pass over every row, in batches of `batch_size`: first the training rows, then
     /// the held-out ones. The last batch of each kind may be shorter, and any of a kind that is
-    /// scattered thinly. To hold rows out, it first
-    /// counts them if that has not been done.
+    /// scattered thinly. To hold rows out, it first counts them if that has not been done.
     ///
     /// Rows are parsed on as many threads as the current rayon pool has, and the batches do not
     /// depend on that number.

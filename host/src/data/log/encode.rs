@@ -141,23 +141,12 @@ impl Sink for Encoder<'_> {
             Kind::Category { whole_numbers: true } => {
                 let key = |cell: Cell| match cell {
                     Cell::Text(text) if may_be_fraction(text) => None,
-                    Cell::Text(text) if are_plain => (!is_missing(text)).then(|| text_key(text)),
+                    _ if are_plain => key_among_plain(cell),
                     _ => plain_key(cell),
                 };
                 convert(cells, keys, key).1
             }
-            Kind::Category { .. } if are_plain => {
-                convert(
-                    cells,
-                    keys,
-                    #[inline(always)]
-                    |cell| match cell {
-                        Cell::Text(text) => (!is_missing(text)).then(|| text_key(text)),
-                        _ => plain_key(cell),
-                    },
-                )
-                .1
-            }
+            Kind::Category { .. } if are_plain => convert(cells, keys, key_among_plain).1,
             Kind::Category { .. } => convert(cells, keys, plain_key).1,
             Kind::Number { first, buckets, .. } => {
                 self.values.resize(keys.len().max(self.values.len()), 0.0);
@@ -285,5 +274,14 @@ fn plain_key(cell: Cell) -> Option<u64> {
         Cell::Text(text) => is_plain(text).then(|| text_key(text.trim_ascii())),
         Cell::Signed(_) | Cell::Unsigned(_) | Cell::Missing => Some(cell.with_text(text_key)),
         Cell::Single(_) | Cell::Double(_) => None,
+    }
+}
+
+/// As [`plain_key`], for one of the cells that [`are_plain`](super::spelling::are_plain).
+#[inline(always)]
+fn key_among_plain(cell: Cell) -> Option<u64> {
+    match cell {
+        Cell::Text(text) => (!is_missing(text)).then(|| text_key(text)),
+        _ => plain_key(cell),
     }
 }

@@ -26,8 +26,8 @@ pub fn is_format(head: &[HeadLine], is_expected: bool) -> bool {
     match rows.find(|row| !is_bare(row)).as_deref() {
         Some([first, ..]) if is_expected && term(first).is_ok() => true,
         Some([first, second]) => {
-            let value = second.iter().rposition(|&byte| byte == b':').map(|at| &second[at + 1..]);
-            is_label(first) && value.and_then(parse::<f32>).is_some()
+            is_label(first)
+                && halves(second).is_some_and(|(_, value)| parse::<f32>(value).is_some())
         }
         Some(_) => false,
         None => is_expected,
@@ -63,10 +63,18 @@ fn uncommented(line: &[u8]) -> &[u8] {
 /// A term's `index` or `field:index`, and its value.
 #[inline]
 fn term(word: &[u8]) -> Result<(&[u8], f32), Cause> {
-    let split = |colon: usize| match &word[colon + 1..] {
-        b"1" => Some((&word[..colon], 1.0)),
-        value => Some((&word[..colon], parse(value).filter(|it: &f32| it.is_finite())?)),
+    let read = |value: &[u8]| match value {
+        b"1" => Some(1.0),
+        value => parse(value).filter(|it: &f32| it.is_finite()),
     };
-    let colon = word.iter().rposition(|&byte| byte == b':').filter(|&colon| colon > 0);
-    colon.and_then(split).ok_or_else(|| Cause::BadTerm { value: excerpt(word) })
+    let halves = halves(word).filter(|(name, _)| !name.is_empty());
+    let term = halves.and_then(|(name, value)| Some((name, read(value)?)));
+    term.ok_or_else(|| Cause::BadTerm { value: excerpt(word) })
+}
+
+/// What comes before a word's last colon, and after it.
+#[inline]
+fn halves(word: &[u8]) -> Option<(&[u8], &[u8])> {
+    let colon = word.iter().rposition(|&byte| byte == b':')?;
+    Some((&word[..colon], &word[colon + 1..]))
 }

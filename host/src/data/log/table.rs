@@ -23,9 +23,11 @@ pub struct Uses<'a> {
 impl Uses<'_> {
     /// The fields that are read, which are the columns of the file's blocks.
     pub fn fields(self) -> impl Iterator<Item = usize> {
-        let is_read =
-            move |&field: &usize| self.roles[field] != Role::Ignored || self.id == Some(field);
-        (0..self.roles.len()).filter(is_read)
+        (0..self.roles.len()).filter(move |&field| self.is_read(field))
+    }
+
+    pub fn is_read(self, field: usize) -> bool {
+        self.roles[field] != Role::Ignored || self.id == Some(field)
     }
 
     /// Sends `lines` as the sink's rows from `first`.

@@ -98,6 +98,40 @@ impl Cell<'_> {
     }
 }
 
+/// The texts of some cells, in one buffer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CellTexts {
+    text: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl CellTexts {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn are_all_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<&[u8]> {
+        let start = index.checked_sub(1).map_or(Some(&0), |before| self.ends.get(before))?;
+        Some(&self.text[*start..*self.ends.get(index)?])
+    }
+
+    #[inline]
+    pub fn push(&mut self, cell: &[u8]) {
+        self.text.extend_from_slice(cell);
+        self.ends.push(self.text.len());
+    }
+
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.ends.clear();
+    }
+}
+
 pub fn parse<T: FromStr>(cell: &[u8]) -> Option<T> {
     str::from_utf8(cell).ok()?.parse().ok()
 }

@@ -2,7 +2,7 @@
 
 use super::block::Block;
 use super::blocks::{BlockReader, Decoders};
-use super::cell::{Cell, parse};
+use super::cell::{Cell, CellTexts, parse};
 use super::format::Container;
 use super::header::Row;
 use super::input::Input;
@@ -25,11 +25,10 @@ struct TextRows {
     lines: Lines,
     is_comment: fn(&[u8]) -> bool,
     /// Those that a line may have. The last is for a line that shows no other.
-    splitters: Vec<(Delimiter, Splitter)>,
+    splitters: Vec<Splitter>,
     /// The delimiter and the cells of the current line.
     delimiter: Delimiter,
-    cells: Vec<u8>,
-    ends: Vec<usize>,
+    cells: CellTexts,
 }
 
 impl Rows {
@@ -49,9 +48,8 @@ impl Rows {
             lines: Lines::open(input, None)?,
             is_comment,
             delimiter: all[0],
-            splitters: all.into_iter().map(|it| (it, Splitter::new(it, None))).collect(),
-            cells: Vec::new(),
-            ends: Vec::new(),
+            splitters: all.into_iter().map(|it| Splitter::new(it, None)).collect(),
+            cells: CellTexts::default(),
         }))))
     }
 
@@ -66,7 +64,7 @@ impl Rows {
     /// Lets the later rows of text have quoted cells that span lines, if they are like this row.
     pub fn follow_current(&mut self) {
         if let Reader::Text(text) = &mut self.0 {
-            let (delimiter, width) = (Some(text.delimiter), Some(text.ends.len()));
+            let (delimiter, width) = (Some(text.delimiter), Some(text.cells.len()));
             let rules = RowRules { delimiter, quotes: None, width, keeps_empty: false };
             text.lines.set_rules((text.delimiter != Delimiter::Spaces).then_some(rules));
         }
@@ -100,11 +98,7 @@ impl Rows {
     #[inline]
     pub fn get(&self, index: usize) -> Option<Cell<'_>> {
         match &self.0 {
-            Reader::Text(text) => {
-                let start =
-                    index.checked_sub(1).map_or(Some(&0), |before| text.ends.get(before))?;
-                Some(Cell::Text(&text.cells[*start..*text.ends.get(index)?]))
-            }
+            Reader::Text(text) => text.cells.get(index).map(Cell::Text),
             Reader::Typed { block, next, .. } => block.columns.get(index).map(|column| {
                 let items = column.items(next - 1..*next);
                 if items.len() == 1 { column.get(items.start) } else { Cell::Missing }
@@ -124,15 +118,11 @@ impl TextRows {
                 continue;
             }
             let shown = shown_by(line.text, &self.splitters).unwrap_or(self.splitters.len() - 1);
-            let (delimiter, splitter) = &mut self.splitters[shown];
-            self.delimiter = *delimiter;
+            let splitter = &mut self.splitters[shown];
+            self.delimiter = splitter.delimiter();
             self.cells.clear();
-            self.ends.clear();
-            for cell in splitter.split(line.text) {
-                self.cells.extend_from_slice(cell);
-                self.ends.push(self.cells.len());
-            }
-            if !self.cells.is_empty() {
+            splitter.split(line.text).for_each(|cell| self.cells.push(cell));
+            if !self.cells.are_all_empty() {
                 return Ok(Some(line.number));
             }
         }
@@ -141,9 +131,9 @@ impl TextRows {
 }
 
 /// Which delimiter, other than spaces, comes first in `line`.
-fn shown_by(line: &[u8], splitters: &[(Delimiter, Splitter)]) -> Option<usize> {
+fn shown_by(line: &[u8], splitters: &[Splitter]) -> Option<usize> {
     let starts_at = |at: usize| {
-        splitters.iter().position(|(delimiter, _)| match *delimiter {
+        splitters.iter().position(|splitter| match splitter.delimiter() {
             Delimiter::Byte(byte) => line[at] == byte,
             Delimiter::Colons => line[at..].starts_with(b"::"),
             Delimiter::Spaces => false,
