@@ -31,6 +31,7 @@ mod options;
 mod relabel;
 pub(crate) mod sample;
 mod table;
+mod text_ids;
 
 pub use csc::Csc;
 pub use features::{FeatureRows, FeatureTable, NodeFeature};
@@ -46,6 +47,7 @@ pub use relabel::{
 };
 pub use sample::{Block, Edges, KHop, MiniBatch, Walks};
 pub use table::GraphTable;
+pub use text_ids::TextIds;
 
 /// The most distinct ids in one graph. Its edges are limited by memory only.
 pub const MAX_NODES: usize = crate::MAX_BATCH;
