@@ -14,7 +14,7 @@ pub mod map;
 pub mod models;
 mod ops;
 
-pub use device::{Buffer, Device, Input, Output, PinnedBuffer, Stream};
+pub use device::{Buffer, Device, Input, Output, PinnedBuffer, Placement, Stream};
 pub use error::{Error, Fault, FaultKind, Result};
 pub use half::{bf16, f16};
 pub use warpstore_kernels::{Kernel, Ptr};

@@ -118,6 +118,11 @@ impl<T: Pod> Buffer<T> {
         })
     }
 
+    /// Takes memory that holds `len` elements.
+    pub(super) fn from_memory(memory: Arc<Memory>, len: usize) -> Self {
+        Self { memory, len, element: PhantomData }
+    }
+
     /// Memory with every byte set. During a capture it is set once, now, and not by each replay.
     pub(crate) fn filled(stream: &Stream, len: usize, byte: u8) -> Result<Self> {
         let stream = stream.immediate();

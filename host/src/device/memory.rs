@@ -26,7 +26,7 @@ pub struct Memory {
     pub address: usize,
     device: Device,
     owner: Owner,
-    _charge: Charge,
+    charge: Charge,
     users: Mutex<Users>,
     /// Present once a recording uses the memory. A replay borrows nothing, so this stands in for
     /// the borrow checker: calls share it, and a replay has it alone.
@@ -43,6 +43,8 @@ enum Owner {
     Host(HostBlock),
     #[cfg(feature = "cuda")]
     Pool,
+    #[cfg(feature = "cuda")]
+    Pinned(super::cuda::Pinned),
     Nobody,
 }
 
@@ -71,10 +73,27 @@ impl Memory {
         if let Some(queue) = stream.cuda() {
             return Ok(Self::new(stream, queue.allocate(bytes)?, bytes, Owner::Pool));
         }
-        let mut block = HostBlock::EMPTY;
-        block.resize(stream.device(), bytes.saturating_add(ALIGNMENT))?;
-        let address = block.address().next_multiple_of(ALIGNMENT);
-        Ok(Self::new(stream, address, bytes, Owner::Host(block)))
+        let (address, owner) = host_block(stream.device(), bytes)?;
+        Ok(Self::new(stream, address, bytes, owner))
+    }
+
+    /// Uninitialised host memory that kernels reach in place, and that is ready at once. It does
+    /// not count as the device's. On a GPU, dropping it waits for its users.
+    pub fn allocate_on_host(stream: &Stream, bytes: usize) -> Result<Arc<Self>> {
+        if bytes == 0 {
+            return Ok(Self::borrowed(stream, ALIGNMENT));
+        }
+        #[cfg(feature = "lockstep")]
+        if stream.device().account.failures.refuses_page_locks() {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = stream.device().gpu() {
+            let pinned = super::cuda::Pinned::uncleared(gpu, bytes.div_ceil(size_of::<u64>()))?;
+            return Ok(Self::new(stream, pinned.address(), 0, Owner::Pinned(pinned)));
+        }
+        let (address, owner) = host_block(stream.device(), bytes)?;
+        Ok(Self::new(stream, address, 0, owner))
     }
 
     /// Memory that someone else frees, and that was last written on `stream`.
@@ -89,7 +108,7 @@ impl Memory {
             address,
             device: stream.device().clone(),
             owner,
-            _charge: stream.device().account.charge(bytes),
+            charge: stream.device().account.charge(bytes),
             users,
             turn: OnceLock::new(),
         })
@@ -97,6 +116,11 @@ impl Memory {
 
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// What it takes of the device's memory.
+    pub fn device_bytes(&self) -> usize {
+        self.charge.bytes()
     }
 
     /// Whether a recording uses this memory, and so may change it behind the host's back.
@@ -177,11 +201,20 @@ impl Memory {
             #[cfg(feature = "cuda")]
             // SAFETY: the pool allocated it, and `last` now follows every use.
             Owner::Pool => unsafe { last.cuda().expect("it is a GPU's").free(self.address)? },
+            #[cfg(feature = "cuda")]
+            Owner::Pinned(_freed_afterwards) => last.synchronize()?,
             Owner::Host(block) => last.free_in_order(block),
             Owner::Nobody => {}
         }
         Ok(())
     }
+}
+
+/// An aligned address in ordinary host memory, and its owner.
+fn host_block(device: &Device, bytes: usize) -> Result<(usize, Owner)> {
+    let mut block = HostBlock::EMPTY;
+    block.resize(device, bytes.saturating_add(ALIGNMENT))?;
+    Ok((block.address().next_multiple_of(ALIGNMENT), Owner::Host(block)))
 }
 
 fn wait_for_turn<Guard>(attempt: impl Fn(Duration) -> Option<Guard>) -> Result<Guard> {

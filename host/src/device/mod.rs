@@ -26,6 +26,7 @@ mod memory;
 mod peer;
 mod pinned;
 mod pinned_buffer;
+mod placement;
 mod readers;
 mod region;
 #[cfg(any(feature = "cuda", test))]
@@ -48,6 +49,7 @@ pub(crate) use faults::FaultLog;
 pub(crate) use lock::lock;
 pub(crate) use pinned::PinnedWords;
 pub use pinned_buffer::PinnedBuffer;
+pub use placement::Placement;
 pub(crate) use region::Region;
 pub(crate) use scratch::{CachedUpload, Scratch};
 pub(crate) use span::{Span, SpanMut};

@@ -49,13 +49,18 @@ impl Pool {
         Ok(Self { raw, location, memory, freeing: Mutex::default(), successor: new_stream()? })
     }
 
-    /// Runs an allocation. If memory is short, empties the pool and tries once more.
-    pub fn allocating(&self, bytes: usize, mut allocate: impl FnMut() -> Result<()>) -> Result<()> {
-        let is_short =
-            |result: &Result<()>| matches!(result, Err(Error::Cuda { code: OUT_OF_MEMORY, .. }));
+    /// Runs an allocation of the GPU's memory, [with a second try](Pool::retrying).
+    pub fn allocating(&self, bytes: usize, allocate: impl FnMut() -> Result<()>) -> Result<()> {
         if bytes > self.memory {
             return Err(Error::OutOfMemory { bytes });
         }
+        self.retrying(bytes, allocate)
+    }
+
+    /// Runs an allocation. If memory is short, empties the pool and tries once more.
+    pub fn retrying(&self, bytes: usize, mut allocate: impl FnMut() -> Result<()>) -> Result<()> {
+        let is_short =
+            |result: &Result<()>| matches!(result, Err(Error::Cuda { code: OUT_OF_MEMORY, .. }));
         let mut result = allocate();
         if is_short(&result) {
             result = beside_captures(|| self.trim().and_then(|()| allocate()));
