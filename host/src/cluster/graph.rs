@@ -83,7 +83,10 @@ impl ShardedGraph {
             }
             let load = |(shard, stream)| {
                 let owns = |&id: &u64| u8::from(owner(0, id, count) == shard);
-                graph.copy_part(stream, &Vec::from_iter(graph.dictionary().ids().iter().map(owns)))
+                graph.copy_part(
+                    stream,
+                    &Vec::from_iter(graph.node_sets()[0].dictionary.ids().iter().map(owns)),
+                )
             };
             let edges = cluster.own_shards().zip(streams).map(load).collect::<Result<_>>()?;
             let fingerprint = if cluster.ranks() > 1 { graph.fingerprint() } else { 0 };
@@ -171,7 +174,8 @@ impl ShardedGraph {
     fn edges(&self, stream: &Stream) -> Result<Arc<dyn StoredEdges>> {
         let edges = &mut lock(&self.callers)[self.cluster().caller(stream)?];
         if let (None, Some(graph)) = (&edges, &self.graph) {
-            let none = || graph.copy_part(stream, &vec![0; graph.dictionary().ids().len()]);
+            let none =
+                || graph.copy_part(stream, &vec![0; graph.node_sets()[0].dictionary.ids().len()]);
             let on_device = ResidentEdges::load(stream, graph, None, none)?;
             let (shards, graph) = (self.shards.clone(), graph.clone());
             *edges = Some(Arc::new(ShardedEdges { on_device, shards, graph }));

@@ -30,12 +30,13 @@ pub(crate) mod nodes;
 mod options;
 mod relabel;
 pub(crate) mod sample;
+mod schema;
 mod table;
 mod text_ids;
 
 pub use csc::Csc;
 pub use features::{FeatureRows, FeatureTable, NodeFeature};
-pub use host::{Csr, EdgeList, HostGraph, Shard, ShardNode, Source};
+pub use host::{Csr, EdgeList, EdgeSet, GraphBuilder, HostGraph, Shard, ShardNode, Source};
 pub(crate) use host::{EdgeArrays, GraphArrays, of_type};
 pub use id::{Id, Value};
 pub use neighbors::Neighbors;
@@ -46,6 +47,7 @@ pub use relabel::{
     relabel, to_block,
 };
 pub use sample::{Block, Edges, KHop, MiniBatch, Walks};
+pub use schema::{EdgeType, NodeType, Schema};
 pub use table::GraphTable;
 pub use text_ids::TextIds;
 

@@ -29,7 +29,7 @@ impl Nodes {
     pub fn new(stream: &Stream, graph: &HostGraph, chosen: Option<&[u64]>) -> Result<Self> {
         Ok(Self {
             chosen: chosen.map(|ids| Buffer::from_slice(stream, ids)).transpose()?,
-            dictionary: Some(DeviceDictionary::new(stream, graph.dictionary())?),
+            dictionary: Some(DeviceDictionary::new(stream, &graph.node_sets()[0].dictionary)?),
             ..Self::dense(stream.device(), graph.nodes().len())
         })
     }

@@ -8,6 +8,7 @@ use super::host::HostGraph;
 use super::neighbors::Neighbors;
 use super::options::{Excluded, Fanout, Hop, Sampling};
 use super::sample::{self, KHop, MiniBatch, Walks};
+use super::schema::Schema;
 use crate::{Buffer, Device, Input, Result, Stream};
 
 /// A graph on a device, ready for sampling.
@@ -28,7 +29,7 @@ use crate::{Buffer, Device, Input, Result, Stream};
 /// # Ok::<(), warpstore::Error>(())
 /// ```
 pub struct GraphTable {
-    type_names: Vec<String>,
+    schema: Schema,
     held: Held,
 }
 
@@ -58,7 +59,7 @@ impl GraphTable {
 
     /// The number of edge types.
     pub fn edge_type_count(&self) -> usize {
-        self.type_names.len()
+        self.schema.edge_types().len()
     }
 
     /// The number of nodes on the device.
@@ -80,7 +81,7 @@ impl GraphTable {
     pub fn to_host(&self, stream: &Stream) -> Result<Arc<HostGraph>> {
         self.edges().nodes().begin(stream)?;
         match &self.held {
-            Held::Whole(edges) => edges.to_host(stream, self.type_names.clone()).map(Arc::new),
+            Held::Whole(edges) => edges.to_host(stream, self.schema.clone()).map(Arc::new),
             Held::Part(edges) => Ok(edges.graph().clone()),
         }
     }
@@ -214,7 +215,7 @@ impl GraphTable {
     }
 
     fn holding(graph: &HostGraph, held: Held) -> Self {
-        Self { type_names: graph.edge_types().map(str::to_owned).collect(), held }
+        Self { schema: graph.schema().clone(), held }
     }
 
     fn edges(&self) -> &dyn StoredEdges {

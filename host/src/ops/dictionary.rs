@@ -9,17 +9,17 @@ use warpstore_kernels::first::{FirstSet, VACANT};
 use warpstore_kernels::graph::NO_SET;
 use warpstore_kernels::graph::column::Column;
 use warpstore_kernels::graph::dictionary::{Dictionary, Locate};
-use warpstore_kernels::hash::{reduce, splitmix64};
 
 use super::limits::batch_len;
+use super::numbering::{Numbering, probes};
 use crate::device::{Call, Span, SpanMut};
-use crate::{Buffer, Error, Result, Stream};
+use crate::{Buffer, Result, Stream};
 
-/// Numbers ids in the order in which they are added.
+/// The id of each vertex, and the vertex of each id.
 #[derive(Clone, Default)]
 pub struct HostDictionary {
     ids: Vec<u64>,
-    /// A [`FirstSet`] that is at most half full. Empty while every id is its own vertex.
+    /// A [`FirstSet`] that is at most half full. Empty if every id is its own vertex.
     cells: Vec<u32>,
 }
 
@@ -33,16 +33,17 @@ pub struct DeviceDictionary {
 #[derive(Clone, Copy)]
 pub struct DictionaryView<'a>(Dictionary, PhantomData<Span<'a, u64>>);
 
+impl From<Numbering> for HostDictionary {
+    fn from(numbering: Numbering) -> Self {
+        let (ids, cells) = numbering.finish();
+        Self { ids, cells }
+    }
+}
+
 impl HostDictionary {
     /// The dictionary of `ids`, which must be distinct.
     pub fn of_distinct(what: &'static str, ids: &[u64]) -> Result<Self> {
-        let mut dictionary = Self::default();
-        for (at, &id) in ids.iter().enumerate() {
-            if dictionary.add(id)? as usize != at {
-                return Err(Error::invalid(what, format!("node {id} is listed twice")));
-            }
-        }
-        Ok(dictionary)
+        Numbering::of_distinct(what, ids).map(Self::from)
     }
 
     /// The id of each vertex.
@@ -56,38 +57,8 @@ impl HostDictionary {
         if self.cells.is_empty() {
             return (id < self.ids.len() as u64).then_some(id as u32);
         }
-        let cell = self.probe(id, |vertex| self.ids[vertex as usize] == id);
-        Some(self.cells[cell]).filter(|&vertex| vertex != VACANT)
-    }
-
-    /// The vertex of `id`, which is the next one if the id is new.
-    pub fn add(&mut self, id: u64) -> Result<u32> {
-        if let Some(vertex) = self.find(id) {
-            return Ok(vertex);
-        }
-        let vertex = batch_len("the number of nodes", self.ids.len() + 1)? - 1;
-        self.ids.push(id);
-        if self.cells.is_empty() && id == u64::from(vertex) {
-            return Ok(vertex);
-        }
-        let mut first_missing = vertex;
-        if self.cells.len() < 2 * self.ids.len() {
-            (self.cells, first_missing) = (vec![VACANT; 4 * self.ids.len()], 0);
-        }
-        for missing in first_missing..=vertex {
-            let cell = self.probe(self.ids[missing as usize], |_| false);
-            self.cells[cell] = missing;
-        }
-        Ok(vertex)
-    }
-
-    /// The first cell that is vacant or `matches`, in the order in which kernels look for `id`.
-    fn probe(&self, id: u64, matches: impl Fn(u32) -> bool) -> usize {
-        let mut cell = reduce(splitmix64(id), self.cells.len() as u64) as usize;
-        while self.cells[cell] != VACANT && !matches(self.cells[cell]) {
-            cell = if cell + 1 == self.cells.len() { 0 } else { cell + 1 };
-        }
-        cell
+        let held = probes(id, self.cells.len()).map(|cell| self.cells[cell]);
+        held.take_while(|&vertex| vertex != VACANT).find(|&vertex| self.ids[vertex as usize] == id)
     }
 
     /// For a call on the CPU. Any other would copy the dictionary.
@@ -152,7 +123,7 @@ impl<'a> DictionaryView<'a> {
             marks: Zeroable::zeroed(),
             len,
         };
-        // SAFETY: both spans have `len` elements, and `HostDictionary::add` filled the cells.
+        // SAFETY: both spans have `len` elements, and a `Numbering` filled the cells.
         unsafe { call.stream().launch(kernel, ids.len())? };
         Ok(vertices)
     }

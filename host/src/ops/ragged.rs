@@ -1,10 +1,12 @@
 //! Rows of different lengths, which lie one after another and are found by their offsets.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use warpstore_kernels::graph::column::{Column, Pad};
 
 use super::limits::{batch_len, matrix_len};
-use crate::device::{Call, Span, SpanMut};
+use crate::device::{Call, Span, SpanMut, map_tasks};
 use crate::error::ensure_len;
 use crate::{Buffer, Error, Result, Stream};
 
@@ -59,17 +61,35 @@ impl<T: Pod> RaggedRows<T> {
 /// the longest.
 pub fn check_offsets(offsets: &[u64], rows: usize, len: usize) -> Result<usize> {
     ensure_len("the list of offsets", offsets.len(), rows + 1)?;
+    const CHUNK: usize = 1 << 16;
+    let longest_from = |start: usize| {
+        (start..rows.min(start + CHUNK)).try_fold(0, |longest, at| {
+            let fall = || format!("offset {} is below the one before it", at + 1);
+            let row = offsets[at + 1].checked_sub(offsets[at]);
+            row.map(|row| row.max(longest)).ok_or_else(|| Error::invalid("offsets", fall()))
+        })
+    };
     let (first, last, mut longest) = (offsets[0], offsets[rows], 0);
-    for (at, pair) in offsets.windows(2).enumerate() {
-        let fall = || format!("offset {} is below the one before it", at + 1);
-        let row = pair[1].checked_sub(pair[0]).ok_or_else(|| Error::invalid("offsets", fall()))?;
-        longest = longest.max(row);
+    for row in map_tasks((0..rows).step_by(CHUNK), longest_from) {
+        longest = longest.max(row?);
     }
     if (first, last) != (0, len as u64) {
         let reason = format!("they run from {first} to {last}, but must run from 0 to {len}");
         return Err(Error::invalid("offsets", reason));
     }
     Ok(longest as usize)
+}
+
+/// The rows that have elements in `range`, each with those elements. The offsets are valid.
+pub fn rows_in(
+    offsets: &[u64],
+    range: Range<usize>,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let Range { start, end } = range;
+    let first = offsets.partition_point(|&offset| offset as usize <= start) - 1;
+    let rows = offsets[first..].windows(2).take_while(move |pair| (pair[0] as usize) < end);
+    let parts = rows.map(move |pair| start.max(pair[0] as usize)..end.min(pair[1] as usize));
+    (first..).zip(parts).filter(|(_, part)| !part.is_empty())
 }
 
 /// 0 and the running totals of `lengths`.

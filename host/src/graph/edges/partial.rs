@@ -22,8 +22,8 @@ pub struct PartialEdges {
 impl PartialEdges {
     pub fn new(stream: &Stream, graph: Arc<HostGraph>, chosen: &[u64]) -> Result<Self> {
         HostDictionary::of_distinct("node list", chosen)?;
-        let mut resident = vec![0; graph.dictionary().ids().len()];
-        for vertex in chosen.iter().filter_map(|&id| graph.dictionary().find(id)) {
+        let mut resident = vec![0; graph.node_sets()[0].dictionary.ids().len()];
+        for vertex in chosen.iter().filter_map(|&id| graph.node_sets()[0].dictionary.find(id)) {
             resident[vertex as usize] = 1;
         }
         let copy = || graph.copy_part(stream, &resident);

@@ -3,11 +3,12 @@
 use super::source::{EdgeSource, StoredEdges};
 use super::whole::{self, WholeGraph};
 use crate::device::Call;
-use crate::graph::host::{HostGraph, of_type};
+use crate::graph::host::{HostGraph, HostNodes, of_type};
 use crate::graph::neighbors::Neighbors;
 use crate::graph::nodes::Nodes;
+use crate::graph::schema::Schema;
 use crate::ops::sample::{
-    DeviceEdges, EdgeBounds, EdgeView, Frontier, HopPlan, HopRequest, HostEdges,
+    DeviceEdges, EdgeBounds, EdgeColumns, EdgeView, Frontier, HopPlan, HopRequest, HostEdges,
 };
 use crate::{Buffer, Device, Input, Result, Stream};
 
@@ -46,7 +47,7 @@ impl ResidentEdges {
     }
 
     /// Reads a whole graph back.
-    pub fn to_host(&self, stream: &Stream, type_names: Vec<String>) -> Result<HostGraph> {
+    pub fn to_host(&self, stream: &Stream, schema: Schema) -> Result<HostGraph> {
         let dictionary = self.nodes.dictionary_to_host(stream)?;
         let edges = self.bounds.iter().enumerate().map(|(edge_type, bounds)| {
             if let Some(edges) = self.edges.get(edge_type) {
@@ -54,10 +55,18 @@ impl ResidentEdges {
             }
             let (weights, ids) =
                 (bounds.has_weights.then(Vec::new), bounds.has_edge_ids.then(Vec::new));
-            HostEdges::new(0, vec![0], Vec::new(), weights, ids)
+            HostEdges::new(
+                0,
+                0,
+                EdgeColumns { offsets: vec![0], weights, edge_ids: ids, ..EdgeColumns::default() },
+            )
         });
         let edges = edges.collect::<Result<_>>()?;
-        Ok(HostGraph::from_parts(dictionary, self.nodes.len(), type_names, edges))
+        Ok(HostGraph::from_parts(
+            schema,
+            vec![HostNodes { dictionary, len: self.nodes.len() }],
+            edges,
+        ))
     }
 
     fn view<'a>(&'a self, call: &'a Call, edge_type: usize) -> Result<EdgeView<'a>> {

@@ -20,14 +20,14 @@ impl WholeGraph for HostGraph {
     fn degrees(&self, call: &Call, edge_type: usize, ids: Input<u64>) -> Result<Buffer<u32>> {
         let (edges, stream) = (of_type(self.edges(), edge_type)?, Device::cpu().stream()?);
         let (cpu, ids) = (&Call::new(&stream), ids.to_vec(call.stream())?);
-        let graph = (self.dictionary().view(cpu)?, edges.view(cpu)?);
+        let graph = (self.node_sets()[0].dictionary.view(cpu)?, edges.view(cpu)?);
         Buffer::from_slice(call.stream(), &degrees(cpu, graph, cpu.input(&ids)?)?.to_vec(&stream)?)
     }
 
     fn negatives(&self, call: &Call, request: HopRequest, ids: Input<u64>) -> Result<Neighbors> {
         let (edges, stream) = (of_type(self.edges(), request.edge_type)?, Device::cpu().stream()?);
         let (cpu, ids) = (&Call::new(&stream), ids.to_vec(call.stream())?);
-        let graph = (self.dictionary().view(cpu)?, edges.view(cpu)?);
+        let graph = (self.node_sets()[0].dictionary.view(cpu)?, edges.view(cpu)?);
         let found = negatives(cpu, graph, self.nodes().len(), request, cpu.input(&ids)?)?;
         Ok(Neighbors {
             neighbors: Buffer::from_slice(call.stream(), &found.neighbors.to_vec(&stream)?)?,

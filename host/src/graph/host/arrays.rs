@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::graph::HostGraph;
+use super::graph::{HostGraph, HostNodes};
 use crate::Result;
 use crate::error::{ensure_at_most, ensure_len};
+use crate::graph::schema::{EdgeType, NodeType, Schema};
 use crate::ops::dictionary::HostDictionary;
-use crate::ops::sample::HostEdges;
+use crate::ops::sample::{EdgeColumns, HostEdges};
 
 pub(crate) struct GraphArrays<'a> {
     /// The id of each vertex.
@@ -29,12 +30,12 @@ impl HostGraph {
     pub(crate) fn arrays(&self) -> GraphArrays<'_> {
         let edges = self.edge_types().zip(self.edges()).map(|(name, edges)| EdgeArrays {
             name,
-            offsets: edges.offsets().into(),
-            neighbors: edges.neighbors().into(),
-            weights: edges.weights().map(Cow::Borrowed),
-            edge_ids: edges.edge_ids().map(Cow::Borrowed),
+            offsets: edges.columns().offsets[..].into(),
+            neighbors: edges.columns().neighbors[..].into(),
+            weights: edges.columns().weights.as_deref().map(Cow::Borrowed),
+            edge_ids: edges.columns().edge_ids.as_deref().map(Cow::Borrowed),
         });
-        let (ids, nodes) = (self.dictionary().ids().into(), self.nodes().len());
+        let (ids, nodes) = (self.node_sets()[0].dictionary.ids().into(), self.nodes().len());
         GraphArrays { ids, nodes, edges: edges.collect() }
     }
 
@@ -44,13 +45,15 @@ impl HostGraph {
         let dictionary = HostDictionary::of_distinct("graph", &ids)?;
         let check = |EdgeArrays { name, offsets, neighbors, weights, edge_ids }| {
             let (weights, edge_ids) = (weights.map(Cow::into_owned), edge_ids.map(Cow::into_owned));
-            let edges =
-                HostEdges::new(ids.len(), offsets.into(), neighbors.into(), weights, edge_ids)?;
-            let of_nodes = edges.offsets()[nodes] as usize;
-            ensure_len("the list of the nodes' edges", of_nodes, edges.neighbors().len())?;
-            Ok((name.to_owned(), edges))
+            let (offsets, neighbors) = (offsets.into(), neighbors.into());
+            let columns = EdgeColumns { offsets, neighbors, weights, edge_ids, times: None };
+            let edges = HostEdges::new(ids.len(), ids.len(), columns)?;
+            let of_nodes = edges.columns().offsets[nodes] as usize;
+            ensure_len("the list of the nodes' edges", of_nodes, edges.columns().neighbors.len())?;
+            Ok((EdgeType { name: name.to_owned(), node_type: 0, neighbor_type: 0 }, edges))
         };
-        let (type_names, edges) = edges.into_iter().map(check).collect::<Result<_>>()?;
-        Ok(Self::from_parts(dictionary, nodes, type_names, edges))
+        let (edge_types, edges) = edges.into_iter().map(check).collect::<Result<_>>()?;
+        let schema = Schema::new(vec![NodeType::untyped()], edge_types)?;
+        Ok(Self::from_parts(schema, vec![HostNodes { dictionary, len: nodes }], edges))
     }
 }

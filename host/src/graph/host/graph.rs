@@ -5,16 +5,17 @@ use std::fmt;
 use bytemuck::cast_slice;
 use rayon::prelude::*;
 
-use super::build::{Listed, keep_rows};
-use super::source::{Csr, Source};
+use super::source::Csr;
+use crate::Result;
+use crate::graph::schema::{Schema, entry};
 use crate::ops::dictionary::HostDictionary;
-use crate::ops::sample::{DeviceEdges, HostEdges};
-use crate::{Error, Result, Stream};
+use crate::ops::sample::HostEdges;
 
 /// A checked graph in host memory, from which [`GraphTable`](crate::graph::GraphTable)s are made.
 ///
-/// Node ids are any `u64`s, in one space for all edge types. Repeated edges and self-loops are
-/// kept, and a node's neighbours stay in the order given.
+/// Node ids are any `u64`s. Each node type has its own, and a graph has one node type unless it
+/// comes from a [`builder`](HostGraph::builder). Repeated edges and self-loops are kept, and a
+/// node's neighbours stay in the order given unless the edges have times.
 ///
 /// ```
 /// use warpstore::graph::{EdgeList, HostGraph};
@@ -28,89 +29,97 @@ use crate::{Error, Result, Stream};
 /// ```
 #[derive(Clone)]
 pub struct HostGraph {
-    dictionary: HostDictionary,
-    /// The vertices below this are nodes. The others occur only as neighbours.
-    nodes: usize,
-    type_names: Vec<String>,
+    schema: Schema,
+    nodes: Vec<HostNodes>,
     edges: Vec<HostEdges>,
 }
 
+/// The vertices of one node type.
+#[derive(Clone)]
+pub(crate) struct HostNodes {
+    pub dictionary: HostDictionary,
+    /// The vertices below this are nodes. The others occur only as neighbours, which only untyped
+    /// graphs have.
+    pub len: usize,
+}
+
 impl HostGraph {
-    /// A graph with one edge type, whose number is 0 and whose name is `edge`.
-    pub fn new<'a>(edges: impl Into<Source<'a>>) -> Result<Self> {
-        Self::with_edge_types(&[("edge", edges.into())])
+    /// There are nodes and edges for each type of the schema. Each edge type has the vertices of its
+    /// node type, and those of its neighbour type as its targets.
+    pub(crate) fn from_parts(schema: Schema, nodes: Vec<HostNodes>, edges: Vec<HostEdges>) -> Self {
+        Self { schema, nodes, edges }
     }
 
-    /// A graph with an edge type for each name and source. The types are numbered from 0.
-    pub fn with_edge_types(sources: &[(&str, Source<'_>)]) -> Result<Self> {
-        let _span = tracing::info_span!("build_graph", edge_types = sources.len()).entered();
-        let mut names = std::collections::HashSet::new();
-        if let Some((name, _)) = sources.iter().find(|(name, _)| !names.insert(name)) {
-            return Err(Error::invalid("edge type", format!("`{name}` is given twice")));
-        }
-        let mut dictionary = HostDictionary::default();
-        let listed = sources.iter().map(|&(_, source)| Listed::new(source, &mut dictionary));
-        let listed: Vec<Listed> = listed.collect::<Result<_>>()?;
-        let nodes = dictionary.ids().len();
-        let laid_out = listed.into_iter().map(|listed| listed.lay_out(&mut dictionary));
-        let laid_out: Vec<_> = laid_out.collect::<Result<_>>()?;
-        let edges = laid_out.into_iter().map(|edges| edges.finish(dictionary.ids().len()));
-        let edges = edges.collect::<Result<_>>()?;
-        let type_names = sources.iter().map(|&(name, _)| name.to_owned()).collect();
-        Ok(Self { dictionary, nodes, type_names, edges })
+    pub(crate) fn into_parts(self) -> (Schema, Vec<HostNodes>, Vec<HostEdges>) {
+        (self.schema, self.nodes, self.edges)
     }
 
-    /// The first `nodes` vertices are nodes, and each edge type has all the dictionary's vertices.
-    pub(crate) fn from_parts(
-        dictionary: HostDictionary,
-        nodes: usize,
-        type_names: Vec<String>,
-        edges: Vec<HostEdges>,
-    ) -> Self {
-        Self { dictionary, nodes, type_names, edges }
+    /// The node types and edge types.
+    pub fn schema(&self) -> &Schema {
+        &self.schema
     }
 
-    /// The nodes, in the order in which the sources first name them.
+    /// The nodes of node type 0, which are all nodes of an untyped graph.
     pub fn nodes(&self) -> &[u64] {
-        &self.dictionary.ids()[..self.nodes]
+        self.nodes[0].ids()
     }
 
-    /// Whether `id` is one of the [`nodes`](HostGraph::nodes).
+    /// The nodes of one type, in the order in which they were first named.
+    pub fn nodes_of(&self, node_type: usize) -> Result<&[u64]> {
+        entry("node type", &self.nodes, node_type).map(HostNodes::ids)
+    }
+
+    /// Whether `id` is a node of node type 0.
     pub fn contains(&self, id: u64) -> bool {
-        self.dictionary.find(id).is_some_and(|vertex| (vertex as usize) < self.nodes)
+        self.contains_in(0, id)
+    }
+
+    /// Whether `id` is a node of this type. A type that does not exist has none.
+    pub fn contains_in(&self, node_type: usize, id: u64) -> bool {
+        self.nodes.get(node_type).is_some_and(|nodes| {
+            nodes.dictionary.find(id).is_some_and(|vertex| (vertex as usize) < nodes.len)
+        })
     }
 
     /// The number of edges of all types.
     pub fn edge_count(&self) -> u64 {
-        self.edges.iter().map(|edges| edges.neighbors().len() as u64).sum()
+        self.edges.iter().map(|edges| edges.columns().neighbors.len() as u64).sum()
     }
 
     /// The names of the edge types, in the order of their numbers.
     pub fn edge_types(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.type_names.iter().map(String::as_str)
+        self.schema.edge_types().iter().map(|own| own.name.as_str())
     }
 
     /// The number of the edge type with this name.
     pub fn edge_type(&self, name: &str) -> Result<usize> {
-        (self.edge_types().position(|other| other == name))
-            .ok_or_else(|| Error::invalid("edge type", format!("the graph has no `{name}`")))
+        self.schema.edge_type(name)
     }
 
-    /// One edge type as plain arrays, with a row for each of [`nodes`](HostGraph::nodes). Building
-    /// from those of all types gives this graph again.
+    /// One edge type as plain arrays, with a row for each node of its node type. Building from
+    /// those of all types, and from their [`times`](HostGraph::times), gives the same edges again.
     pub fn to_csr(&self, edge_type: usize) -> Result<Csr> {
-        let (edges, ids) = (of_type(&self.edges, edge_type)?, self.dictionary.ids());
+        let own = of_type(self.schema.edge_types(), edge_type)?;
+        let (nodes, edges) = (&self.nodes[own.node_type], self.edges[edge_type].columns());
+        let ids = self.nodes[own.neighbor_type].dictionary.ids();
         Ok(Csr {
-            nodes: Some(self.nodes().to_vec()),
-            offsets: edges.offsets()[..=self.nodes].to_vec(),
-            neighbors: edges.neighbors().par_iter().map(|&vertex| ids[vertex as usize]).collect(),
-            weights: edges.weights().map(<[_]>::to_vec),
-            edge_ids: edges.edge_ids().map(<[_]>::to_vec),
+            nodes: Some(nodes.ids().to_vec()),
+            offsets: edges.offsets[..=nodes.len].to_vec(),
+            neighbors: edges.neighbors.par_iter().map(|&vertex| ids[vertex as usize]).collect(),
+            weights: edges.weights.clone(),
+            edge_ids: edges.edge_ids.clone(),
         })
     }
 
-    pub(crate) fn dictionary(&self) -> &HostDictionary {
-        &self.dictionary
+    /// The time of each edge of one type, in the order of [`to_csr`](HostGraph::to_csr), if they
+    /// have times.
+    pub fn times(&self, edge_type: usize) -> Result<Option<&[i64]>> {
+        Ok(of_type(&self.edges, edge_type)?.columns().times.as_deref())
+    }
+
+    /// The vertices of each node type.
+    pub(crate) fn node_sets(&self) -> &[HostNodes] {
+        &self.nodes
     }
 
     /// The edges of each type.
@@ -118,47 +127,59 @@ impl HostGraph {
         &self.edges
     }
 
-    /// Copies to a device the edges of the vertices that are 1 in `keeps`. The others have none there.
-    pub(crate) fn copy_part(&self, stream: &Stream, keeps: &[u8]) -> Result<Vec<DeviceEdges>> {
-        self.edges.iter().map(|all| DeviceEdges::new(stream, &keep_rows(all, keeps)?)).collect()
-    }
-
-    /// A hash of the nodes and edges, by which processes tell that they have the same graph.
+    /// A hash of all that the graph holds, by which processes tell that they have the same graph.
     pub(crate) fn fingerprint(&self) -> u64 {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        hasher.update(&self.nodes.to_le_bytes());
-        // With its length, an array cannot pass for parts of others.
-        let mut add = |array: &[u8]| {
-            hasher.update(&array.len().to_le_bytes());
-            hasher.update(array);
+        // With its length, an array cannot pass for parts of others, or for one that is absent.
+        let mut add = |array: Option<&[u8]>| {
+            hasher.update(&array.map_or(usize::MAX, <[u8]>::len).to_le_bytes());
+            hasher.update(array.unwrap_or_default());
         };
-        add(cast_slice(self.dictionary.ids()));
-        for edges in &self.edges {
-            add(cast_slice(edges.offsets()));
-            add(cast_slice(edges.neighbors()));
-            add(cast_slice(edges.weights().unwrap_or_default()));
-            add(cast_slice(edges.edge_ids().unwrap_or_default()));
+        add(Some(cast_slice(&[self.nodes.len(), self.edges.len()])));
+        for (own, nodes) in self.schema.node_types().iter().zip(&self.nodes) {
+            add(Some(own.name.as_bytes()));
+            add(Some(cast_slice(&[nodes.len, own.texts.is_some().into()])));
+            add(Some(cast_slice(nodes.dictionary.ids())));
+            let texts = own.texts.iter().flat_map(|texts| texts.texts());
+            texts.for_each(|text| add(Some(text.as_bytes())));
+        }
+        for (own, edges) in self.schema.edge_types().iter().zip(&self.edges) {
+            let edges = edges.columns();
+            add(Some(own.name.as_bytes()));
+            add(Some(cast_slice(&[own.node_type, own.neighbor_type])));
+            add(Some(cast_slice(&edges.offsets)));
+            add(Some(cast_slice(&edges.neighbors)));
+            add(edges.weights.as_deref().map(cast_slice));
+            add(edges.edge_ids.as_deref().map(cast_slice));
+            add(edges.times.as_deref().map(cast_slice));
         }
         hasher.digest()
     }
 }
 
+impl HostNodes {
+    /// The id of each node.
+    fn ids(&self) -> &[u64] {
+        &self.dictionary.ids()[..self.len]
+    }
+}
+
 impl fmt::Debug for HostGraph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "HostGraph({} nodes, {} edges)", self.nodes, self.edge_count())
+        let nodes: usize = self.nodes.iter().map(|nodes| nodes.len).sum();
+        write!(f, "HostGraph({nodes} nodes, {} edges)", self.edge_count())
     }
 }
 
 /// One edge type's entry in a list that has one for each.
 pub(crate) fn of_type<T>(list: &[T], edge_type: usize) -> Result<&T> {
-    list.get(edge_type).ok_or_else(|| {
-        Error::invalid("edge type", format!("it is {edge_type}, but the graph has {}", list.len()))
-    })
+    entry("edge type", list, edge_type)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::graph::Source;
 
     #[test]
     fn graphs_whose_arrays_join_to_the_same_bytes_have_different_fingerprints() {

@@ -2,9 +2,9 @@
 
 use warpstore_kernels::graph::rows::ListRemoteRows;
 
-use super::edges::HostEdges;
 use super::frontier::Frontier;
 use super::hop::HopPlan;
+use super::host_edges::HostEdges;
 use crate::device::{Call, Span};
 use crate::error::ensure_len;
 use crate::ops::ragged::offsets_of;
@@ -20,7 +20,7 @@ pub fn sample_missing_on_cpu<'a>(
 ) -> Result<HopPlan<'a>> {
     let (edges, request, frontier) = plan.inputs();
     ensure_len("the list of resident vertices", resident.len(), edges.vertices())?;
-    ensure_len("the list of offsets", whole.offsets().len(), edges.vertices() + 1)?;
+    ensure_len("the list of offsets", whole.columns().offsets.len(), edges.vertices() + 1)?;
     let mut index = call.temporary(frontier.bound())?;
     let (mut list, mut len) = (call.temporary(frontier.bound())?, call.zeros(1)?.cast::<u32>());
     let kernel = ListRemoteRows {

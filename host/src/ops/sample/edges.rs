@@ -11,23 +11,13 @@ use warpstore_kernels::fault::Faults;
 use warpstore_kernels::graph::column::Column;
 use warpstore_kernels::graph::rows::{Adjacency, MAX_DEGREE};
 
+use super::host_edges::{EdgeColumns, HostEdges};
 use super::request::EdgeBounds;
-use crate::device::{Call, FaultLog, Span, map_tasks};
-use crate::error::{ensure_at_most, ensure_len};
+use crate::device::{Call, FaultLog, Span};
+use crate::error::ensure_len;
 use crate::ops::dictionary::DictionaryView;
 use crate::ops::limits::batch_len;
-use crate::ops::ragged::check_offsets;
-use crate::{Buffer, Error, Input, Result, Stream};
-
-/// Checked edges in host memory.
-#[derive(Clone)]
-pub struct HostEdges {
-    offsets: Vec<u64>,
-    neighbors: Vec<u32>,
-    weights: Option<Vec<f32>>,
-    edge_ids: Option<Vec<u64>>,
-    bounds: EdgeBounds,
-}
+use crate::{Buffer, Input, Result, Stream};
 
 /// A copy of [`HostEdges`] in a device's memory.
 pub struct DeviceEdges {
@@ -49,69 +39,12 @@ pub struct EdgeView<'a> {
 }
 
 impl HostEdges {
-    pub fn new(
-        vertices: usize,
-        offsets: Vec<u64>,
-        neighbors: Vec<u32>,
-        weights: Option<Vec<f32>>,
-        edge_ids: Option<Vec<u64>>,
-    ) -> Result<Self> {
-        /// Chunks without an early exit are checked with vector instructions.
-        fn all<T: Copy + Sync>(values: &[T], is_good: impl Fn(T) -> bool + Sync) -> bool {
-            let all_good = |chunk: &[T]| chunk.iter().fold(true, |all, &own| all & is_good(own));
-            !map_tasks(values.chunks(1 << 16), all_good).contains(&false)
-        }
-        let (len, all_weights) = (neighbors.len(), weights.as_deref().unwrap_or_default());
-        let limit = batch_len("the number of nodes", vertices)?;
-        let max_degree = check_offsets(&offsets, vertices, len)?;
-        ensure_at_most("a node's degree", max_degree, MAX_DEGREE as usize)?;
-        ensure_len("the list of weights", weights.as_ref().map_or(len, Vec::len), len)?;
-        ensure_len("the list of edge ids", edge_ids.as_ref().map_or(len, Vec::len), len)?;
-        if !all(&neighbors, |vertex| vertex < limit) {
-            return Err(Error::invalid("neighbours", "one is not in the list of ids"));
-        }
-        let all_eligible = all(all_weights, |weight| weight > 0.0 && weight.is_finite());
-        if !all_eligible && !all(all_weights, |weight| weight >= 0.0 && weight.is_finite()) {
-            return Err(Error::invalid("weights", "one is negative or not finite"));
-        }
-        let bounds = EdgeBounds {
-            max_degree: max_degree as u32,
-            max_edges: len as u64,
-            has_weights: weights.is_some(),
-            all_eligible,
-            has_edge_ids: edge_ids.is_some(),
-        };
-        Ok(Self { offsets, neighbors, weights, edge_ids, bounds })
-    }
-
-    /// Widens the bounds to those of `whole`, so that all its parts plan a hop alike.
-    pub fn into_part_of(mut self, whole: &Self) -> Self {
-        self.bounds.max_degree = self.bounds.max_degree.max(whole.bounds.max_degree);
-        self.bounds.max_edges = self.bounds.max_edges.max(whole.bounds.max_edges);
-        self.bounds.all_eligible &= whole.bounds.all_eligible;
-        self
-    }
-
-    pub fn offsets(&self) -> &[u64] {
-        &self.offsets
-    }
-
-    pub fn neighbors(&self) -> &[u32] {
-        &self.neighbors
-    }
-
-    pub fn weights(&self) -> Option<&[f32]> {
-        self.weights.as_deref()
-    }
-
-    pub fn edge_ids(&self) -> Option<&[u64]> {
-        self.edge_ids.as_deref()
-    }
-
     /// For a call on the CPU. Any other would copy the edges.
     pub fn view<'a>(&'a self, call: &'a Call) -> Result<EdgeView<'a>> {
-        let view = EdgeView::unchecked(call.input(&self.offsets)?, call.input(&self.neighbors)?)?;
-        let (weights, ids) = (self.weights().map(Input::from), self.edge_ids().map(Input::from));
+        let EdgeColumns { offsets, neighbors, weights, edge_ids, .. } = self.columns();
+        let view = EdgeView::unchecked(call.input(offsets)?, call.input(neighbors)?)?;
+        let (weights, ids) =
+            (weights.as_ref().map(Input::from), edge_ids.as_ref().map(Input::from));
         Ok(EdgeView { bounds: self.bounds, is_checked: true, ..view.with(call, weights, ids)? })
     }
 }
@@ -119,22 +52,33 @@ impl HostEdges {
 impl DeviceEdges {
     pub fn new(stream: &Stream, host: &HostEdges) -> Result<Self> {
         Ok(Self {
-            offsets: Buffer::from_slice(stream, &host.offsets)?,
-            neighbors: Buffer::from_slice(stream, &host.neighbors)?,
-            weights: host.weights().map(|all| Buffer::from_slice(stream, all)).transpose()?,
-            edge_ids: host.edge_ids().map(|all| Buffer::from_slice(stream, all)).transpose()?,
+            offsets: Buffer::from_slice(stream, &host.columns().offsets)?,
+            neighbors: Buffer::from_slice(stream, &host.columns().neighbors)?,
+            weights: host
+                .columns()
+                .weights
+                .as_deref()
+                .map(|all| Buffer::from_slice(stream, all))
+                .transpose()?,
+            edge_ids: host
+                .columns()
+                .edge_ids
+                .as_deref()
+                .map(|all| Buffer::from_slice(stream, all))
+                .transpose()?,
             bounds: host.bounds,
         })
     }
 
     pub fn to_host(&self, stream: &Stream) -> Result<HostEdges> {
-        Ok(HostEdges {
+        let columns = EdgeColumns {
             offsets: self.offsets.to_vec(stream)?,
             neighbors: self.neighbors.to_vec(stream)?,
             weights: self.weights.as_ref().map(|all| all.to_vec(stream)).transpose()?,
             edge_ids: self.edge_ids.as_ref().map(|all| all.to_vec(stream)).transpose()?,
-            bounds: self.bounds,
-        })
+            times: None,
+        };
+        Ok(HostEdges { columns, targets: self.offsets.len() - 1, bounds: self.bounds })
     }
 
     pub fn bounds(&self) -> EdgeBounds {
@@ -227,22 +171,5 @@ impl<'a> EdgeView<'a> {
     /// Panics unless the edges are checked and the dictionary has all their vertices.
     pub(super) fn assert_checked(&self, dictionary: DictionaryView) {
         assert!(self.is_checked && self.vertices() <= dictionary.len());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn edges_that_kernels_could_not_trust_are_refused() {
-        let new = |offsets: [u64; 3], neighbor, weight| {
-            let edges = HostEdges::new(2, offsets.into(), vec![neighbor], Some(vec![weight]), None);
-            edges.map(|edges| edges.bounds.all_eligible).map_err(|error| error.to_string())
-        };
-        assert_eq!([new([0, 1, 1], 1, 0.5), new([0, 0, 1], 0, 0.0)], [Ok(true), Ok(false)]);
-        assert!(new([0, 2, 1], 1, 0.5).unwrap_err().contains("offset 2 is below"));
-        assert!(new([0, 1, 1], 2, 0.5).unwrap_err().contains("not in the list of ids"));
-        assert!(new([0, 1, 1], 1, f32::NAN).unwrap_err().contains("not finite"));
     }
 }
