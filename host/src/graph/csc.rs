@@ -80,7 +80,7 @@ impl<'a, T: Id> Csc<'a, T> {
         self.with_view(stream, |call, edges, faults| {
             check_range(stream, faults, nodes, edges.vertices() as u64)?;
             faults.check(stream)?;
-            sample::k_hop(&BorrowedEdges::new(call, edges), stream, 0, nodes, fanouts, sampling)
+            sample::k_hop(&BorrowedEdges::new(call, edges)?, stream, 0, nodes, fanouts, sampling)
         })
     }
 

@@ -31,27 +31,31 @@ mod options;
 mod relabel;
 pub(crate) mod sample;
 mod schema;
+mod seeds;
 mod table;
 mod text_ids;
 
 pub use csc::Csc;
 pub use features::{FeatureRows, FeatureTable, NodeFeature};
 pub use host::{Csr, EdgeList, EdgeSet, GraphBuilder, HostGraph, Shard, ShardNode, Source};
-pub(crate) use host::{EdgeArrays, GraphArrays, of_type};
+pub(crate) use host::{EdgeArrays, GraphArrays, HostNodes, of_type};
 pub use id::{Id, Value};
 pub use neighbors::Neighbors;
-pub use options::{Excluded, Fanout, Hop, Method, Sampling};
+pub use options::{Fanout, Hop, Method, Negatives, Sampling};
 pub use relabel::{
     BlockNodes, BlockRelation, Compacted, NeighborLists, Reindexed, Relabelled, Relation,
     Renumbered, ToBlock, compact_graphs, reindex, reindex_heterogeneous, reindex_with_buffer,
     relabel, to_block,
 };
-pub use sample::{Block, Edges, KHop, MiniBatch, Walks};
+pub use sample::{
+    Block, Edges, KHop, LinkBatch, LinkIndex, MiniBatch, TypedBatch, TypedBlock, TypedEdges, Walks,
+};
 pub use schema::{EdgeType, NodeType, Schema};
+pub use seeds::{Exclude, Excluded, Exclusion, LinkSeeds, Seeds};
 pub use table::GraphTable;
 pub use text_ids::TextIds;
 
 /// The most distinct ids in one graph. Its edges are limited by memory only.
 pub const MAX_NODES: usize = crate::MAX_BATCH;
 /// The most edges of one type that one node has.
-pub const MAX_DEGREE: usize = warpstore_kernels::graph::rows::MAX_DEGREE as usize;
+pub const MAX_DEGREE: usize = warpstore_kernels::graph::adjacency::MAX_DEGREE as usize;

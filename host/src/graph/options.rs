@@ -1,8 +1,8 @@
 //! How to sample.
 
+use crate::Result;
 use crate::error::ensure_len;
 use crate::ops::sample::HopRequest;
-use crate::{Input, Result};
 
 /// How many neighbours to take for a node. A number converts to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,7 @@ impl From<u32> for Fanout {
 
 /// How a node's neighbours are chosen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Method {
     /// Distinct edges, every subset being equally likely.
     #[default]
@@ -29,6 +30,10 @@ pub enum Method {
     WithReplacement,
     /// Distinct edges, each next one drawn in proportion to its weight. Never one of weight zero.
     Weighted,
+    /// Independent draws in proportion to the weights.
+    WeightedWithReplacement,
+    /// The latest edges, or the latest before the node's cut-off. Nothing is drawn.
+    Latest,
 }
 
 /// The random state and the options of a sampling call.
@@ -48,13 +53,14 @@ pub struct Sampling {
     seed: u64,
     method: Method,
     edge_ids: bool,
+    times: bool,
     device_only: bool,
 }
 
 impl Sampling {
     /// Uniform sampling without replacement.
     pub fn new(seed: u64) -> Self {
-        Self { seed, method: Method::Uniform, edge_ids: false, device_only: false }
+        Self { seed, method: Method::Uniform, edge_ids: false, times: false, device_only: false }
     }
 
     /// Chooses neighbours in another way.
@@ -67,7 +73,17 @@ impl Sampling {
         Self { edge_ids: true, ..self }
     }
 
-    /// Gives a node that is not on the device no neighbours, instead of sampling it on the CPU.
+    /// Also returns the time of each sampled edge, in a [`TypedBatch`](super::TypedBatch).
+    pub fn with_times(self) -> Self {
+        Self { times: true, ..self }
+    }
+
+    /// The same options with another seed.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Gives a node whose edges lie in host memory no neighbours, instead of reading them there.
     pub fn device_only(self) -> Self {
         Self { device_only: true, ..self }
     }
@@ -76,11 +92,28 @@ impl Sampling {
         self.edge_ids
     }
 
+    /// What is left of the options for edges without times.
+    pub(super) fn without_times(self) -> Self {
+        let method = if self.method == Method::Latest { Method::Uniform } else { self.method };
+        Self { method, times: false, ..self }
+    }
+
+    /// The request of a call that can return times.
+    pub(super) fn timed_request(self, hop: usize, edge_type: usize, fanout: Fanout) -> HopRequest {
+        HopRequest { times: self.times.into(), ..self.request(hop, edge_type, fanout) }
+    }
+
     pub(super) fn request(self, hop: usize, edge_type: usize, fanout: Fanout) -> HopRequest {
         let method = match (self.method, fanout) {
-            (Method::Weighted, _) => HopRequest::WEIGHTED,
             (Method::WithReplacement, Fanout::Count(_)) => HopRequest::WITH_REPLACEMENT,
             (Method::WithReplacement, Fanout::All) | (Method::Uniform, _) => HopRequest::UNIFORM,
+            (Method::WeightedWithReplacement, Fanout::Count(_)) => {
+                HopRequest::WEIGHTED_WITH_REPLACEMENT
+            }
+            (Method::WeightedWithReplacement, Fanout::All) | (Method::Weighted, _) => {
+                HopRequest::WEIGHTED
+            }
+            (Method::Latest, _) => HopRequest::LATEST,
         };
         HopRequest {
             seed: self.seed,
@@ -89,6 +122,7 @@ impl Sampling {
             fanout: if let Fanout::Count(count) = fanout { count } else { u32::MAX },
             method,
             edge_ids: self.edge_ids.into(),
+            times: 0,
             device_only: self.device_only.into(),
         }
     }
@@ -126,16 +160,38 @@ impl Hop {
     }
 }
 
-/// Edges to leave out of a mini-batch, such as those whose existence is being predicted.
-///
-/// Every edge that makes `neighbors[i]` a neighbour of `nodes[i]` is dropped after sampling, as in
-/// DGL, so its node gets fewer neighbours. The opposite direction must be listed too.
-#[derive(Clone, Copy)]
-pub struct Excluded<'a> {
-    /// The edges' type.
-    pub edge_type: usize,
-    /// The node of each edge.
-    pub nodes: Input<'a, u64>,
-    /// Its neighbour.
-    pub neighbors: Input<'a, u64>,
+/// The negative samples of a node: independent draws from the nodes of the edge type's neighbour type
+/// that are neither itself nor, at any time, its neighbours. A number converts to that many uniform ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Negatives {
+    count: u32,
+    by_degree: bool,
+}
+
+impl Negatives {
+    /// `count` draws, in which each such node is equally likely.
+    pub fn uniform(count: u32) -> Self {
+        Self { count, by_degree: false }
+    }
+
+    /// `count` draws, each in proportion to the number of the type's edges that lead to a node.
+    pub fn by_degree(count: u32) -> Self {
+        Self { count, by_degree: true }
+    }
+
+    pub(super) fn request(self, edge_type: usize, sampling: Sampling) -> HopRequest {
+        let method =
+            if self.by_degree { HopRequest::NEGATIVES_BY_DEGREE } else { HopRequest::NEGATIVES };
+        // A hop that no call reaches, so that one seed serves a batch and its negatives.
+        HopRequest {
+            method,
+            ..Sampling::new(sampling.seed).request(usize::MAX, edge_type, self.count.into())
+        }
+    }
+}
+
+impl From<u32> for Negatives {
+    fn from(count: u32) -> Self {
+        Self::uniform(count)
+    }
 }

@@ -60,6 +60,17 @@ impl Schema {
         Ok(Self { node_types, edge_types })
     }
 
+    /// The same types, for a graph that has no nodes.
+    pub(crate) fn without_texts(&self) -> Self {
+        let mut schema = self.clone();
+        schema
+            .node_types
+            .iter_mut()
+            .flat_map(|own| &mut own.texts)
+            .for_each(|texts| *texts = Arc::default());
+        schema
+    }
+
     /// The node types.
     pub fn node_types(&self) -> &[NodeType] {
         &self.node_types

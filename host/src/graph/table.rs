@@ -1,14 +1,18 @@
-//! The graph table: a graph, or the edges of some of its nodes, in a device's memory.
+//! The graph table: a graph that one device samples from.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::edges::{PartialEdges, ResidentEdges, StoredEdges};
+use super::edges::{EdgeSource, ResidentEdges, StoredEdges};
 use super::host::HostGraph;
 use super::neighbors::Neighbors;
-use super::options::{Excluded, Fanout, Hop, Sampling};
-use super::sample::{self, KHop, MiniBatch, Walks};
+use super::nodes::ensure_one_type;
+use super::options::{Fanout, Hop, Negatives, Sampling};
+use super::sample::{self, KHop, LinkBatch, MiniBatch, TypedBatch, Walks};
 use super::schema::Schema;
+use super::seeds::{Excluded, Exclusion, LinkSeeds, Seeds};
+use crate::ops::dictionary::HostDictionary;
+use crate::ops::sample::{DeviceEdges, OnDevice};
 use crate::{Buffer, Device, Input, Result, Stream};
 
 /// A graph on a device, ready for sampling.
@@ -29,61 +33,70 @@ use crate::{Buffer, Device, Input, Result, Stream};
 /// # Ok::<(), warpstore::Error>(())
 /// ```
 pub struct GraphTable {
-    schema: Schema,
-    held: Held,
-}
-
-enum Held {
-    Whole(ResidentEdges),
-    Part(PartialEdges),
+    edges: ResidentEdges,
 }
 
 impl GraphTable {
     /// Copies a whole graph to the stream's device. `graph` may be dropped afterwards.
     pub fn new(stream: &Stream, graph: &HostGraph) -> Result<Self> {
-        Ok(Self::holding(graph, Held::Whole(ResidentEdges::new(stream, graph)?)))
+        Ok(Self { edges: ResidentEdges::new(stream, graph, OnDevice::All)? })
     }
 
-    /// Copies the edges of the distinct `nodes` only, for a graph that does not fit the device.
+    /// Copies up to `edge_bytes` of edges to the device, for a graph that does not fit it. The others
+    /// go to page-locked host memory, where the kernels read what they need. The results are the same.
     ///
-    /// Other nodes are sampled from `graph` on the CPU, with the same results, unless a call is
-    /// [`device_only`](super::Sampling::device_only). The device still numbers all the nodes.
+    /// The device still numbers all the nodes. `graph` may be dropped afterwards.
+    pub fn limited(stream: &Stream, graph: &HostGraph, edge_bytes: usize) -> Result<Self> {
+        let all: usize = graph.edges().iter().map(DeviceEdges::bytes_for).sum();
+        let share = OnDevice::Share(edge_bytes as f64 / all.max(1) as f64);
+        Ok(Self { edges: ResidentEdges::new(stream, graph, share)? })
+    }
+
+    /// As [`limited`](GraphTable::limited), with the edges of the distinct `nodes` on the device. The
+    /// graph must have one node type.
     pub fn partial(stream: &Stream, graph: Arc<HostGraph>, nodes: &[u64]) -> Result<Self> {
-        Ok(Self::holding(&graph, Held::Part(PartialEdges::new(stream, graph.clone(), nodes)?)))
+        ensure_one_type(graph.schema(), "use `GraphTable::limited`")?;
+        let listed = HostDictionary::of_distinct("node list", nodes)?;
+        let ids = graph.node_sets()[0].dictionary.ids();
+        let chosen = Vec::from_iter(ids.iter().map(|&id| listed.find(id).is_some()));
+        let edges = ResidentEdges::new(stream, &graph, OnDevice::Chosen(&chosen))?;
+        Ok(Self { edges: edges.listing(Buffer::from_slice(stream, nodes)?) })
     }
 
     /// The table's device.
     pub fn device(&self) -> &Device {
-        self.edges().nodes().device()
+        self.edges.nodes().device()
+    }
+
+    /// The node types and edge types.
+    pub fn schema(&self) -> &Schema {
+        self.edges.nodes().schema()
     }
 
     /// The number of edge types.
     pub fn edge_type_count(&self) -> usize {
-        self.schema.edge_types().len()
+        self.schema().edge_types().len()
     }
 
-    /// The number of nodes on the device.
+    /// The number of nodes of all types, or of those chosen for a [partial](GraphTable::partial) table.
     pub fn node_count(&self) -> usize {
-        self.edges().nodes().len()
+        self.edges.nodes().len()
     }
 
-    /// The device memory held, including what mini-batches keep between calls.
+    /// The device memory held, including what mini-batches and negative samples keep between calls.
     pub fn bytes(&self) -> usize {
-        self.edges().bytes()
+        self.edges.bytes()
     }
 
-    /// Frees the graph. The table then has its edge types, but no nodes or edges.
+    /// Frees the graph. The table then has its types, but no nodes or edges.
     pub fn clear(&mut self) {
-        self.held = Held::Whole(ResidentEdges::empty(self.device(), self.edges().bounds()));
+        self.edges = self.edges.emptied();
     }
 
-    /// The whole graph on the host, read back from the device unless the table is partial.
+    /// Reads the whole graph back.
     pub fn to_host(&self, stream: &Stream) -> Result<Arc<HostGraph>> {
-        self.edges().nodes().begin(stream)?;
-        match &self.held {
-            Held::Whole(edges) => edges.to_host(stream, self.schema.clone()).map(Arc::new),
-            Held::Part(edges) => Ok(edges.graph().clone()),
-        }
+        self.edges.nodes().begin(stream)?;
+        self.edges.to_host(stream).map(Arc::new)
     }
 
     /// Samples neighbours for each of `nodes`, without padding. A repeated node draws anew. Waits
@@ -97,7 +110,7 @@ impl GraphTable {
         sampling: Sampling,
     ) -> Result<Neighbors> {
         sample::sample_neighbors(
-            self.edges(),
+            &self.edges,
             stream,
             edge_type,
             nodes.into(),
@@ -107,7 +120,7 @@ impl GraphTable {
     }
 
     /// As [`sample_neighbors`](GraphTable::sample_neighbors), into a row of `fanout` ids for each
-    /// node that is filled up with zeros. It does not wait, unless the table is partial.
+    /// node that is filled up with zeros. It does not wait.
     pub fn sample_neighbors_padded<'a>(
         &self,
         stream: &Stream,
@@ -117,7 +130,7 @@ impl GraphTable {
         sampling: Sampling,
     ) -> Result<Neighbors> {
         sample::sample_neighbors_padded(
-            self.edges(),
+            &self.edges,
             stream,
             edge_type,
             nodes.into(),
@@ -128,8 +141,8 @@ impl GraphTable {
 
     /// Samples and relabels a mini-batch. As in DGL, each hop samples for every node so far.
     ///
-    /// It waits for the device once, at its end. It also waits at each hop of a partial table, and
-    /// at a hop whose fan-out would allow more than 2^27 edges of one type.
+    /// It waits for the device once, at its end. It also waits at a hop whose fan-out would allow
+    /// more than 2^27 edges of one type. The graph must have one node type.
     pub fn mini_batch<'a>(
         &self,
         stream: &Stream,
@@ -137,7 +150,7 @@ impl GraphTable {
         hops: &[Hop],
         sampling: Sampling,
     ) -> Result<MiniBatch> {
-        sample::mini_batch(self.edges(), stream, nodes.into(), hops, sampling)
+        sample::mini_batch(&self.edges, stream, nodes.into(), hops, sampling)
     }
 
     /// As [`mini_batch`](GraphTable::mini_batch), without the `excluded` edges.
@@ -149,10 +162,48 @@ impl GraphTable {
         excluded: &[Excluded<'_>],
         sampling: Sampling,
     ) -> Result<MiniBatch> {
-        sample::mini_batch_excluding(self.edges(), stream, nodes.into(), hops, excluded, sampling)
+        sample::mini_batch_excluding(&self.edges, stream, nodes.into(), hops, excluded, sampling)
+    }
+
+    /// As [`mini_batch`](GraphTable::mini_batch), for a graph with any node types, and for seeds that
+    /// may have cut-offs. A hop samples each edge type for every node so far of that type's node type.
+    pub fn typed_batch(
+        &self,
+        stream: &Stream,
+        seeds: &[Seeds<'_>],
+        hops: &[Hop],
+        sampling: Sampling,
+    ) -> Result<TypedBatch> {
+        sample::typed_batch(&self.edges, stream, seeds, hops, sampling)
+    }
+
+    /// As [`typed_batch`](GraphTable::typed_batch), without the `excluded` edges.
+    pub fn typed_batch_excluding(
+        &self,
+        stream: &Stream,
+        seeds: &[Seeds<'_>],
+        hops: &[Hop],
+        excluded: &[Exclusion<'_>],
+        sampling: Sampling,
+    ) -> Result<TypedBatch> {
+        sample::typed_batch_excluding(&self.edges, stream, seeds, hops, excluded, sampling)
+    }
+
+    /// Draws negatives for some links, and samples a [`typed_batch`](GraphTable::typed_batch) for the
+    /// nodes of both, in which the links and their reverses are left out. It waits once more, for the
+    /// number of negatives.
+    pub fn link_batch(
+        &self,
+        stream: &Stream,
+        links: LinkSeeds<'_>,
+        hops: &[Hop],
+        sampling: Sampling,
+    ) -> Result<LinkBatch> {
+        sample::link_batch(&self.edges, stream, links, hops, sampling)
     }
 
     /// Samples `fanouts.len()` hops, each only for the nodes that the hop before it found first.
+    /// The edge type must stay within one node type.
     pub fn k_hop<'a>(
         &self,
         stream: &Stream,
@@ -161,11 +212,11 @@ impl GraphTable {
         fanouts: &[Fanout],
         sampling: Sampling,
     ) -> Result<KHop> {
-        sample::k_hop(self.edges(), stream, edge_type, nodes.into(), fanouts, sampling)
+        sample::k_hop(&self.edges, stream, edge_type, nodes.into(), fanouts, sampling)
     }
 
     /// Walks from each of `starts`. Step `i` follows an edge of type `steps[i]`, so `&[0; 10]` is
-    /// ten steps in a graph of one type. It does not wait, unless the table is partial.
+    /// ten steps in a graph of one type. It does not wait.
     pub fn random_walks<'a>(
         &self,
         stream: &Stream,
@@ -173,56 +224,51 @@ impl GraphTable {
         steps: &[usize],
         sampling: Sampling,
     ) -> Result<Walks> {
-        sample::random_walks(self.edges(), stream, starts.into(), steps, sampling)
+        sample::random_walks(&self.edges, stream, starts.into(), steps, sampling)
     }
 
-    /// For each of `nodes`, a row of `count` independent uniform draws from the nodes of the whole
-    /// graph that are neither itself nor its neighbours.
+    /// For each of `nodes`, a row of [`Negatives`]. A node that is joined to every candidate has none,
+    /// and its row is zeros. It does not wait.
     ///
-    /// A node stops early after 256 rejected draws in a row, which takes one that is joined to
-    /// nearly all others. Its row is then filled up with zeros.
+    /// The first such call for an edge type sorts a copy of its neighbours, which the table then keeps.
     pub fn sample_negatives<'a>(
         &self,
         stream: &Stream,
         edge_type: usize,
         nodes: impl Into<Input<'a, u64>>,
-        count: u32,
+        negatives: impl Into<Negatives>,
         seed: u64,
     ) -> Result<Neighbors> {
-        sample::sample_negatives(self.edges(), stream, edge_type, nodes.into(), count, seed)
+        sample::sample_negatives(
+            &self.edges,
+            stream,
+            edge_type,
+            nodes.into(),
+            negatives.into(),
+            seed,
+        )
     }
 
-    /// `count` distinct nodes of those on the device, or all if there are no more. Every subset is
-    /// equally likely; their order is not random.
+    /// `count` distinct nodes of the [`node_list`](GraphTable::node_list), or all if there are no more.
+    /// Every subset is equally likely; their order is not random.
     pub fn sample_nodes(&self, stream: &Stream, count: usize, seed: u64) -> Result<Buffer<u64>> {
-        sample::sample_nodes(self.edges(), stream, count, seed)
+        sample::sample_nodes(&self.edges, stream, count, seed)
     }
 
-    /// Up to `size` of the device's nodes from number `start` on, in the order of
+    /// Up to `size` nodes of a graph with one node type, from number `start` on, in the order of
     /// [`HostGraph::nodes`], or in the order chosen for a [partial](GraphTable::partial) table.
     pub fn node_list(&self, stream: &Stream, start: usize, size: usize) -> Result<Buffer<u64>> {
-        sample::node_list(self.edges(), stream, start, size)
+        sample::node_list(&self.edges, stream, start, size)
     }
 
-    /// The number of neighbours that each of `nodes` has in the whole graph.
+    /// The number of neighbours that each of `nodes` has.
     pub fn degrees<'a>(
         &self,
         stream: &Stream,
         edge_type: usize,
         nodes: impl Into<Input<'a, u64>>,
     ) -> Result<Buffer<u32>> {
-        sample::degrees(self.edges(), stream, edge_type, nodes.into())
-    }
-
-    fn holding(graph: &HostGraph, held: Held) -> Self {
-        Self { schema: graph.schema().clone(), held }
-    }
-
-    fn edges(&self) -> &dyn StoredEdges {
-        match &self.held {
-            Held::Whole(edges) => edges,
-            Held::Part(edges) => edges,
-        }
+        sample::degrees(&self.edges, stream, edge_type, nodes.into())
     }
 }
 

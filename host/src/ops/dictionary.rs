@@ -60,11 +60,6 @@ impl HostDictionary {
         let held = probes(id, self.cells.len()).map(|cell| self.cells[cell]);
         held.take_while(|&vertex| vertex != VACANT).find(|&vertex| self.ids[vertex as usize] == id)
     }
-
-    /// For a call on the CPU. Any other would copy the dictionary.
-    pub fn view<'a>(&'a self, call: &'a Call) -> Result<DictionaryView<'a>> {
-        Ok(DictionaryView::new(call.input(&self.ids)?, call.input(&self.cells)?))
-    }
 }
 
 impl DeviceDictionary {

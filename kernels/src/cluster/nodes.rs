@@ -1,13 +1,12 @@
 //! Lists the nodes of a sample by shard: [`FindOwners`], a stable sort, and [`ListNodes`].
 
 use super::owner;
-use crate::graph::NONE;
 use crate::graph::column::Column;
 use crate::graph::rows::Rows;
 use crate::sort::Pairs;
 use crate::{Kernel, Ptr, Warp, entry};
 
-/// Writes each row's shard, or `shards` for an unknown node and past the last row.
+/// Writes each row's shard, or `shards` past the last row. The first shard answers for unknown nodes.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct FindOwners {
@@ -31,10 +30,12 @@ impl Kernel for FindOwners {
         for row in warp.items(self.len) {
             // SAFETY: only rows and vertices that exist are read.
             unsafe {
-                let vertex = if row < self.rows.count() { self.rows.vertex(row) } else { u64::MAX };
-                let shard = match vertex < self.vertices {
-                    true => owner(0, self.ids.read(vertex), self.shards),
-                    false => self.shards,
+                let shard = match (row < self.rows.count()).then(|| self.rows.vertex(row)) {
+                    Some(vertex) if vertex < self.vertices => {
+                        owner(0, self.ids.read(vertex), self.shards)
+                    }
+                    Some(_) => 0,
+                    None => self.shards,
                 };
                 self.owners.write(row, shard);
             }
@@ -42,7 +43,7 @@ impl Kernel for FindOwners {
     }
 }
 
-/// Lists the rows that have a shard.
+/// Lists the rows, shard after shard.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ListNodes {
@@ -54,7 +55,9 @@ pub struct ListNodes {
     pub vertices: Ptr<u32>,
     /// Receives their positions, on which their draws depend.
     pub positions: Ptr<u32>,
-    /// Receives each row's index in the list, or [`NONE`].
+    /// Receives their cut-offs, if they have any.
+    pub cutoffs: Ptr<i64>,
+    /// Receives each row's index in the list, at the place where the rows have its vertex.
     pub index: Ptr<u32>,
     /// Receives where each shard starts in the list, and its length.
     pub starts: Ptr<u32>,
@@ -73,10 +76,13 @@ impl Kernel for ListNodes {
             for at in warp.items(len) {
                 let (row, is_owned) =
                     (self.sorted.origins.read(at), self.sorted.keys.read(at) < shards);
-                self.index.write(row, if is_owned { at } else { NONE });
                 if is_owned {
+                    self.index.write(rows.first.get() + row, at);
                     self.vertices.write(at, rows.vertex(row) as u32);
                     self.positions.write(at, rows.position(row));
+                    if !rows.cutoffs.is_null() {
+                        self.cutoffs.write(at, rows.cutoff(row));
+                    }
                 }
             }
         }

@@ -29,6 +29,17 @@ impl Column {
         self.width != 0
     }
 
+    /// The address of the array, or 0.
+    pub fn address(self) -> usize {
+        self.start.address()
+    }
+
+    /// The column that starts this many bytes further on, wrapping.
+    #[inline(always)]
+    pub fn moved(self, bytes: u64) -> Self {
+        Self { start: self.start.at(bytes), ..self }
+    }
+
     /// Reads an element, extended with zeros.
     #[inline(always)]
     pub unsafe fn read(self, index: impl Offset) -> u64 {

@@ -83,10 +83,18 @@ pub struct WriteIds {
     pub located: Locate,
     /// `len` vertices, of the graph or of unknown ids.
     pub vertices: Ptr<u32>,
-    /// Receives `len` ids.
+    /// If given, their `len` cut-offs.
+    pub cutoffs: Ptr<i64>,
+    /// Receives `len` ids, from `start` on.
     pub ids: Column,
+    /// Receives the cut-offs likewise, if there are any.
+    pub to_cutoffs: Ptr<i64>,
     /// The number of vertices.
     pub len: Len,
+    /// The ids that are written already.
+    pub start: Len,
+    /// Receives their new number.
+    pub end: Ptr<u32>,
 }
 
 impl Kernel for WriteIds {
@@ -97,13 +105,20 @@ impl Kernel for WriteIds {
         let Locate { dictionary, ids, unknown_ids, .. } = self.located;
         // SAFETY: an unknown id's cell holds a position of the batch.
         unsafe {
-            for at in warp.items(self.len.get()) {
+            let (start, len) = (self.start.get(), self.len.get());
+            if warp.is_first() {
+                self.end.set(start + len);
+            }
+            for at in warp.items(len) {
                 let vertex = self.vertices.read(at);
                 let id = match vertex.checked_sub(dictionary.len) {
                     None => dictionary.ids.read(vertex),
                     Some(cell) => ids.read(unknown_ids.cells.read(cell)),
                 };
-                self.ids.write(at, id);
+                self.ids.write(start + at, id);
+                if !self.cutoffs.is_null() {
+                    self.to_cutoffs.write(start + at, self.cutoffs.read(at));
+                }
             }
         }
     }

@@ -257,20 +257,28 @@ pub struct Resolve {
     pub len: Len,
 }
 
+impl Resolve {
+    /// Resolves one position. Returns its label if it had one already.
+    #[inline(always)]
+    pub unsafe fn at(&self, at: u32) -> Option<u32> {
+        // SAFETY: a reference is to a first position, which nobody writes here.
+        unsafe {
+            let word = self.labels.read(at);
+            if word >= PENDING {
+                self.labels.write(at, self.labels.read(word - PENDING));
+            }
+            (word < PENDING).then_some(word)
+        }
+    }
+}
+
 impl Kernel for Resolve {
     const WAVES: u32 = 2;
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: a reference is to a first position, which nobody writes here.
-        unsafe {
-            for at in warp.items(self.len.get()) {
-                let word = self.labels.read(at);
-                if word >= PENDING {
-                    self.labels.write(at, self.labels.read(word - PENDING));
-                }
-            }
-        }
+        // SAFETY: each position is below the length.
+        unsafe { warp.items(self.len.get()).for_each(|at| _ = self.at(at)) }
     }
 }
 

@@ -4,13 +4,18 @@
 //! samples for are its *rows*. Sizes that depend on earlier launches stay on the device, as a
 //! [`column::Len`].
 
+pub mod adjacency;
 pub mod check;
 pub mod column;
 pub mod dictionary;
 pub mod exclude;
 pub mod label;
+pub mod mask;
+pub mod negatives;
+pub mod race;
 pub mod rows;
 pub mod sum;
+pub mod timed;
 pub mod uniform;
 pub mod walk;
 pub mod weighted;

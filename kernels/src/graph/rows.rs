@@ -2,50 +2,16 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::adjacency::Adjacency;
 use super::column::{Column, Len};
+use super::exclude::Masks;
 use super::label::Marks;
+use super::mask::Mask;
 use super::sum::{Sum, Terms};
 use super::{NONE, report};
 use crate::fault::{FaultKind, Faults};
 use crate::hash::Random;
-use crate::{Kernel, Ptr, Warp, entry};
-
-/// The most edges that one node has.
-pub const MAX_DEGREE: u32 = (1 << 30) - 1;
-
-/// The edges of one type. The offsets need not be valid.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Adjacency {
-    /// `vertices + 1` offsets into the arrays below.
-    pub offsets: Column,
-    /// `edges` neighbours.
-    pub neighbors: Column,
-    /// `edges` ids, or none.
-    pub edge_ids: Column,
-    /// `edges` weights, or none.
-    pub weights: Ptr<f32>,
-    /// The number of edges.
-    pub edges: u64,
-    /// The number of vertices, at most 2^30.
-    pub vertices: u64,
-}
-
-impl Adjacency {
-    /// The first edge of `vertex` and its degree, which is 0 for an unknown vertex and [`NONE`]
-    /// if its offsets are invalid.
-    #[inline(always)]
-    pub unsafe fn edges_of(&self, vertex: u64) -> (u64, u32) {
-        if vertex >= self.vertices {
-            return (0, 0);
-        }
-        // SAFETY: the vertex has two offsets.
-        let (begin, end) = unsafe { (self.offsets.read(vertex), self.offsets.read(vertex + 1)) };
-        let degree = end.wrapping_sub(begin);
-        let valid = (begin <= end) & (end <= self.edges) & (degree <= MAX_DEGREE.into());
-        (begin, if valid { degree as u32 } else { NONE })
-    }
-}
+use crate::{Kernel, Local, Ptr, Warp, entry};
 
 /// The nodes to sample for: `vertices[first..end]`.
 #[derive(Clone, Copy)]
@@ -55,6 +21,8 @@ pub struct Rows {
     pub vertices: Column,
     /// If given, each row's position in its call. Otherwise that is its index in `vertices`.
     pub positions: Ptr<u32>,
+    /// If given, a time for each of `vertices`. A row has only the edges that are earlier.
+    pub cutoffs: Ptr<i64>,
     /// The index of the first row.
     pub first: Len,
     /// The index past the last row.
@@ -64,7 +32,8 @@ pub struct Rows {
 impl Rows {
     /// All `len` of `vertices`.
     pub fn new(vertices: Column, len: u32) -> Self {
-        Self { vertices, positions: Ptr::NULL, first: Len::known(0), end: Len::known(len) }
+        let (first, end) = (Len::known(0), Len::known(len));
+        Self { vertices, positions: Ptr::NULL, cutoffs: Ptr::NULL, first, end }
     }
 
     /// The number of rows.
@@ -79,6 +48,13 @@ impl Rows {
     pub unsafe fn vertex(&self, row: u32) -> u64 {
         // SAFETY: the caller keeps `row` below the count, and `vertices` reaches to `end`.
         unsafe { self.vertices.read(self.first.get() + row) }
+    }
+
+    /// The cut-off of a row, if they are given.
+    #[inline(always)]
+    pub unsafe fn cutoff(&self, row: u32) -> i64 {
+        // SAFETY: the caller keeps `row` below the count, and `cutoffs` reaches to `end`.
+        unsafe { self.cutoffs.read(self.first.get() + row) }
     }
 
     /// The position of a row, on which its draws depend.
@@ -97,15 +73,43 @@ impl Rows {
 pub struct RowEdges {
     /// The first of them.
     pub begin: u64,
-    /// Their number, or [`RowEdges::REMOTE`].
+    /// How many are before its cut-off. Unless the sample is by weight, only the kept ones count.
     pub degree: u32,
     /// How many the sample takes.
     pub count: u32,
 }
 
-impl RowEdges {
-    /// The degree of a row that was sampled elsewhere. It begins in [`HopPlan::remote_rows`].
-    pub const REMOTE: u32 = NONE - 1;
+/// Room in a warp's scratch for one lane's picks, which are the numbers of edges within a row.
+#[derive(Clone, Copy)]
+pub struct Picks {
+    /// The first of them.
+    pub first: Local<u32>,
+    /// The words from one to the next.
+    pub stride: u32,
+}
+
+impl Picks {
+    /// No room.
+    pub const NONE: Self = Self { first: Local::new(0), stride: 0 };
+
+    /// The place of a draw's pick.
+    #[inline(always)]
+    pub fn at(self, draw: u32) -> Local<u32> {
+        self.first.at(draw * self.stride)
+    }
+
+    /// Whether one of the first `len` is `pick`.
+    #[inline(always)]
+    pub unsafe fn contains(self, len: u32, pick: u32) -> bool {
+        // SAFETY: the caller has written that many.
+        (0..len).fold(false, |found, draw| found | (unsafe { self.at(draw).get() } == pick))
+    }
+}
+
+/// The random numbers of one hop and edge type, from those of the call.
+#[inline(always)]
+pub fn hop_random(call: Random, hop: u64, edge_type: u64) -> Random {
+    call.branch(hop).branch(edge_type)
 }
 
 /// What is to be sampled. As [`Terms`], it counts each row's edges and lays them out.
@@ -116,10 +120,8 @@ pub struct HopPlan {
     pub adjacency: Adjacency,
     /// The rows.
     pub rows: Rows,
-    /// The finished samples of the rows that this device does not hold.
-    pub remote_rows: Adjacency,
-    /// If given, each row's vertex in `remote_rows`, or [`NONE`].
-    pub remote_index: Ptr<u32>,
+    /// The edges that are left out.
+    pub masks: Masks,
     /// If given, how many of each row's edges may be taken.
     pub eligible: Ptr<u32>,
     /// Receives the edges of each row.
@@ -138,6 +140,10 @@ pub struct HopPlan {
     pub fanout: u32,
     /// Whether an edge may be taken again.
     pub replace: bool,
+    /// Whether edges are drawn by weight.
+    pub weighted: bool,
+    /// Whether a row takes its last edges, and draws nothing.
+    pub latest: bool,
 }
 
 impl HopPlan {
@@ -148,11 +154,44 @@ impl HopPlan {
         self.random.branch(unsafe { self.rows.position(row) }.into())
     }
 
-    /// The row that has position `at` of the sample.
+    /// The first edge of a row whose vertex is given, and how many are before its cut-off. That is
+    /// [`NONE`] if its offsets are invalid.
     #[inline(always)]
-    pub unsafe fn row_of(&self, at: u32) -> u32 {
-        // SAFETY: each row has an end.
-        unsafe { self.starts.at(1u32).partition_point(self.rows.count(), |end| end.get() <= at) }
+    pub unsafe fn early_edges(&self, row: u32, vertex: u64) -> (u64, u32) {
+        // SAFETY: the caller's row exists, and only valid graphs have times.
+        unsafe {
+            let (begin, degree) = self.adjacency.edges_of(vertex);
+            if self.rows.cutoffs.is_null() || !self.adjacency.times.is_given() {
+                return (begin, degree);
+            }
+            let (times, cutoff) = (self.adjacency.times.at(begin), self.rows.cutoff(row));
+            (begin, times.partition_point(degree, |time| time.get() < cutoff))
+        }
+    }
+
+    /// Which of a row's edges are kept.
+    #[inline(always)]
+    pub unsafe fn mask_of(&self, row: u32) -> Mask {
+        // SAFETY: the caller keeps `row` below the count of rows.
+        if self.masks.len == 0 {
+            Mask::ALL
+        } else {
+            unsafe { self.masks.of(self.rows.vertex(row) as u32) }
+        }
+    }
+
+    /// The row that has position `at` of the sample, its edges, and which of its draws that is.
+    #[inline(always)]
+    pub unsafe fn draw_at(&self, at: u32) -> (u32, RowEdges, u32) {
+        // SAFETY: each row has an end, and the caller's position is below the last.
+        unsafe {
+            let rows = self.rows.count();
+            let row = match u64::from(rows) * u64::from(self.fanout) == self.total.get().into() {
+                true => at / self.fanout.max(1),
+                false => self.starts.at(1u32).partition_point(rows, |end| end.get() <= at),
+            };
+            (row, self.row_edges.at(row).load16(), at - self.starts.read(row))
+        }
     }
 }
 
@@ -178,17 +217,16 @@ impl Terms for HopPlan {
     unsafe fn term(&self, row: u32, vertex: u64) -> (u32, RowEdges) {
         // SAFETY: `row` is a row.
         unsafe {
-            if !self.remote_index.is_null() && self.remote_index.read(row) != NONE {
-                let (begin, count) = self.remote_rows.edges_of(self.remote_index.read(row).into());
-                return (count, RowEdges { begin, degree: RowEdges::REMOTE, count });
-            }
-            let (begin, degree) = self.adjacency.edges_of(vertex);
-            let eligible = if self.eligible.is_null() { degree } else { self.eligible.read(row) };
-            let count = match degree {
-                0 | NONE => 0,
-                _ if self.replace => self.fanout,
-                _ => eligible.min(self.fanout),
+            let (begin, early) = self.early_edges(row, vertex);
+            let kept = self.mask_of(row).count(early);
+            let eligible = match self.eligible.is_null() {
+                true if early == NONE => 0,
+                true => kept,
+                false => self.eligible.read(row),
             };
+            let count =
+                if self.replace && eligible > 0 { self.fanout } else { eligible.min(self.fanout) };
+            let degree = if self.weighted { early } else { kept };
             (count, RowEdges { begin, degree, count })
         }
     }
@@ -232,24 +270,20 @@ pub struct Sink {
     pub rows: Ptr<u32>,
     /// If given, receives the edge ids.
     pub edge_ids: Column,
+    /// If given, receives the times.
+    pub times: Ptr<i64>,
     /// If given, with `rows`, each neighbour is offered its position.
     pub marks: Marks,
 }
 
 impl Sink {
-    /// Makes `edge` of `from`, which leads from `row` to `neighbor`, position `at` of the sample.
+    /// Makes `edge`, which leads from `row` to `neighbor`, position `at` of the sample.
     #[inline(always)]
-    pub unsafe fn put(
-        &self,
-        plan: &HopPlan,
-        from: &Adjacency,
-        (at, row, edge): (u32, u32, u64),
-        mut neighbor: u64,
-    ) {
+    pub unsafe fn put(&self, plan: &HopPlan, (at, row, edge): (u32, u32, u64), mut neighbor: u64) {
         // SAFETY: `at` is below the total, and a marked neighbour is a vertex. Vertex 0 exists,
         // since a row has an edge.
         unsafe {
-            if !self.rows.is_null() && neighbor >= plan.adjacency.vertices {
+            if !self.rows.is_null() && neighbor >= plan.adjacency.targets {
                 report(plan.faults, FaultKind::IdOutOfRange, edge);
                 neighbor = 0;
             }
@@ -259,7 +293,10 @@ impl Sink {
                 self.rows.write(at, plan.rows.position(row));
             }
             if self.edge_ids.is_given() {
-                self.edge_ids.write(at, from.edge_ids.read(edge));
+                self.edge_ids.write(at, plan.adjacency.edge_ids.read(edge));
+            }
+            if !self.times.is_null() {
+                self.times.write(at, plan.adjacency.times.at(edge).get());
             }
         }
     }
@@ -296,44 +333,29 @@ impl Kernel for Total {
     }
 }
 
-/// Lists, in any order, the rows whose edges this device does not hold.
+/// Gives each position of a sample the value of its row.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct ListRemoteRows {
-    /// The rows.
-    pub rows: Rows,
-    /// For each of the graph's vertices, whether the device holds its edges.
-    pub resident: Ptr<u8>,
-    /// The number of the graph's vertices.
-    pub vertices: u64,
-    /// Receives each row's index in the list, or [`NONE`].
-    pub remote_index: Ptr<u32>,
-    /// Receives each listed row's vertex and position.
-    pub list: Ptr<[u32; 2]>,
-    /// The length of the list, which starts as zero.
-    pub len: Ptr<u32>,
+pub struct Spread {
+    /// A counted plan.
+    pub plan: HopPlan,
+    /// A value for each row.
+    pub values: Column,
+    /// Receives one for each position.
+    pub to: Column,
 }
 
-impl Kernel for ListRemoteRows {
+impl Kernel for Spread {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        // SAFETY: the list has room for every row.
+        // SAFETY: each position below the total has a row.
         unsafe {
-            let rows = self.rows.count();
-            for row in warp.tiles(rows).map(|first| first + warp.lane()) {
-                let vertex = if row < rows { self.rows.vertex(row) } else { u64::MAX };
-                let is_remote = vertex < self.vertices && self.resident.read(vertex) == 0;
-                let index = warp.take(self.len, is_remote);
-                if is_remote {
-                    self.list.write(index, [vertex as u32, self.rows.position(row)]);
-                }
-                if row < rows {
-                    self.remote_index.write(row, if is_remote { index } else { NONE });
-                }
+            for at in warp.items(self.plan.total.get()) {
+                self.to.write(at, self.values.read(self.plan.draw_at(at).0));
             }
         }
     }
 }
 
+entry!(negatives: graph_spread => Spread);
 entry!(sample: graph_plan => Sum<HopPlan>, graph_total => Total);
-entry!(sample_each: graph_list_remote_rows => ListRemoteRows);

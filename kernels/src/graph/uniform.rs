@@ -3,10 +3,11 @@
 //! Without replacement this is Floyd's method: draw `i` of `k` from `n` takes a candidate below
 //! `n - k + i + 1`, or the highest such edge if an earlier draw has taken the candidate.
 
-use super::rows::{HopPlan, RowEdges, Sink};
+use super::rows::{HopPlan, Picks, RowEdges, Sink};
+use super::weighted::WeightedRow;
 use crate::first::FirstSet;
 use crate::hash::{Random, reduce, splitmix64};
-use crate::{Kernel, Ptr, Steps, Warp, entry, unroll};
+use crate::{Entry, Kernel, Ptr, Steps, Warp, entry, unroll};
 
 /// The edge that draw `draw` takes if its candidate is taken already.
 #[inline(always)]
@@ -19,28 +20,65 @@ fn candidate(random: Random, edges: RowEdges, draw: u32) -> u32 {
     reduce(random.bits(draw), (highest(edges, draw) + 1).into()) as u32
 }
 
+/// The pick of a draw that does not depend on its row's other draws, if this is one.
 #[inline(always)]
-fn with_replacement(random: Random, edges: RowEdges, draw: u32) -> u32 {
-    reduce(random.bits(draw), edges.degree.into()) as u32
+fn independent(plan: &HopPlan, random: Random, edges: RowEdges, draw: u32) -> Option<u32> {
+    if plan.replace {
+        return Some(any_of(random, edges.degree, draw));
+    }
+    (plan.latest || edges.degree == edges.count).then(|| highest(edges, draw))
 }
 
-/// Samples with a small fan-out and no remote rows. Each lane picks one row's edges, and the warp then
-/// fetches them together, so that adjacent lanes read the same row and write adjacent results.
+/// A uniform draw with replacement. The first is also the only one of a sample of one edge.
+#[inline(always)]
+pub fn any_of(random: Random, degree: u32, draw: u32) -> u32 {
+    reduce(random.bits(draw), degree.into()) as u32
+}
+
+/// Samples with a small fan-out, uniformly or `WEIGHTED` without replacement. Each lane picks one
+/// row's edges, and the warp then fetches them together, so that adjacent lanes read the same row and
+/// write adjacent results.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct DrawFew {
+pub struct DrawFew<const WEIGHTED: bool> {
     /// A counted plan.
     pub plan: HopPlan,
     /// The output.
     pub sink: Sink,
 }
 
-impl DrawFew {
-    /// The largest fan-out. A lane compares each draw with all its earlier ones.
-    pub const MAX_FANOUT: u32 = 32;
+impl<const WEIGHTED: bool> DrawFew<WEIGHTED> {
+    /// The largest fan-out. A lane compares each draw with all its earlier ones, which by weight
+    /// pays for longer, since the other way reads the whole row.
+    pub const MAX_FANOUT: u32 = if WEIGHTED { 128 } else { 32 };
+
+    /// Writes the picks of a row that has a count.
+    #[inline(always)]
+    unsafe fn pick(plan: &HopPlan, row: u32, edges: RowEdges, picks: Picks) {
+        // SAFETY: the caller's row exists, and there is room for its count.
+        unsafe {
+            let (random, mask) = (plan.random_of(row), plan.mask_of(row));
+            if WEIGHTED && edges.count < edges.degree {
+                let from = WeightedRow::new(&plan.adjacency, edges.begin, edges.degree, mask);
+                return from.draw_distinct(random, edges.count, picks);
+            }
+            for draw in 0..edges.count {
+                picks.at(draw).set(independent(plan, random, edges, draw).unwrap_or_else(|| {
+                    let own = candidate(random, edges, draw);
+                    if picks.contains(draw, own) { highest(edges, draw) } else { own }
+                }));
+            }
+            for draw in 0..if mask.len > 0 { edges.count } else { 0 } {
+                picks.at(draw).set(mask.select(picks.at(draw).get()));
+            }
+        }
+    }
 }
 
-impl Kernel for DrawFew {
+impl<const WEIGHTED: bool> Kernel for DrawFew<WEIGHTED>
+where
+    Self: Entry,
+{
     fn scratch_words(&self, lanes: u32) -> u32 {
         self.plan.fanout * (2 * lanes + 1)
     }
@@ -52,7 +90,7 @@ impl Kernel for DrawFew {
         // stride keeps both ways of reading the picks free of bank conflicts.
         let owners = warp.scratch(self.scratch_words(W::LANES));
         let picks = owners.at(plan.fanout * W::LANES);
-        let pick_of = |lane: u32, draw: u32| picks.at(draw * (W::LANES + 1) + lane);
+        let picks_of = |lane: u32| Picks { first: picks.at(lane), stride: W::LANES + 1 };
         // SAFETY: no count exceeds the fan-out, and every pick is below its row's degree.
         unsafe {
             let rows = plan.rows.count();
@@ -61,22 +99,12 @@ impl Kernel for DrawFew {
                 let start = plan.starts.read(first);
                 let edges =
                     if row < rows { plan.row_edges.at(row).load16() } else { RowEdges::default() };
-                let random = plan.random_of(row.min(rows - 1));
                 let (before, total) = warp.prefix_sum(edges.count);
-                for draw in 0..edges.count {
-                    let mut pick = draw;
-                    if plan.replace {
-                        pick = with_replacement(random, edges, draw);
-                    } else if edges.degree > edges.count {
-                        pick = candidate(random, edges, draw);
-                        let is_same = |earlier| pick_of(warp.lane(), earlier).get() == pick;
-                        if (0..draw).fold(false, |taken, earlier| taken | is_same(earlier)) {
-                            pick = highest(edges, draw);
-                        }
-                    }
-                    pick_of(warp.lane(), draw).set(pick);
-                    owners.write(before + draw, draw << 5 | warp.lane());
+                if edges.count > 0 {
+                    Self::pick(plan, row, edges, picks_of(warp.lane()));
                 }
+                (0..edges.count)
+                    .for_each(|draw| owners.write(before + draw, draw << 5 | warp.lane()));
                 warp.sync();
                 for chunk in Steps::new(0, total, 4 * W::LANES) {
                     let index = |i: usize| chunk + i as u32 * W::LANES + warp.lane();
@@ -84,14 +112,14 @@ impl Kernel for DrawFew {
                     unroll!(i < 4 => {
                         let owner = owners.read(index(i).min(total - 1));
                         let (lane, draw) = (owner & 31, owner >> 5);
-                        let pick = u64::from(pick_of(lane, draw).get());
+                        let pick = u64::from(picks_of(lane).at(draw).get());
                         let edge = warp.shuffle64(edges.begin, lane) + pick;
-                        found[i] = (first + lane, edge, plan.adjacency.neighbors.read_once(edge));
+                        found[i] = (first + lane, edge, plan.adjacency.neighbors.read(edge));
                     });
                     unroll!(i < 4 => {
                         let (row, edge, neighbor) = found[i];
                         if index(i) < total {
-                            sink.put(plan, &plan.adjacency, (start + index(i), row, edge), neighbor);
+                            sink.put(plan, (start + index(i), row, edge), neighbor);
                         }
                     });
                 }
@@ -120,14 +148,13 @@ impl Kernel for ClaimDraws {
         // SAFETY: each position below the total has a row.
         unsafe {
             for at in warp.items(plan.total.get()) {
-                let row = plan.row_of(at);
-                let (edges, start): (RowEdges, _) =
-                    (plan.row_edges.at(row).load16(), plan.starts.read(row));
-                if edges.degree == RowEdges::REMOTE || edges.degree == edges.count {
+                let (row, edges, draw) = plan.draw_at(at);
+                if edges.degree == edges.count {
                     continue;
                 }
+                let start = at - draw;
                 let random = plan.random_of(row);
-                let own = candidate(random, edges, at - start);
+                let own = candidate(random, edges, draw);
                 let same = |other: u32| {
                     let draw = other.wrapping_sub(start);
                     draw < edges.count && candidate(random, edges, draw) == own
@@ -179,32 +206,22 @@ impl Kernel for DrawEach {
         // SAFETY: each position below the total has a row, and every pick is within that row.
         unsafe {
             for at in warp.items(plan.total.get()) {
-                let row = plan.row_of(at);
-                let (edges, start): (RowEdges, _) =
-                    (plan.row_edges.at(row).load16(), plan.starts.read(row));
-                let draw = at - start;
-                if edges.degree == RowEdges::REMOTE {
-                    let edge = edges.begin + u64::from(draw);
-                    let neighbor = plan.remote_rows.neighbors.read(edge);
-                    self.sink.put(plan, &plan.remote_rows, (at, row, edge), neighbor);
-                    continue;
-                }
-                let pick = if !self.picks.is_null() {
-                    self.picks.read(at) as u32
-                } else if plan.replace {
-                    with_replacement(plan.random_of(row), edges, draw)
-                } else if edges.degree == edges.count {
-                    draw
+                let (row, edges, draw) = plan.draw_at(at);
+                let pick = if self.picks.is_null() {
+                    let random = plan.random_of(row);
+                    let rank = independent(plan, random, edges, draw)
+                        .unwrap_or_else(|| self.distinct(random, edges, at - draw, draw));
+                    plan.mask_of(row).select(rank)
                 } else {
-                    self.distinct(plan.random_of(row), edges, start, draw)
+                    self.picks.read(at) as u32
                 };
                 let edge = edges.begin + u64::from(pick);
-                let neighbor = plan.adjacency.neighbors.read(edge);
-                self.sink.put(plan, &plan.adjacency, (at, row, edge), neighbor);
+                self.sink.put(plan, (at, row, edge), plan.adjacency.neighbors.read(edge));
             }
         }
     }
 }
 
-entry!(sample: graph_draw_few => DrawFew);
+entry!(sample: graph_draw_few => DrawFew<false>);
+entry!(weighted: graph_draw_few_by_weight => DrawFew<true>);
 entry!(sample_each: graph_claim_draws => ClaimDraws, graph_draw_each => DrawEach);

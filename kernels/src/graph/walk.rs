@@ -1,11 +1,42 @@
-//! Random walks, negative samples and degrees.
+//! Random walks.
 
 use super::NONE;
+use super::adjacency::Adjacency;
 use super::column::Column;
-use super::dictionary::Dictionary;
-use super::rows::Adjacency;
-use crate::hash::{Random, reduce};
-use crate::{Kernel, Ptr, Steps, Warp, entry};
+use super::mask::Mask;
+use super::rows::hop_random;
+use super::uniform::any_of;
+use super::weighted::WeightedRow;
+use crate::hash::Random;
+use crate::{Entry, Kernel, Ptr, Warp, entry};
+
+/// Walks that are under way.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Paths {
+    /// Each walker's vertex, or [`NONE`].
+    pub walkers: Ptr<u32>,
+    /// `len` rows of `width` ids.
+    pub ids: Ptr<u64>,
+    /// The number of nodes in each path so far.
+    pub lengths: Ptr<u32>,
+    /// The number of walkers.
+    pub len: u32,
+    /// The nodes in a full path.
+    pub width: u32,
+}
+
+impl Paths {
+    /// Writes the id of `vertex` into a column of walker `at`, or 0 if its walk has ended.
+    #[inline(always)]
+    unsafe fn put(&self, at: u32, column: u32, vertex: u32, ids: Column) {
+        // SAFETY: the caller's walker and column exist, and a vertex has an id.
+        unsafe {
+            self.ids
+                .write(at * self.width + column, if vertex == NONE { 0 } else { ids.read(vertex) })
+        }
+    }
+}
 
 /// Moves each walker to the neighbour that was sampled for it, or ends its walk.
 #[derive(Clone, Copy)]
@@ -17,136 +48,103 @@ pub struct Advance {
     pub sampled: Column,
     /// The id of each vertex.
     pub ids: Column,
-    /// Each walker's vertex, or [`NONE`].
-    pub walkers: Ptr<u32>,
-    /// `len` rows of `width` ids.
-    pub paths: Ptr<u64>,
-    /// Receives the number of nodes in each path so far.
-    pub lengths: Ptr<u32>,
-    /// The number of walkers.
-    pub len: u32,
+    /// The walks.
+    pub paths: Paths,
     /// The column to write.
-    pub step: u32,
-    /// The nodes in a full path.
-    pub width: u32,
+    pub column: u32,
 }
 
 impl Kernel for Advance {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        for at in warp.items(self.len) {
-            let cell = self.paths.at(at * self.width + self.step);
-            // SAFETY: `at < len` and `step < width`.
+        let Self { starts, sampled, ids, paths, column } = *self;
+        for at in warp.items(paths.len) {
+            // SAFETY: `at < len` and `column < width`.
             unsafe {
-                if self.step == 0 {
-                    cell.set(self.sampled.read(at));
-                } else if self.starts.read(at) < self.starts.read(at + 1) {
-                    let vertex = self.sampled.read(self.starts.read(at));
-                    self.walkers.write(at, vertex as u32);
-                    cell.set(self.ids.read(vertex));
-                } else {
-                    self.walkers.write(at, NONE);
-                    cell.set(0);
+                if column == 0 {
+                    paths.ids.write(at * paths.width, sampled.read(at));
+                    paths.lengths.write(at, 1);
                     continue;
                 }
-                self.lengths.write(at, self.step + 1);
+                let mut vertex = NONE;
+                if starts.read(at) < starts.read(at + 1) {
+                    vertex = sampled.read(starts.read(at)) as u32;
+                    paths.lengths.write(at, column + 1);
+                }
+                paths.walkers.write(at, vertex);
+                paths.put(at, column, vertex, ids);
             }
         }
     }
 }
 
-/// Draws, for each node, nodes that are neither itself nor its neighbours. A warp owns a node.
+/// Takes several steps over one edge type, with the draws that a sample of one edge would make at
+/// each. A lane owns a walker.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Negatives {
-    /// The graph's ids.
-    pub dictionary: Dictionary,
-    /// A valid graph.
+pub struct Walk<const WEIGHTED: bool> {
+    /// A valid graph, which has running totals if the walk is `WEIGHTED`.
     pub adjacency: Adjacency,
-    /// `len` ids.
-    pub nodes: Ptr<u64>,
-    /// `len` rows of `width` zeros, which receive the ids.
-    pub samples: Ptr<u64>,
-    /// Receives the number of ids in each row.
-    pub counts: Ptr<i32>,
+    /// The id of each neighbour.
+    pub ids: Column,
+    /// The walks.
+    pub paths: Paths,
     /// The call's random numbers.
     pub random: Random,
-    /// The vertices below this one are drawn from.
-    pub candidates: u32,
-    /// The number of nodes.
-    pub len: u32,
-    /// The ids wanted for each.
-    pub width: u32,
+    /// The number of the edge type.
+    pub edge_type: u64,
+    /// The first step, from 0.
+    pub first: u32,
+    /// The step after the last, which is below the paths' width.
+    pub end: u32,
+    /// Whether a walker takes its node's last edge, and draws nothing.
+    pub latest: bool,
 }
 
-impl Negatives {
-    /// A node gives up after this many rejected candidates in a row.
-    pub const TRIES: u32 = 256;
+impl<const WEIGHTED: bool> Walk<WEIGHTED> {
+    #[inline(always)]
+    unsafe fn neighbor(&self, vertex: u32, random: Random) -> u32 {
+        // SAFETY: each pick is an edge of the row.
+        unsafe {
+            let (begin, degree) = self.adjacency.edges_of(vertex.into());
+            if degree == 0 {
+                return NONE;
+            }
+            let mut pick = if self.latest { degree - 1 } else { any_of(random, degree, 0) };
+            if WEIGHTED {
+                let row = WeightedRow::new(&self.adjacency, begin, degree, Mask::ALL);
+                if row.is_weightless() {
+                    return NONE;
+                }
+                pick = row.draw(random, 0);
+            }
+            self.adjacency.neighbors.read(begin + u64::from(pick)) as u32
+        }
+    }
 }
 
-impl Kernel for Negatives {
+impl<const WEIGHTED: bool> Kernel for Walk<WEIGHTED>
+where
+    Self: Entry,
+{
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        for at in warp.tasks(self.len) {
-            // SAFETY: `at < len`, `count < width`, and neighbours are read within their row.
+        let paths = &self.paths;
+        for at in warp.items(paths.len) {
+            // SAFETY: `at < len`, and each step has a column.
             unsafe {
-                let vertex = self.dictionary.find(self.nodes.read(at));
-                let (begin, degree) = self.adjacency.edges_of(vertex.into());
-                let random = self.random.branch(at.into());
-                let (mut count, mut tries) = (0, 0);
-                while count < self.width && tries < Self::TRIES && self.candidates > 0 {
-                    let bits = random.branch(count.into()).bits(tries);
-                    let candidate = reduce(bits, self.candidates.into());
-                    let mut rejected = candidate == vertex.into();
-                    for pick in Steps::new(warp.lane(), degree, W::LANES) {
-                        rejected |=
-                            self.adjacency.neighbors.read(begin + u64::from(pick)) == candidate;
-                    }
-                    if warp.any(rejected) {
-                        tries += 1;
-                        continue;
-                    }
-                    if warp.lane() == 0 {
-                        self.samples
-                            .write(at * self.width + count, self.dictionary.ids.read(candidate));
-                    }
-                    (count, tries) = (count + 1, 0);
+                let (mut vertex, mut length) = (paths.walkers.read(at), paths.lengths.read(at));
+                for step in self.first..self.end {
+                    let random = hop_random(self.random, step.into(), self.edge_type);
+                    vertex = self.neighbor(vertex, random.branch(at.into()));
+                    length += u32::from(vertex != NONE);
+                    paths.put(at, step + 1, vertex, self.ids);
                 }
-                if warp.lane() == 0 {
-                    self.counts.write(at, count as i32);
-                }
+                paths.walkers.write(at, vertex);
+                paths.lengths.write(at, length);
             }
         }
     }
 }
 
-/// Writes each node's degree.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Degrees {
-    /// The graph's ids.
-    pub dictionary: Dictionary,
-    /// A valid graph.
-    pub adjacency: Adjacency,
-    /// `len` ids.
-    pub nodes: Ptr<u64>,
-    /// Receives `len` degrees.
-    pub degrees: Ptr<u32>,
-    /// The number of nodes.
-    pub len: u32,
-}
-
-impl Kernel for Degrees {
-    #[inline(always)]
-    unsafe fn run<W: Warp>(&self, warp: W) {
-        for at in warp.items(self.len) {
-            // SAFETY: `at < len`.
-            unsafe {
-                let vertex = self.dictionary.find(self.nodes.read(at));
-                self.degrees.write(at, self.adjacency.edges_of(vertex.into()).1);
-            }
-        }
-    }
-}
-
-entry!(walk: graph_advance => Advance, graph_negatives => Negatives, graph_degrees => Degrees);
+entry!(walk: graph_advance => Advance, graph_walk => Walk<false>, graph_walk_by_weight => Walk<true>);

@@ -1,77 +1,190 @@
-//! Weighted sampling without replacement: each edge waits an exponential time whose rate is its
-//! weight, and a row takes the edges that arrive first.
+//! Weighted draws from a row's running totals, in time that grows with the logarithm of its degree.
+//!
+//! A draw that meets an edge which is taken already is made again, from the weight that is left and
+//! shifted past the taken edges. Either way, each other edge comes in proportion to its weight.
 
-use core::f32::consts::{FRAC_1_SQRT_2, LN_2};
-
-use super::rows::{HopPlan, RowEdges};
+use super::adjacency::Adjacency;
+use super::mask::Mask;
+use super::race::is_eligible;
+use super::rows::{HopPlan, Picks};
 use super::{NONE, report};
 use crate::fault::FaultKind;
-use crate::hash::Random;
-use crate::{Kernel, Local, Ptr, Steps, Warp, entry, unroll};
+use crate::hash::{Random, reduce};
+use crate::{Kernel, Ptr, Warp, entry};
 
-/// A row with more edges is read by the whole warp.
-const LONG: u32 = 256;
-/// The largest fan-out whose heaps fit into scratch.
-const SMALL: u32 = 32;
-/// The entry of an edge that cannot be taken.
-const NEVER: u64 = u64::MAX;
-
-#[inline(always)]
-fn is_eligible(weight: f32) -> bool {
-    weight > 0.0 && weight.is_finite()
+/// Running totals of integer weights.
+#[derive(Clone, Copy)]
+pub struct Totals {
+    /// The sum of each weight and those before it.
+    pub sums: Ptr<u64>,
+    /// Their number.
+    pub len: u32,
+    /// The last of them.
+    pub total: u64,
 }
 
-/// `-ln(1 - x)` for `x` in `(0, 1)`, with full relative precision for the small values that decide
-/// a long row.
-#[inline(always)]
-fn exponential(x: f32) -> f32 {
-    let shifted = (1.0 - x).to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits());
-    let exponent = shifted as i32 >> 23;
-    let mantissa = f32::from_bits((shifted & 0x7f_ffff) + FRAC_1_SQRT_2.to_bits());
-    let excess = if exponent == 0 { -x } else { mantissa - 1.0 };
-    let s = excess / (2.0 + excess);
-    let z = s * s;
-    let series = 2.0 + z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0))));
-    -(exponent as f32 * LN_2 + s * series)
+impl Totals {
+    /// The first `len` of `sums`.
+    #[inline(always)]
+    pub unsafe fn new(sums: Ptr<u64>, len: u32) -> Self {
+        // SAFETY: the caller's array has that many.
+        Self { sums, len, total: if len == 0 { 0 } else { unsafe { sums.read(len - 1) } } }
+    }
+
+    /// The sum of the weights before number `at`, and its own weight.
+    #[inline(always)]
+    pub unsafe fn interval(self, at: u32) -> (u64, u64) {
+        // SAFETY: the caller keeps `at` below the length.
+        unsafe {
+            let start = if at == 0 { 0 } else { self.sums.read(at - 1) };
+            (start, self.sums.read(at) - start)
+        }
+    }
+
+    /// The weight in whose interval `target` lies, by its number and its size. `target < total`.
+    #[inline(always)]
+    pub unsafe fn find(self, target: u64) -> (u32, u64) {
+        let (mut low, mut high, mut below, mut above) = (0, self.len - 1, 0, self.total);
+        let mut step = 0;
+        while low < high {
+            // Guesses by proportion find evenly spread weights in a few loads. Halving bounds the rest.
+            let mut skip = (high - low) / 2;
+            if step < 6 || step % 2 == 1 {
+                let share = (target - below) as f32 / (above - below) as f32;
+                skip = ((share * (high - low + 1) as f32) as u32).min(high - low - 1);
+            }
+            // SAFETY: the guess is below `high`.
+            let sum = unsafe { self.sums.read(low + skip) };
+            if sum <= target {
+                (low, below) = (low + skip + 1, sum);
+            } else {
+                (high, above) = (low + skip, sum);
+            }
+            step += 1;
+        }
+        (low, above - below)
+    }
 }
 
-/// The edge's uniform number, in `(0, 1)`.
-#[inline(always)]
-fn uniform(random: Random, pick: u32) -> f32 {
-    let x = ((random.bits(pick) >> 32) as u32 as f32 + 0.5) * (1.0 / (1_u64 << 32) as f32);
-    x.min(1.0 - f32::EPSILON / 2.0)
+/// The edges that a row has drawn so far.
+#[derive(Clone, Copy)]
+struct Taken {
+    /// In ascending order.
+    picks: Picks,
+    len: u32,
+    /// The sum of their integer weights.
+    weight: u64,
 }
 
-/// A weight's mantissa, and what dividing by the rest of it adds to the bits of a time. A time is
-/// a float with a ninth exponent bit in place of a sign, so that no finite weight overflows it.
-#[inline(always)]
-fn split(weight: f32) -> (f32, u32) {
-    let (bits, bias) = match weight < f32::MIN_POSITIVE {
-        true => ((weight * (1 << 23) as f32).to_bits(), 255 + 23),
-        false => (weight.to_bits(), 255),
-    };
-    (
-        f32::from_bits(bits & 0x7f_ffff | 1.0_f32.to_bits()),
-        u32::wrapping_sub(bias, bits >> 23) << 23,
-    )
+/// The first edges of a row, to draw from.
+#[derive(Clone, Copy)]
+pub struct WeightedRow {
+    weights: Ptr<f32>,
+    degree: u32,
+    /// Empty if the graph has none.
+    totals: Totals,
+    mask: Mask,
 }
 
-/// The edge's arrival time, above its pick.
-#[inline(always)]
-fn arrival(random: Random, pick: u32, weight: f32) -> u64 {
-    let (mantissa, scale) = split(weight);
-    let time = (exponential(uniform(random, pick)) / mantissa).to_bits().wrapping_add(scale);
-    if is_eligible(weight) { u64::from(time) << 32 | u64::from(pick) } else { NEVER }
+impl WeightedRow {
+    /// Draws that meet excluded edges before the row is read whole.
+    const TRIES: u32 = 32;
+
+    /// The `degree` edges from `begin` on, which must have weights.
+    #[inline(always)]
+    pub unsafe fn new(adjacency: &Adjacency, begin: u64, degree: u32, mask: Mask) -> Self {
+        let len = if adjacency.sums.is_given() { degree } else { 0 };
+        // SAFETY: the caller's edges exist.
+        let totals = unsafe { Totals::new(adjacency.sums.at(begin), len) };
+        Self { weights: adjacency.weights.at(begin), degree, totals, mask }
+    }
+
+    /// Whether the row has running totals, and they say that every weight is zero.
+    #[inline(always)]
+    pub fn is_weightless(&self) -> bool {
+        self.totals.len == self.degree && self.totals.total == 0
+    }
+
+    /// Draw number `draw` of independent ones. Some kept edge must be eligible.
+    #[inline(always)]
+    pub unsafe fn draw(&self, random: Random, draw: u32) -> u32 {
+        let nothing = Taken { picks: Picks::NONE, len: 0, weight: 0 };
+        // SAFETY: no pick is read, and our caller vouches for the row.
+        unsafe { self.draw_other(random.branch(draw.into()), nothing).0 }
+    }
+
+    /// Draws `count` distinct edges, and leaves them in ascending order. That many kept edges must
+    /// be eligible.
+    #[inline(always)]
+    pub unsafe fn draw_distinct(&self, random: Random, count: u32, picks: Picks) {
+        let mut taken = Taken { picks, len: 0, weight: 0 };
+        // SAFETY: the caller has room for `count` picks.
+        unsafe {
+            while taken.len < count {
+                let (pick, weight) = self.draw_other(random.branch(taken.len.into()), taken);
+                let mut at = taken.len;
+                while at > 0 && picks.at(at - 1).get() > pick {
+                    picks.at(at).set(picks.at(at - 1).get());
+                    at -= 1;
+                }
+                picks.at(at).set(pick);
+                (taken.len, taken.weight) = (taken.len + 1, taken.weight + weight);
+            }
+        }
+    }
+
+    /// An edge that is kept and not taken, and its integer weight.
+    #[inline(always)]
+    unsafe fn draw_other(&self, random: Random, taken: Taken) -> (u32, u64) {
+        let (totals, left) = (self.totals, self.totals.total - taken.weight);
+        // Each integer is off by less than 1. Where that could add up to a millionth of what is
+        // left, the weights themselves decide.
+        let tries = if left >> 20 >= self.degree.into() { Self::TRIES } else { 0 };
+        // SAFETY: each target is below the total, and each pick is an edge of the row.
+        unsafe {
+            for attempt in 0..tries {
+                let mut target = reduce(random.bits(attempt), totals.total);
+                if attempt > 0 {
+                    target = reduce(random.bits(attempt), left);
+                    for at in 0..taken.len {
+                        let (start, weight) = totals.interval(taken.picks.at(at).get());
+                        target += if target >= start { weight } else { 0 };
+                    }
+                }
+                let (pick, weight) = totals.find(target);
+                if self.mask.keeps(pick) && !taken.picks.contains(taken.len, pick) {
+                    return (pick, weight);
+                }
+            }
+            let share = (random.bits(Self::TRIES) >> 11) as f64 * (f64::EPSILON / 2.0);
+            let (pick, _) = self.add_up(taken, share * self.add_up(taken, f64::INFINITY).1);
+            (pick, if totals.len == 0 { 0 } else { totals.interval(pick).1 })
+        }
+    }
+
+    /// Adds the weights that may be drawn until their sum exceeds `limit`. Returns the last edge
+    /// added, and the sum.
+    #[inline(always)]
+    unsafe fn add_up(&self, taken: Taken, limit: f64) -> (u32, f64) {
+        let (mut last, mut sum, mut passed, mut pick) = (0, 0.0, 0, 0);
+        // SAFETY: only the row's edges and the taken picks are read.
+        unsafe {
+            while pick < self.degree && sum <= limit {
+                let weight = self.weights.read(pick);
+                if passed < taken.len && taken.picks.at(passed).get() == pick {
+                    passed += 1;
+                } else if is_eligible(weight) && self.mask.keeps(pick) {
+                    (last, sum) = (pick, sum + f64::from(weight));
+                }
+                pick += 1;
+            }
+        }
+        (last, sum)
+    }
 }
 
-/// A time before the edge's arrival that needs no logarithm or division: `-ln(1 - x) >= x`, and a
-/// mantissa is below 2.
-#[inline(always)]
-fn earliest(random: Random, pick: u32, weight: f32) -> u32 {
-    (uniform(random, pick) * 0.499).to_bits().wrapping_add(split(weight).1)
-}
-
-/// Counts each row's edges of positive weight, and reports invalid weights.
+/// Counts each row's kept edges of positive weight. It stops at the fan-out, unless the plan has a
+/// log, to which it reports invalid weights. A warp owns a row.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct CountEligible {
@@ -83,22 +196,26 @@ impl Kernel for CountEligible {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let plan = &self.plan;
-        // SAFETY: only the weights of valid rows are read.
+        // SAFETY: only the weights and totals of valid rows are read.
         unsafe {
             for row in warp.tasks(plan.rows.count()) {
-                let (begin, degree) = plan.adjacency.edges_of(plan.rows.vertex(row));
-                let mut count = 0;
-                for pick in
-                    Steps::new(warp.lane(), if degree == NONE { 0 } else { degree }, W::LANES)
-                {
-                    let edge = begin + u64::from(pick);
-                    let weight = plan.adjacency.weights.read(edge);
-                    count += u32::from(is_eligible(weight));
+                let (begin, degree) = plan.early_edges(row, plan.rows.vertex(row));
+                let (degree, mask) = (if degree == NONE { 0 } else { degree }, plan.mask_of(row));
+                let (mut count, mut first) = (0, 0);
+                while first < degree && (count < plan.fanout || !plan.faults.0.is_null()) {
+                    let (pick, weights) = (first + warp.lane(), plan.adjacency.weights.at(begin));
+                    let weight = if pick < degree { weights.read(pick) } else { 0.0 };
                     if !is_eligible(weight) && weight != 0.0 {
-                        report(plan.faults, FaultKind::BadWeight, edge);
+                        report(plan.faults, FaultKind::BadWeight, begin + u64::from(pick));
+                    }
+                    let found = warp.ballot(is_eligible(weight) && mask.keeps(pick)).count_ones();
+                    (count, first) = (count + found, first + W::LANES);
+                    if found == 0 && first < degree && plan.adjacency.sums.is_given() {
+                        let sums = plan.adjacency.sums.at(begin).at(first - 1);
+                        first += warp
+                            .partition_point(degree - first, |at| sums.read(at + 1) == sums.get());
                     }
                 }
-                let (_, count) = warp.prefix_sum(count);
                 if warp.lane() == 0 {
                     plan.eligible.write(row, count);
                 }
@@ -107,195 +224,33 @@ impl Kernel for CountEligible {
     }
 }
 
-/// One row's earliest arrivals so far. They stay in the order offered until there are too many.
-struct Heap {
-    /// Every `stride`th word holds an entry, if `stride` is not 0.
-    near: Local<u64>,
-    stride: u32,
-    /// Otherwise the entries are here.
-    far: Ptr<u64>,
-    capacity: u32,
-    len: u32,
-    /// The latest entry, once they form a heap.
-    latest: u64,
-}
-
-impl Heap {
-    #[inline(always)]
-    unsafe fn get(&self, at: u32) -> u64 {
-        // SAFETY: `at < capacity`.
-        unsafe {
-            if self.stride == 0 { self.far.read(at) } else { self.near.read(at * self.stride) }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn set(&self, at: u32, entry: u64) {
-        // SAFETY: `at < capacity`.
-        unsafe {
-            match self.stride {
-                0 => self.far.write(at, entry),
-                stride => self.near.write(at * stride, entry),
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn sift(&self, mut at: u32, entry: u64) {
-        // SAFETY: every index is below `len`.
-        unsafe {
-            while 2 * at + 1 < self.len {
-                let (left, right) = (2 * at + 1, (2 * at + 2).min(self.len - 1));
-                let (a, b) = (self.get(left), self.get(right));
-                if a.max(b) < entry {
-                    break;
-                }
-                self.set(at, a.max(b));
-                at = if a >= b { left } else { right };
-            }
-            self.set(at, entry);
-        }
-    }
-
-    /// The capacity is not 0.
-    #[inline(always)]
-    unsafe fn offer(&mut self, entry: u64) {
-        if entry >= self.latest {
-            return;
-        }
-        // SAFETY: `len <= capacity`.
-        unsafe {
-            if self.len < self.capacity {
-                self.set(self.len, entry);
-                self.len += 1;
-                return;
-            }
-            if self.latest == NEVER {
-                (0..self.len / 2).rev().for_each(|at| self.sift(at, self.get(at)));
-            }
-            if entry < self.get(0) {
-                self.sift(0, entry);
-            }
-            self.latest = self.get(0);
-        }
-    }
-}
-
-/// Picks the edges of each row that is not remote. A lane owns a row.
+/// Picks edges by weight with replacement. A lane owns a position of the sample.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct PickWeighted {
-    /// A counted plan. No row's count exceeds its eligible edges.
+pub struct PickWithReplacement {
+    /// A counted plan. A row with a count has an eligible edge.
     pub plan: HopPlan,
-    /// Receives a word for each position, with the pick in its low half.
+    /// Receives each position's pick.
     pub picks: Ptr<u64>,
 }
 
-impl Kernel for PickWeighted {
-    fn scratch_words(&self, lanes: u32) -> u32 {
-        if self.plan.fanout <= SMALL { 2 * self.plan.fanout * lanes } else { 0 }
-    }
-
+impl Kernel for PickWithReplacement {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         let plan = &self.plan;
-        let near = warp.scratch(self.scratch_words(W::LANES)).cast().at(warp.lane());
-        let stride = if plan.fanout <= SMALL { W::LANES } else { 0 };
-        // SAFETY: weights are read within their rows, and a heap belongs to its row's lane.
+        // SAFETY: each position below the total has a row.
         unsafe {
-            let rows = plan.rows.count();
-            for first in warp.tiles(rows) {
-                let row = (first + warp.lane()).min(rows - 1);
-                let edges: RowEdges = plan.row_edges.at(row).load16();
-                let is_own = first + warp.lane() < rows && edges.degree != RowEdges::REMOTE;
-                let degree = if is_own && edges.count > 0 { edges.degree } else { 0 };
-                let far = self.picks.at(plan.starts.read(row));
-                let mut heap =
-                    Heap { near, stride, far, capacity: edges.count, len: 0, latest: NEVER };
-
-                let (weights, random) =
-                    (plan.adjacency.weights.at(edges.begin), plan.random_of(row));
-                for pick in 0..if degree <= LONG { degree } else { 0 } {
-                    heap.offer(arrival(random, pick, weights.read(pick)));
-                }
-                let mut long = warp.ballot(degree > LONG);
-                while long != 0 {
-                    let owner = long.trailing_zeros();
-                    long &= long - 1;
-                    self.offer_together(warp, first + owner, owner, &mut heap);
-                }
-                if stride != 0 {
-                    (0..heap.len).for_each(|at| far.write(at, heap.get(at)));
-                }
+            for at in warp.items(plan.total.get()) {
+                let (row, edges, draw) = plan.draw_at(at);
+                let from =
+                    WeightedRow::new(&plan.adjacency, edges.begin, edges.degree, plan.mask_of(row));
+                self.picks.write(at, from.draw(plan.random_of(row), draw).into());
             }
         }
     }
 }
 
-impl PickWeighted {
-    /// Offers the edges of `row`, in their order, to the heap of lane `owner`.
-    #[inline(always)]
-    unsafe fn offer_together<W: Warp>(&self, warp: W, row: u32, owner: u32, heap: &mut Heap) {
-        // SAFETY: weights are read within the row.
-        unsafe {
-            let edges: RowEdges = self.plan.row_edges.at(row).load16();
-            let (weights, random) =
-                (self.plan.adjacency.weights.at(edges.begin), self.plan.random_of(row));
-            let mut latest = NEVER;
-            for chunk in Steps::new(0, edges.degree, 8 * W::LANES) {
-                let pick = |i: u32| chunk + i * W::LANES + warp.lane();
-                let weight = |i: u32| weights.at(pick(i).min(edges.degree - 1));
-                // Deep into a long row hardly any edge arrives early, and this finds those cheaply.
-                let mut groups = 0_u32;
-                let mut times = [0; 8];
-                unroll!(i < 8 => {
-                    weight(i as u32 + 32).prefetch();
-                    times[i] = earliest(random, pick(i as u32), weight(i as u32).get());
-                });
-                unroll!(i < 8 => {
-                    groups |= u32::from(warp.any(times[i] <= (latest >> 32) as u32)) << i;
-                });
-                while groups != 0 {
-                    let i = groups.trailing_zeros();
-                    groups &= groups - 1;
-                    let entry = arrival(random, pick(i), weight(i).get());
-                    let mut early = warp.ballot(pick(i) < edges.degree && entry < latest);
-                    while early != 0 {
-                        let entry = warp.shuffle64(entry, early.trailing_zeros());
-                        early &= early - 1;
-                        if warp.lane() == owner {
-                            heap.offer(entry);
-                        }
-                    }
-                    latest = warp.shuffle64(heap.latest, owner);
-                }
-            }
-        }
-    }
-}
-
-entry!(weighted: graph_count_eligible => CountEligible, graph_pick_weighted [registers: 56] => PickWeighted);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_edge_arrives_before_its_earliest_time() {
-        let random = Random::new(1);
-        for pick in 0..100_000 {
-            let weight = f32::from_bits(1 + random.bits(!pick) as u32 % f32::MAX.to_bits());
-            assert!(
-                u64::from(earliest(random, pick, weight)) <= arrival(random, pick, weight) >> 32
-            );
-        }
-    }
-
-    #[test]
-    fn the_logarithm_is_accurate_near_both_ends() {
-        for x in [1e-10, 1e-5, 0.01, 0.29, 0.3, 0.5, 0.9, 0.999_999_f32] {
-            let exact = -(-f64::from(x)).ln_1p();
-            assert!((f64::from(exponential(x)) / exact - 1.0).abs() < 5e-7, "at {x}");
-        }
-    }
-}
+entry!(weighted:
+    graph_count_eligible => CountEligible,
+    graph_pick_with_replacement => PickWithReplacement,
+);

@@ -4,7 +4,8 @@ use super::source::EdgeSource;
 use crate::Result;
 use crate::device::Call;
 use crate::graph::nodes::Nodes;
-use crate::ops::sample::{EdgeBounds, EdgeView, Frontier, HopPlan, HopRequest};
+use crate::graph::schema::{EdgeType, NodeType, Schema};
+use crate::ops::sample::{EdgeBounds, EdgeView, HopRequest};
 
 /// One edge type, in which each id is its own vertex.
 pub struct BorrowedEdges<'e> {
@@ -14,12 +15,11 @@ pub struct BorrowedEdges<'e> {
 }
 
 impl<'e> BorrowedEdges<'e> {
-    pub fn new(call: &Call, edges: EdgeView<'e>) -> Self {
-        Self {
-            nodes: Nodes::dense(call.device(), edges.vertices()),
-            bounds: [edges.bounds()],
-            edges,
-        }
+    pub fn new(call: &Call, edges: EdgeView<'e>) -> Result<Self> {
+        let edge_type = EdgeType { name: String::new(), node_type: 0, neighbor_type: 0 };
+        let schema = Schema::new(vec![NodeType::untyped()], vec![edge_type])?;
+        let nodes = Nodes::dense(call.device(), schema, edges.vertices());
+        Ok(Self { nodes, bounds: [edges.bounds()], edges })
     }
 }
 
@@ -32,12 +32,7 @@ impl EdgeSource for BorrowedEdges<'_> {
         &self.bounds
     }
 
-    fn prepare<'a>(
-        &'a self,
-        _call: &'a Call,
-        request: HopRequest,
-        frontier: Frontier<'a>,
-    ) -> Result<HopPlan<'a>> {
-        HopPlan::new(self.edges, request, frontier)
+    fn view<'a>(&'a self, _call: &'a Call, _request: HopRequest) -> Result<Option<EdgeView<'a>>> {
+        Ok(Some(self.edges))
     }
 }

@@ -1,16 +1,13 @@
-//! Edges in a device's memory.
+//! A whole graph that one device's kernels read, from its memory or from the host's.
 
 use super::source::{EdgeSource, StoredEdges};
-use super::whole::{self, WholeGraph};
 use crate::device::Call;
-use crate::graph::host::{HostGraph, HostNodes, of_type};
-use crate::graph::neighbors::Neighbors;
+use crate::graph::host::{HostGraph, of_type};
 use crate::graph::nodes::Nodes;
-use crate::graph::schema::Schema;
 use crate::ops::sample::{
-    DeviceEdges, EdgeBounds, EdgeColumns, EdgeView, Frontier, HopPlan, HopRequest, HostEdges,
+    DeviceEdges, EdgeBounds, EdgeColumns, EdgeView, HopRequest, HostEdges, OnDevice,
 };
-use crate::{Buffer, Device, Input, Result, Stream};
+use crate::{Buffer, Result, Stream};
 
 pub struct ResidentEdges {
     nodes: Nodes,
@@ -21,57 +18,46 @@ pub struct ResidentEdges {
 
 impl ResidentEdges {
     /// Copies a whole graph.
-    pub fn new(stream: &Stream, graph: &HostGraph) -> Result<Self> {
-        let copy = || graph.edges().iter().map(|edges| DeviceEdges::new(stream, edges)).collect();
-        Self::load(stream, graph, None, copy)
-    }
-
-    /// Copies a graph's nodes, of which it lists the `chosen` if those are given, and has `copy`
-    /// supply all or some of its edges.
-    pub fn load(
-        stream: &Stream,
-        graph: &HostGraph,
-        chosen: Option<&[u64]>,
-        copy: impl FnOnce() -> Result<Vec<DeviceEdges>>,
-    ) -> Result<Self> {
+    pub fn new(stream: &Stream, graph: &HostGraph, on_device: OnDevice) -> Result<Self> {
         let _span = tracing::info_span!("load_graph", edges = graph.edge_count()).entered();
-        stream.refuse_capture("loading a graph")?;
-        let (nodes, edges) = (Nodes::new(stream, graph, chosen)?, copy()?);
+        let nodes = Nodes::new(stream, graph.schema(), graph.node_sets())?;
+        let copy = |(edge_type, edges)| {
+            DeviceEdges::new(stream, edges, graph.negative_nodes(edge_type), on_device)
+        };
+        let edges: Vec<_> = graph.edges().iter().enumerate().map(copy).collect::<Result<_>>()?;
         Ok(Self { nodes, bounds: edges.iter().map(DeviceEdges::bounds).collect(), edges })
     }
 
-    /// No nodes or edges, with edge types that have the same arrays as those of `like`.
-    pub fn empty(device: &Device, like: &[EdgeBounds]) -> Self {
-        let bounds = like.iter().map(|&like| EdgeBounds { max_degree: 0, max_edges: 0, ..like });
-        Self { nodes: Nodes::dense(device, 0), bounds: bounds.collect(), edges: Vec::new() }
+    /// Lists these ids in place of the nodes.
+    pub fn listing(self, chosen: Buffer<u64>) -> Self {
+        Self { nodes: self.nodes.listing(chosen), ..self }
     }
 
-    /// Reads a whole graph back.
-    pub fn to_host(&self, stream: &Stream, schema: Schema) -> Result<HostGraph> {
-        let dictionary = self.nodes.dictionary_to_host(stream)?;
+    /// No nodes or edges, with the same types and the same kinds of array.
+    pub fn emptied(&self) -> Self {
+        let bounds =
+            self.bounds.iter().map(|&like| EdgeBounds { max_degree: 0, max_edges: 0, ..like });
+        let nodes = Nodes::dense(self.nodes.device(), self.nodes.schema().without_texts(), 0);
+        Self { nodes, bounds: bounds.collect(), edges: Vec::new() }
+    }
+
+    /// Reads the graph back.
+    pub fn to_host(&self, stream: &Stream) -> Result<HostGraph> {
         let edges = self.bounds.iter().enumerate().map(|(edge_type, bounds)| {
             if let Some(edges) = self.edges.get(edge_type) {
                 return edges.to_host(stream);
             }
-            let (weights, ids) =
-                (bounds.has_weights.then(Vec::new), bounds.has_edge_ids.then(Vec::new));
-            HostEdges::new(
-                0,
-                0,
-                EdgeColumns { offsets: vec![0], weights, edge_ids: ids, ..EdgeColumns::default() },
-            )
+            let columns = EdgeColumns {
+                offsets: vec![0],
+                neighbors: Vec::new(),
+                weights: bounds.has_weights.then(Vec::new),
+                edge_ids: bounds.has_edge_ids.then(Vec::new),
+                times: bounds.has_times.then(Vec::new),
+            };
+            HostEdges::new(0, 0, columns)
         });
-        let edges = edges.collect::<Result<_>>()?;
-        Ok(HostGraph::from_parts(
-            schema,
-            vec![HostNodes { dictionary, len: self.nodes.len() }],
-            edges,
-        ))
-    }
-
-    fn view<'a>(&'a self, call: &'a Call, edge_type: usize) -> Result<EdgeView<'a>> {
-        let bounds = *of_type(&self.bounds, edge_type)?;
-        self.edges.get(edge_type).map_or(Ok(EdgeView::empty(bounds)), |edges| edges.view(call))
+        let (schema, nodes) = (self.nodes.schema().clone(), self.nodes.to_host(stream)?);
+        Ok(HostGraph::from_parts(schema, nodes, edges.collect::<Result<_>>()?))
     }
 }
 
@@ -84,34 +70,17 @@ impl EdgeSource for ResidentEdges {
         &self.bounds
     }
 
-    fn prepare<'a>(
-        &'a self,
-        call: &'a Call,
-        request: HopRequest,
-        frontier: Frontier<'a>,
-    ) -> Result<HopPlan<'a>> {
-        HopPlan::new(self.view(call, request.edge_type)?, request, frontier)
+    fn view<'a>(&'a self, call: &'a Call, request: HopRequest) -> Result<Option<EdgeView<'a>>> {
+        let none = EdgeView::empty(*of_type(&self.bounds, request.edge_type)?);
+        self.edges
+            .get(request.edge_type)
+            .map_or(Ok(none), |edges| edges.view(call, request))
+            .map(Some)
     }
 }
 
 impl StoredEdges for ResidentEdges {
-    fn whole(&self) -> &dyn WholeGraph {
-        self
-    }
-
     fn bytes(&self) -> usize {
         self.nodes.bytes() + self.edges.iter().map(DeviceEdges::bytes).sum::<usize>()
-    }
-}
-
-impl WholeGraph for ResidentEdges {
-    fn degrees(&self, call: &Call, edge_type: usize, ids: Input<u64>) -> Result<Buffer<u32>> {
-        let graph = (self.nodes.dictionary(call)?, self.view(call, edge_type)?);
-        whole::degrees(call, graph, call.input(ids)?)
-    }
-
-    fn negatives(&self, call: &Call, request: HopRequest, ids: Input<u64>) -> Result<Neighbors> {
-        let graph = (self.nodes.dictionary(call)?, self.view(call, request.edge_type)?);
-        whole::negatives(call, graph, self.nodes.len(), request, call.input(ids)?)
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use warpstore_kernels::graph::NONE;
-use warpstore_kernels::graph::rows::MAX_DEGREE;
+use warpstore_kernels::graph::adjacency::MAX_DEGREE;
 
 use super::source::{Csr, Shard, ShardNode};
 use crate::error::ensure_at_most;

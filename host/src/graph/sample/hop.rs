@@ -2,13 +2,13 @@
 
 use bytemuck::Pod;
 
-use crate::device::Call;
+use crate::device::{Call, SpanMut};
 use crate::graph::edges::EdgeSource;
 use crate::graph::neighbors::Neighbors;
-use crate::graph::options::{Fanout, Sampling};
+use crate::graph::options::{Fanout, Negatives, Sampling};
 use crate::ops::dictionary::DictionaryView;
 use crate::ops::limits::matrix_len;
-use crate::ops::sample::{EdgeView, Frontier, HopPlan};
+use crate::ops::sample::{EdgeSpans, EdgeView, Frontier, HopPlan, HopRequest};
 use crate::{Buffer, Input, Result, Stream};
 
 pub fn sample_neighbors(
@@ -21,10 +21,8 @@ pub fn sample_neighbors(
 ) -> Result<Neighbors> {
     let _span = tracing::debug_span!("sample_neighbors", nodes = nodes.len()).entered();
     let call = &source.nodes().begin(stream)?;
-    let dictionary = source.nodes().dictionary(call)?;
-    let frontier = Frontier::new(dictionary.locate(call, call.input(nodes)?)?.into_span())?;
-    let plan = source.prepare(call, sampling.request(0, edge_type, fanout), frontier)?;
-    draw_all(call, plan, Some(dictionary))
+    let (plan, neighbors) = plan_for(source, call, nodes, sampling.request(0, edge_type, fanout))?;
+    draw_all(call, plan, Some(neighbors))
 }
 
 pub fn sample_neighbors_padded(
@@ -36,27 +34,19 @@ pub fn sample_neighbors_padded(
     sampling: Sampling,
 ) -> Result<Neighbors> {
     let _span = tracing::debug_span!("sample_neighbors", nodes = nodes.len()).entered();
-    let (call, len) = (&source.nodes().begin(stream)?, matrix_len(nodes.len(), fanout)?);
-    let dictionary = source.nodes().dictionary(call)?;
-    let frontier = Frontier::new(dictionary.locate(call, call.input(nodes)?)?.into_span())?;
-    let plan = source.prepare(call, sampling.request(0, edge_type, fanout.into()), frontier)?;
-    let mut counts = Buffer::uninit(stream, nodes.len())?;
-    let counted = plan.count(call, Some(counts.span_mut(call)?), call.temporary(1)?)?;
+    draw_padded(source, stream, nodes, sampling.request(0, edge_type, fanout.into()))
+}
 
-    let mut neighbors = call.temporary(len)?;
-    let mut edge_ids = sampling.wants_edge_ids().then(|| call.temporary(len)).transpose()?;
-    let to_ids = edge_ids.as_mut().map(|ids| ids.reborrow());
-    counted.draw(call, Some(dictionary), neighbors.reborrow(), to_ids)?;
-    let pad = |values| {
-        let mut matrix = Buffer::uninit(stream, len)?;
-        counted.pad(call, values, fanout, matrix.span_mut(call)?).map(|()| matrix)
-    };
-    let neighbors = pad(neighbors.into_span())?;
-    Ok(Neighbors {
-        neighbors,
-        counts,
-        edge_ids: edge_ids.map(|ids| pad(ids.into_span())).transpose()?,
-    })
+pub fn sample_negatives(
+    source: &dyn EdgeSource,
+    stream: &Stream,
+    edge_type: usize,
+    nodes: Input<u64>,
+    negatives: Negatives,
+    seed: u64,
+) -> Result<Neighbors> {
+    let _span = tracing::debug_span!("sample_negatives", nodes = nodes.len()).entered();
+    draw_padded(source, stream, nodes, negatives.request(edge_type, Sampling::new(seed)))
 }
 
 /// Samples the neighbours of a single vertex that is joined to the whole node list.
@@ -78,6 +68,18 @@ pub fn sample_nodes(
     Ok(draw_all(call, HopPlan::new(edges, request, Frontier::first_vertex())?, None)?.neighbors)
 }
 
+/// The hop of `request` for these ids, and the dictionary of its neighbours.
+pub(super) fn plan_for<'a>(
+    source: &'a dyn EdgeSource,
+    call: &'a Call,
+    nodes: Input<u64>,
+    request: HopRequest,
+) -> Result<(HopPlan<'a>, DictionaryView<'a>)> {
+    let [rows, neighbors] = source.nodes().ends(call, request.edge_type)?;
+    let frontier = Frontier::new(rows.locate(call, call.input(nodes)?)?.into_span())?;
+    Ok((source.prepare(call, request, frontier, None)?, neighbors))
+}
+
 /// Samples into buffers of the exact size, for which it waits. Neighbours are returned as they are
 /// stored, or as their ids in `dictionary`.
 pub fn draw_all<T: Pod>(
@@ -91,7 +93,47 @@ pub fn draw_all<T: Pod>(
     let len = counted.wait_for_total(call)?;
     let mut neighbors = Buffer::uninit(stream, len)?;
     let mut edge_ids = (request.edge_ids != 0).then(|| Buffer::uninit(stream, len)).transpose()?;
-    let to_ids = edge_ids.as_mut().map(|ids| ids.span_mut(call)).transpose()?;
-    counted.draw(call, dictionary, neighbors.span_mut(call)?, to_ids)?;
+    let to_ids = span_of(call, &mut edge_ids)?;
+    counted.draw(
+        call,
+        dictionary,
+        EdgeSpans { edge_ids: to_ids, ..EdgeSpans::of(neighbors.span_mut(call)?) },
+    )?;
     Ok(Neighbors { neighbors, counts, edge_ids })
+}
+
+/// The elements of a buffer, or none if it is absent.
+pub(super) fn span_of<'a, T: Pod>(
+    call: &'a Call,
+    buffer: &'a mut Option<Buffer<T>>,
+) -> Result<SpanMut<'a, T>> {
+    buffer.as_mut().map_or(Ok(SpanMut::default()), |buffer| buffer.span_mut(call))
+}
+
+/// Samples into a row of the request's fan-out for each node.
+fn draw_padded(
+    source: &dyn EdgeSource,
+    stream: &Stream,
+    nodes: Input<u64>,
+    request: HopRequest,
+) -> Result<Neighbors> {
+    let (call, len) = (&source.nodes().begin(stream)?, matrix_len(nodes.len(), request.fanout)?);
+    let (plan, dictionary) = plan_for(source, call, nodes, request)?;
+    let mut counts = Buffer::uninit(stream, nodes.len())?;
+    let counted = plan.count(call, Some(counts.span_mut(call)?), call.temporary(1)?)?;
+
+    let (mut neighbors, has_ids) = (call.temporary(len)?, request.edge_ids != 0);
+    let mut edge_ids = call.temporary(if has_ids { len } else { 0 })?;
+    let to = EdgeSpans { edge_ids: edge_ids.reborrow(), ..EdgeSpans::of(neighbors.reborrow()) };
+    counted.draw(call, Some(dictionary), to)?;
+    let pad = |values| {
+        let mut matrix = Buffer::uninit(stream, len)?;
+        counted.pad(call, values, request.fanout, matrix.span_mut(call)?).map(|()| matrix)
+    };
+    let neighbors = pad(neighbors.into_span())?;
+    Ok(Neighbors {
+        neighbors,
+        counts,
+        edge_ids: has_ids.then(|| pad(edge_ids.into_span())).transpose()?,
+    })
 }

@@ -1,35 +1,27 @@
-//! What a table answers without a hop: negative samples, degrees and its node list.
+//! What a table answers without drawing: degrees and its node list.
 
-use crate::graph::edges::StoredEdges;
-use crate::graph::neighbors::Neighbors;
-use crate::graph::options::Sampling;
+use crate::graph::edges::EdgeSource;
+use crate::graph::options::{Fanout, Sampling};
+use crate::ops::sample::Frontier;
 use crate::{Buffer, Input, Result, Stream};
 
-pub fn sample_negatives(
-    source: &dyn StoredEdges,
-    stream: &Stream,
-    edge_type: usize,
-    nodes: Input<u64>,
-    count: u32,
-    seed: u64,
-) -> Result<Neighbors> {
-    let _span = tracing::debug_span!("sample_negatives", count).entered();
-    // A hop that no call reaches, so that one seed serves a batch and its negatives.
-    let request = Sampling::new(seed).request(usize::MAX, edge_type, count.into());
-    source.whole().negatives(&source.nodes().begin(stream)?, request, nodes)
-}
-
 pub fn degrees(
-    source: &dyn StoredEdges,
+    source: &dyn EdgeSource,
     stream: &Stream,
     edge_type: usize,
     nodes: Input<u64>,
 ) -> Result<Buffer<u32>> {
-    source.whole().degrees(&source.nodes().begin(stream)?, edge_type, nodes)
+    let call = &source.nodes().begin(stream)?;
+    let [dictionary, _] = source.nodes().ends(call, edge_type)?;
+    let frontier = Frontier::new(dictionary.locate(call, call.input(nodes)?)?.into_span())?;
+    let (mut degrees, request) =
+        (Buffer::uninit(stream, nodes.len())?, Sampling::new(0).request(0, edge_type, Fanout::All));
+    source.count(call, request, frontier, degrees.span_mut(call)?.cast())?;
+    Ok(degrees)
 }
 
 pub fn node_list(
-    source: &dyn StoredEdges,
+    source: &dyn EdgeSource,
     stream: &Stream,
     start: usize,
     size: usize,

@@ -1,4 +1,4 @@
-//! The edges of one type, by vertex.
+//! The edges of one type, as the kernels of one call see them.
 //!
 //! Kernels trust the bounds of any edges. Of *checked* ones they also trust that the offsets are
 //! valid and that every neighbour is a vertex.
@@ -8,140 +8,80 @@ use std::marker::PhantomData;
 use bytemuck::{Pod, Zeroable};
 use warpstore_kernels::Ptr;
 use warpstore_kernels::fault::Faults;
+use warpstore_kernels::graph::adjacency::{Adjacency, MAX_DEGREE, Split};
 use warpstore_kernels::graph::column::Column;
-use warpstore_kernels::graph::rows::{Adjacency, MAX_DEGREE};
+use warpstore_kernels::graph::negatives::Candidates;
 
-use super::host_edges::{EdgeColumns, HostEdges};
 use super::request::EdgeBounds;
 use crate::device::{Call, FaultLog, Span};
 use crate::error::ensure_len;
 use crate::ops::dictionary::DictionaryView;
 use crate::ops::limits::batch_len;
-use crate::{Buffer, Input, Result, Stream};
+use crate::{Input, Result};
 
-/// A copy of [`HostEdges`] in a device's memory.
-pub struct DeviceEdges {
-    offsets: Buffer<u64>,
-    neighbors: Buffer<u32>,
-    weights: Option<Buffer<f32>>,
-    edge_ids: Option<Buffer<u64>>,
-    bounds: EdgeBounds,
-}
-
-/// Edges as the kernels of one call see them.
 #[derive(Clone, Copy)]
 pub struct EdgeView<'a> {
-    adjacency: Adjacency,
+    pub(super) adjacency: Adjacency,
+    /// Given, with the sorted neighbours, if the view was made for negative samples.
+    pub(super) candidates: Option<Candidates>,
+    pub(super) faults: Faults,
     bounds: EdgeBounds,
-    faults: Faults,
     is_checked: bool,
     borrow: PhantomData<Span<'a, u8>>,
 }
 
-impl HostEdges {
-    /// For a call on the CPU. Any other would copy the edges.
-    pub fn view<'a>(&'a self, call: &'a Call) -> Result<EdgeView<'a>> {
-        let EdgeColumns { offsets, neighbors, weights, edge_ids, .. } = self.columns();
-        let view = EdgeView::unchecked(call.input(offsets)?, call.input(neighbors)?)?;
-        let (weights, ids) =
-            (weights.as_ref().map(Input::from), edge_ids.as_ref().map(Input::from));
-        Ok(EdgeView { bounds: self.bounds, is_checked: true, ..view.with(call, weights, ids)? })
-    }
-}
-
-impl DeviceEdges {
-    pub fn new(stream: &Stream, host: &HostEdges) -> Result<Self> {
-        Ok(Self {
-            offsets: Buffer::from_slice(stream, &host.columns().offsets)?,
-            neighbors: Buffer::from_slice(stream, &host.columns().neighbors)?,
-            weights: host
-                .columns()
-                .weights
-                .as_deref()
-                .map(|all| Buffer::from_slice(stream, all))
-                .transpose()?,
-            edge_ids: host
-                .columns()
-                .edge_ids
-                .as_deref()
-                .map(|all| Buffer::from_slice(stream, all))
-                .transpose()?,
-            bounds: host.bounds,
-        })
-    }
-
-    pub fn to_host(&self, stream: &Stream) -> Result<HostEdges> {
-        let columns = EdgeColumns {
-            offsets: self.offsets.to_vec(stream)?,
-            neighbors: self.neighbors.to_vec(stream)?,
-            weights: self.weights.as_ref().map(|all| all.to_vec(stream)).transpose()?,
-            edge_ids: self.edge_ids.as_ref().map(|all| all.to_vec(stream)).transpose()?,
-            times: None,
-        };
-        Ok(HostEdges { columns, targets: self.offsets.len() - 1, bounds: self.bounds })
-    }
-
-    pub fn bounds(&self) -> EdgeBounds {
-        self.bounds
-    }
-
-    pub fn view<'a>(&'a self, call: &'a Call) -> Result<EdgeView<'a>> {
-        let view = EdgeView::unchecked(self.offsets.span(call)?, self.neighbors.span(call)?)?;
-        let weights = self.weights.as_ref().map(Input::from);
-        let view = view.with(call, weights, self.edge_ids.as_ref().map(Input::from))?;
-        Ok(EdgeView { bounds: self.bounds, is_checked: true, ..view })
-    }
-
-    pub fn bytes(&self) -> usize {
-        let each =
-            4 + self.weights.as_ref().map_or(0, |_| 4) + self.edge_ids.as_ref().map_or(0, |_| 8);
-        8 * self.offsets.len() + each * self.neighbors.len()
-    }
-}
-
 impl<'a> EdgeView<'a> {
+    /// # Safety
+    /// The arrays must be as their fields describe for `'a`, on the call's stream, with valid offsets
+    /// and with neighbours below the number of targets. They must be those that the bounds name,
+    /// and the bounds must hold of them.
+    pub(super) unsafe fn checked(adjacency: Adjacency, bounds: EdgeBounds) -> Self {
+        let (candidates, faults) = (None, Faults::zeroed());
+        Self { adjacency, candidates, faults, bounds, is_checked: true, borrow: PhantomData }
+    }
+
     /// A graph without vertices, for which any bounds hold.
     pub fn empty(bounds: EdgeBounds) -> Self {
-        let (adjacency, faults) = (Adjacency::zeroed(), Faults::zeroed());
-        Self { adjacency, bounds, faults, is_checked: true, borrow: PhantomData }
+        // SAFETY: with no vertex and no candidate, no array is read.
+        let view = unsafe { Self::checked(Adjacency::zeroed(), bounds) };
+        Self { candidates: Some(Candidates::zeroed()), ..view }
     }
 
-    /// Any offsets and neighbours. A row whose offsets are invalid has no edges.
+    /// Any offsets and neighbours, within one node type. A row whose offsets are invalid has no edges.
     pub fn unchecked<O: Pod, N: Pod>(offsets: Span<'a, O>, neighbors: Span<'a, N>) -> Result<Self> {
+        let vertices = batch_len("the number of nodes", offsets.len().saturating_sub(1))?.into();
         let adjacency = Adjacency {
             offsets: Column::of(offsets.ptr()),
-            neighbors: Column::of(neighbors.ptr()),
+            neighbors: near(Some(neighbors)).columns(),
             edges: neighbors.len() as u64,
-            vertices: batch_len("the number of nodes", offsets.len().saturating_sub(1))?.into(),
+            vertices,
+            targets: vertices,
             ..Adjacency::zeroed()
         };
         let bounds = EdgeBounds {
             max_degree: adjacency.edges.min(MAX_DEGREE.into()) as u32,
             // Offsets that fall back make rows overlap.
             max_edges: u64::MAX,
-            has_weights: false,
-            all_eligible: false,
-            has_edge_ids: false,
+            ..EdgeBounds::default()
         };
-        Ok(Self { adjacency, is_checked: false, ..Self::empty(bounds) })
+        Ok(Self { adjacency, candidates: None, is_checked: false, ..Self::empty(bounds) })
     }
 
-    /// With any weights and ids in place of the edges' own.
+    /// Gives unchecked edges any weights and ids.
     pub fn with<T: Pod>(
         mut self,
         call: &'a Call,
         weights: Option<Input<'a, f32>>,
         edge_ids: Option<Input<'a, T>>,
     ) -> Result<Self> {
+        assert!(!self.is_checked);
         let len = self.adjacency.edges as usize;
         ensure_len("the list of edge ids", edge_ids.map_or(len, |all| all.len()), len)?;
         ensure_len("the list of weights", weights.map_or(len, |all| all.len()), len)?;
-        let edge_ids = edge_ids.map(|all| call.input(all)).transpose()?;
-        let weights = weights.map(|all| call.input(all)).transpose()?;
-        self.adjacency.edge_ids = Column::of(edge_ids.map_or(Ptr::NULL, |all| all.ptr()));
-        self.adjacency.weights = weights.map_or(Ptr::NULL, |all| all.ptr());
-        let (has_weights, has_edge_ids) = (weights.is_some(), edge_ids.is_some());
-        self.bounds = EdgeBounds { has_weights, has_edge_ids, all_eligible: false, ..self.bounds };
+        self.adjacency.edge_ids = near(edge_ids.map(|all| call.input(all)).transpose()?).columns();
+        self.adjacency.weights = near(weights.map(|all| call.input(all)).transpose()?);
+        (self.bounds.has_weights, self.bounds.has_edge_ids) =
+            (weights.is_some(), edge_ids.is_some());
         Ok(self)
     }
 
@@ -158,18 +98,28 @@ impl<'a> EdgeView<'a> {
         self.adjacency.vertices as usize
     }
 
-    pub(super) fn raw(&self) -> (Adjacency, Faults) {
-        (self.adjacency, self.faults)
-    }
-
-    /// The id of each vertex, for kernels that look up any neighbour there. Panics as below.
+    /// The id of each neighbour, for kernels that look any of them up.
+    ///
+    /// # Panics
+    /// Unless the edges are checked and the dictionary has all their targets.
     pub(super) fn ids_in(&self, dictionary: DictionaryView) -> Column {
-        self.assert_checked(dictionary);
+        assert!(self.is_checked && self.adjacency.targets <= dictionary.len() as u64);
         dictionary.raw().ids
     }
 
-    /// Panics unless the edges are checked and the dictionary has all their vertices.
-    pub(super) fn assert_checked(&self, dictionary: DictionaryView) {
-        assert!(self.is_checked && self.vertices() <= dictionary.len());
+    /// The arrays, for kernels that need valid offsets. Panics unless the edges are checked.
+    pub(super) fn valid(&self) -> Adjacency {
+        assert!(self.is_checked);
+        self.adjacency
     }
+}
+
+/// An array that has no far part.
+pub(super) fn near<T: Pod>(array: Option<Span<T>>) -> Split<Ptr<T>> {
+    Split::of(address(array), address(array))
+}
+
+/// Null if there is no array.
+pub(super) fn address<T: Pod>(array: Option<Span<T>>) -> Ptr<T> {
+    array.map_or(Ptr::NULL, |array| array.ptr())
 }

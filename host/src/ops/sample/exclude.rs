@@ -1,48 +1,127 @@
-//! Sets of edges that a mini-batch leaves out.
+//! Edges that a sample leaves out.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 
-use warpstore_kernels::Ptr;
-use warpstore_kernels::graph::column::Column;
-use warpstore_kernels::graph::exclude::{EdgeSet, PairUp};
-use warpstore_kernels::graph::label::Claim;
+use warpstore_kernels::graph::exclude::{
+    ClaimExcluded, CountKept, ExcludedEdge, LayOutMasks, ListExcluded, MarkKept, Masks,
+};
 
+use super::edges::EdgeView;
 use crate::Result;
 use crate::device::{Call, Span};
-use crate::error::ensure_len;
+use crate::error::{ensure_at_most, ensure_len};
 use crate::ops::dictionary::DictionaryView;
 use crate::ops::limits::batch_len;
-use crate::ops::unique::{set_cells, vacant_set};
+use crate::ops::sum::sum;
+use crate::ops::unique::{set_cells, set_in};
 
-/// A set of edges, in a call's temporaries.
+/// Rather than allocate for a higher bound on the masks' words, a call waits for their true number.
+const MAX_UNSEEN_WORDS: u64 = 1 << 23;
+
+/// Edges by the ids of their nodes, and by those of their neighbours or their own.
 #[derive(Clone, Copy)]
-pub struct ExcludedEdges<'a>(EdgeSet, PhantomData<Span<'a, u64>>);
+pub struct EdgeKeys<'a> {
+    pub nodes: Span<'a, u64>,
+    pub keys: Span<'a, u64>,
+    /// Whether the keys are the edges' own ids.
+    pub by_id: bool,
+}
+
+/// Edges of one type. Any list is valid.
+pub struct ExcludedEdges<'a> {
+    list: Span<'a, ExcludedEdge>,
+    /// Once a hop has needed them.
+    masks: Cell<Option<MadeMasks<'a>>>,
+}
+
+#[derive(Clone, Copy)]
+struct MadeMasks<'a> {
+    masks: Masks,
+    /// The addresses of the offsets that they were made for.
+    graph: [usize; 2],
+    borrow: PhantomData<Span<'a, u8>>,
+}
 
 impl<'a> ExcludedEdges<'a> {
-    /// The edges that make `neighbors[i]` a neighbour of `nodes[i]`, both being ids.
+    /// `dictionaries` are those of the nodes' type and of the neighbours'.
     pub fn new(
         call: &'a Call,
-        dictionary: DictionaryView,
-        nodes: Span<u64>,
-        neighbors: Span<u64>,
+        dictionaries: [DictionaryView; 2],
+        lists: &[EdgeKeys],
     ) -> Result<Self> {
-        let (threads, dictionary) = (nodes.len(), dictionary.raw());
-        let len = batch_len("the number of excluded edges", threads)?;
-        ensure_len("the list of excluded neighbours", neighbors.len(), threads)?;
-        let (pairs, cells) = (call.temporary(threads)?.ptr(), call.temporary(threads)?.ptr());
-        let set = vacant_set(call, call.temporary(set_cells(threads))?)?;
-        let (nodes, neighbors, ids) = (nodes.ptr(), neighbors.ptr(), Column::of(pairs));
-        let claim = Claim { ids, set, cells, status: Ptr::NULL, status_len: 0, len };
-        // SAFETY: each array has `len` elements, the view vouches for the dictionary, and the set
-        // is vacant.
-        unsafe {
-            call.stream().launch(PairUp { dictionary, nodes, neighbors, pairs, len }, threads)?;
-            call.stream().launch(claim, threads)?;
+        let total = lists.iter().map(|list| list.nodes.len()).sum();
+        let mut all = call.temporary(batch_len("the number of excluded edges", total)? as usize)?;
+        let (mut rest, dictionaries) = (all.reborrow(), dictionaries.map(DictionaryView::raw));
+        for &EdgeKeys { nodes, keys, by_id } in lists {
+            let len = nodes.len();
+            ensure_len("the list of excluded neighbours or edge ids", keys.len(), len)?;
+            let (nodes, keys, list) = (nodes.ptr(), keys.ptr(), rest.take(len).ptr());
+            let kernel = ListExcluded { dictionaries, nodes, keys, list, len: len as u32, by_id };
+            // SAFETY: each array has `len` elements, and the views vouch for the dictionaries.
+            unsafe { call.stream().launch(kernel, len)? };
         }
-        Ok(Self(EdgeSet { pairs, set }, PhantomData))
+        Ok(Self::of_list(all.into_span()))
     }
 
-    pub(super) fn raw(self) -> EdgeSet {
-        self.0
+    pub(super) fn of_list(list: Span<'a, ExcludedEdge>) -> Self {
+        Self { list, masks: Cell::new(None) }
+    }
+
+    pub(super) fn list(&self) -> Span<'a, ExcludedEdge> {
+        self.list
+    }
+
+    /// The masks that leave these edges out of checked ones.
+    pub(super) fn masks(&self, call: &'a Call, edges: &EdgeView) -> Result<Masks> {
+        if self.list.is_empty() {
+            return Ok(Masks::NONE);
+        }
+        let graph = [edges.adjacency.offsets.address(), edges.adjacency.far_offsets.address()];
+        if let Some(made) = self.masks.get().filter(|made| made.graph == graph) {
+            return Ok(made.masks);
+        }
+        let masks = self.make_masks(call, edges)?;
+        self.masks.set(Some(MadeMasks { masks, graph, borrow: PhantomData }));
+        Ok(masks)
+    }
+
+    fn make_masks(&self, call: &Call, view: &EdgeView) -> Result<Masks> {
+        let (adjacency, bounds) = (view.valid(), view.bounds());
+        let len = batch_len("the number of excluded edges", self.list.len())? as usize;
+        let mut cells = call.temporary(2 * set_cells(len))?;
+        call.fill(cells.reborrow(), 0xff)?;
+        let (nodes, edges) = (set_in(cells.take(set_cells(len))), set_in(cells));
+        let mut starts = call.temporary(len + 1)?;
+        let mut masks = Masks {
+            list: self.list.ptr(),
+            nodes,
+            starts: starts.ptr(),
+            len: len as u32,
+            ..Masks::NONE
+        };
+        // SAFETY: the list has `len` edges, both sets are vacant, and there is a start for each edge
+        // and one more.
+        unsafe {
+            call.stream().launch(ClaimExcluded { masks, edges }, len)?;
+            sum(call, LayOutMasks { masks, adjacency }, len)?;
+        }
+
+        let all_edges = bounds.max_edges.min(len as u64 * u64::from(bounds.max_degree));
+        let mut words = all_edges / 32 + len as u64;
+        ensure_at_most("the size of the excluded edges' nodes", words as usize, u32::MAX as usize)?;
+        if words > MAX_UNSEEN_WORDS {
+            words = call.download(starts.as_span().slice(len..len + 1))?[0].into();
+        }
+        let words = batch_len("the size of the excluded edges' nodes", words as usize)? as usize;
+        masks.words = call.temporary(words)?.ptr();
+        let (claimed, by_id) = (ClaimExcluded { masks, edges }, bounds.has_edge_ids);
+        // SAFETY: each distinct vertex has a word for every 32 of its edges and one more, for all of
+        // which there is room. The bounds say whether there are edge ids.
+        unsafe {
+            call.stream().launch(MarkKept { claimed, adjacency, by_id }, 32 * words)?;
+            sum(call, CountKept(masks), words)?;
+        }
+        Ok(masks)
     }
 }

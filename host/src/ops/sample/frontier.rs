@@ -17,9 +17,8 @@ use crate::ops::limits::batch_len;
 pub struct Frontier<'a> {
     rows: Rows,
     bound: usize,
-    /// If the rows are nodes of a mini-batch, the vertex of each of its nodes. Only then are they
-    /// known to be distinct, and only then may they be fewer than their bound.
-    batch: Option<Ptr<u32>>,
+    /// Whether the rows are nodes of a mini-batch. Only then may they be fewer than their bound.
+    is_batch: bool,
     borrow: PhantomData<Span<'a, u32>>,
 }
 
@@ -35,23 +34,47 @@ impl<'a> Frontier<'a> {
     }
 
     /// Rows taken out of another frontier, which draw as they would at their `positions` there.
-    pub(super) fn at(vertices: Span<'a, u32>, positions: Span<'a, u32>) -> Result<Self> {
+    /// `cutoffs` is empty if they have none.
+    pub(super) fn at(
+        vertices: Span<'a, u32>,
+        positions: Span<'a, u32>,
+        cutoffs: Span<'a, i64>,
+    ) -> Result<Self> {
         ensure_len("the list of positions", positions.len(), vertices.len())?;
         let mut frontier = Self::new(vertices)?;
         frontier.rows.positions = positions.ptr();
+        if !cutoffs.is_empty() {
+            ensure_len("the list of cut-offs", cutoffs.len(), vertices.len())?;
+            frontier.rows.cutoffs = cutoffs.ptr();
+        }
         Ok(frontier)
     }
 
     /// # Safety
-    /// For `'a`, `first <= end <= bound` must hold and `vertices` must start with `end` distinct
-    /// vertices, none of which may change.
-    pub(super) unsafe fn of_batch(vertices: Ptr<u32>, first: Len, end: Len, bound: usize) -> Self {
-        let rows = Rows { vertices: Column::of(vertices), positions: Ptr::NULL, first, end };
-        Self { batch: Some(vertices), ..Self::of_rows(rows, bound) }
+    /// For `'a`, `first <= end <= bound` must hold, and `vertices` and any `cutoffs` must start with
+    /// `end` entries that do not change. Without cut-offs the vertices must be distinct.
+    pub(super) unsafe fn of_batch(
+        (vertices, cutoffs): (Ptr<u32>, Ptr<i64>),
+        [first, end]: [Len; 2],
+        bound: usize,
+    ) -> Self {
+        let rows =
+            Rows { vertices: Column::of(vertices), positions: Ptr::NULL, cutoffs, first, end };
+        Self { is_batch: true, ..Self::of_rows(rows, bound) }
+    }
+
+    /// The same rows with other vertices, which have no cut-offs.
+    ///
+    /// # Safety
+    /// If the rows are a batch's, their new vertices must be distinct.
+    pub(super) unsafe fn renumbered(mut self, vertices: Span<'a, u32>) -> Result<Self> {
+        ensure_len("the list of vertices", vertices.len(), self.bound)?;
+        (self.rows.vertices, self.rows.cutoffs) = (Column::of(vertices.ptr()), Ptr::NULL);
+        Ok(self)
     }
 
     fn of_rows(rows: Rows, bound: usize) -> Self {
-        Self { rows, bound, batch: None, borrow: PhantomData }
+        Self { rows, bound, is_batch: false, borrow: PhantomData }
     }
 
     /// At least the number of rows.
@@ -64,15 +87,16 @@ impl<'a> Frontier<'a> {
     /// # Panics
     /// If only the device knows it.
     pub fn len(&self) -> usize {
-        assert!(self.batch.is_none());
+        assert!(!self.is_batch);
         self.bound
+    }
+
+    /// Whether no two rows are known to have one vertex.
+    pub fn is_distinct(&self) -> bool {
+        self.is_batch && self.rows.cutoffs.is_null()
     }
 
     pub(super) fn raw(&self) -> Rows {
         self.rows
-    }
-
-    pub(super) fn batch_vertices(&self) -> Option<Ptr<u32>> {
-        self.batch
     }
 }

@@ -4,11 +4,15 @@ use bytemuck::{Pod, Zeroable};
 use warpstore_kernels::Ptr;
 use warpstore_kernels::graph::NO_SET;
 use warpstore_kernels::graph::column::{Column, Len, Pad};
-use warpstore_kernels::graph::rows::{self, Adjacency, Sink, Total};
+use warpstore_kernels::graph::exclude::Masks;
+use warpstore_kernels::graph::negatives::{CheckNegatives, DrawNegatives};
+use warpstore_kernels::graph::race::PickWeighted;
+use warpstore_kernels::graph::rows::{self, Sink, Spread, Total};
 use warpstore_kernels::graph::uniform::{ClaimDraws, DrawEach, DrawFew};
-use warpstore_kernels::graph::weighted::{CountEligible, PickWeighted};
+use warpstore_kernels::graph::weighted::{CountEligible, PickWithReplacement};
 
 use super::edges::EdgeView;
+use super::exclude::ExcludedEdges;
 use super::frontier::Frontier;
 use super::request::HopRequest;
 use crate::Result;
@@ -24,53 +28,85 @@ pub struct HopPlan<'a> {
     edges: EdgeView<'a>,
     request: HopRequest,
     frontier: Frontier<'a>,
-    /// The samples that were drawn elsewhere, and each row's index among them.
-    remote: Option<(Adjacency, Span<'a, u32>)>,
+    masks: Masks,
+    /// At least the number of edges.
+    bound: u64,
 }
 
 /// A hop whose sample is laid out and not yet drawn.
 pub struct CountedHop<'a> {
     plan: HopPlan<'a>,
     raw: rows::HopPlan,
-    /// At least the number of edges.
-    bound: u64,
+}
+
+/// Room for a sample's edges. An array that is not wanted is empty.
+pub struct EdgeSpans<'a, N, E> {
+    pub neighbors: SpanMut<'a, N>,
+    pub edge_ids: SpanMut<'a, E>,
+    pub times: SpanMut<'a, i64>,
+}
+
+impl<'a, N: Pod, E: Pod> EdgeSpans<'a, N, E> {
+    /// Room for the neighbours alone.
+    pub fn of(neighbors: SpanMut<'a, N>) -> Self {
+        Self { neighbors, edge_ids: SpanMut::default(), times: SpanMut::default() }
+    }
+
+    /// A sink for what `request` wants, with room for as many edges as there are neighbours.
+    pub(super) fn sink(&mut self, request: HopRequest) -> Result<Sink> {
+        let mut sink = Sink { neighbors: Column::of(self.neighbors.ptr()), ..Sink::zeroed() };
+        if request.edge_ids != 0 {
+            ensure_len("the list of edge ids", self.edge_ids.len(), self.neighbors.len())?;
+            sink.edge_ids = Column::of(self.edge_ids.ptr());
+        }
+        if request.times != 0 {
+            ensure_len("the list of times", self.times.len(), self.neighbors.len())?;
+            sink.times = self.times.ptr();
+        }
+        Ok(sink)
+    }
 }
 
 impl<'a> HopPlan<'a> {
     pub fn new(edges: EdgeView<'a>, request: HopRequest, frontier: Frontier<'a>) -> Result<Self> {
         edges.bounds().check(request)?;
-        Ok(Self { edges, request, frontier, remote: None })
+        let bound = edges.bounds().of_rows(frontier.bound(), frontier.is_distinct(), request);
+        Ok(Self { edges, request, frontier, masks: Masks::NONE, bound })
+    }
+
+    /// A hop whose rows take all the edges that they have in `samples`, which were drawn for `request`.
+    ///
+    /// # Safety
+    /// No row may have more edges than the request and the bounds allow, and no two the same vertex.
+    pub(super) unsafe fn drawn(
+        samples: EdgeView<'a>,
+        mut request: HopRequest,
+        frontier: Frontier<'a>,
+    ) -> Self {
+        (request.method, request.fanout) = (HopRequest::LATEST, samples.bounds().per_row(request));
+        Self {
+            edges: samples,
+            request,
+            frontier,
+            masks: Masks::NONE,
+            bound: samples.adjacency.edges,
+        }
+    }
+
+    /// Draws as if checked edges lacked the `excluded`.
+    pub fn excluding(
+        mut self,
+        call: &'a Call,
+        excluded: Option<&ExcludedEdges<'a>>,
+    ) -> Result<Self> {
+        if let Some(excluded) = excluded.filter(|_| !self.request.is_negative()) {
+            self.masks = excluded.masks(call, &self.edges)?;
+        }
+        Ok(self)
     }
 
     pub fn inputs(&self) -> (EdgeView<'a>, HopRequest, Frontier<'a>) {
         (self.edges, self.request, self.frontier)
-    }
-
-    /// Gives some rows finished samples, which `offsets` cuts out of `neighbors` and `edge_ids`.
-    ///
-    /// # Safety
-    /// `index` must give each row one of the samples or `NONE`, no two rows the same, and none to a
-    /// vertex that the graph lacks. The offsets must be valid and the neighbours vertices.
-    ///
-    /// # Panics
-    /// If the samples exceed the edges' bounds.
-    pub(super) unsafe fn with_remote_rows<O: Pod, N: Pod>(
-        self,
-        index: Span<'a, u32>,
-        offsets: Span<'a, O>,
-        neighbors: Span<'a, N>,
-        edge_ids: Option<Span<'a, u64>>,
-    ) -> Result<Self> {
-        let (mut samples, _) = EdgeView::unchecked(offsets, neighbors)?.raw();
-        if let Some(edge_ids) = edge_ids {
-            ensure_len("the list of edge ids", edge_ids.len(), neighbors.len())?;
-            samples.edge_ids = Column::of(edge_ids.ptr());
-        }
-        let (bounds, own_edges) = (self.edges.bounds(), self.edges.raw().0.edges);
-        assert!(samples.edges <= samples.vertices * u64::from(bounds.per_row(self.request)));
-        let is_distinct = self.frontier.batch_vertices().is_some() && !self.request.replaces();
-        assert!(!is_distinct || own_edges + samples.edges <= bounds.max_edges);
-        Ok(Self { remote: Some((samples, index)), ..self })
     }
 
     /// Writes each row's number of edges to `counts`, and their wrapping sum to the word `total`.
@@ -80,45 +116,54 @@ impl<'a> HopPlan<'a> {
         counts: Option<SpanMut<i32>>,
         mut total: SpanMut<'a, u32>,
     ) -> Result<CountedHop<'a>> {
-        let Self { edges, request, frontier, remote } = self;
-        let ((adjacency, faults), bounds, rows) = (edges.raw(), edges.bounds(), frontier.bound());
+        let Self { edges, request, frontier, masks, .. } = self;
+        let (bounds, rows) = (edges.bounds(), frontier.bound());
         ensure_len("the list of counts", counts.as_ref().map_or(rows, SpanMut::len), rows)?;
         ensure_len("a count", total.len(), 1)?;
+        let is_latest = request.method == HopRequest::LATEST;
         let mut raw = rows::HopPlan {
-            adjacency,
+            adjacency: edges.adjacency,
             rows: frontier.raw(),
-            remote_rows: remote.map_or(Adjacency::zeroed(), |(samples, _)| samples),
-            remote_index: remote.map_or(Ptr::NULL, |(_, index)| index.ptr()),
+            masks,
             eligible: Ptr::NULL,
             row_edges: call.temporary(rows)?.ptr(),
             starts: call.temporary(rows + 1)?.ptr(),
             counts: counts.map_or(Column::IDENTITY, |mut counts| Column::of(counts.ptr())),
             total: total.ptr(),
-            faults,
+            faults: edges.faults,
             random: request.random(),
             fanout: bounds.per_row(request),
             replace: request.replaces(),
+            weighted: request.is_weighted(),
+            latest: is_latest,
         };
-        if request.is_weighted() && !bounds.all_eligible {
+        if request.is_negative() {
+            raw.eligible = call.temporary(rows)?.ptr();
+            // SAFETY: there is a word for each row, and a view with candidates has sorted neighbours.
+            unsafe { call.stream().launch(self.negatives(raw), rows)? };
+        } else if request.is_weighted() && !bounds.all_eligible {
             raw.eligible = call.temporary(rows)?.ptr();
             // SAFETY: there is a word for each row, and `new` checked that the edges have weights.
             unsafe { call.stream().launch(CountEligible { plan: raw }, 32 * rows)? };
         }
         // SAFETY: each output has room for the frontier's bound. The kernel checks vertices and the
-        // edges' offsets, and `with_remote_rows` was promised valid ones for the remote rows.
+        // edges' offsets, and the masks were made for these edges.
         unsafe { sum(call, raw, rows)? };
-        let bound = match frontier.batch_vertices() {
-            Some(_) => bounds.of_distinct(rows, request),
-            None => rows as u64 * u64::from(raw.fanout),
-        };
-        Ok(CountedHop { plan: self, raw, bound })
+        Ok(CountedHop { plan: self, raw })
+    }
+
+    fn negatives(&self, plan: rows::HopPlan) -> CheckNegatives {
+        CheckNegatives {
+            plan,
+            candidates: self.edges.candidates.expect("the view is for this request"),
+        }
     }
 }
 
 impl<'a> CountedHop<'a> {
     /// At least the number of edges.
     pub fn bound(&self) -> u64 {
-        self.bound
+        self.plan.bound
     }
 
     /// Waits for the number of edges, which becomes their bound, unless it is past the limit of a call.
@@ -127,8 +172,8 @@ impl<'a> CountedHop<'a> {
         let kernel = Total { rows, row_edges, total: total.ptr() };
         // SAFETY: `count` wrote the edges of each row.
         unsafe { call.stream().launch(kernel, self.plan.frontier.bound())? };
-        self.bound = call.download(total.as_span())?[0];
-        Ok(batch_len("the number of sampled edges", self.bound as usize)? as usize)
+        self.plan.bound = call.download(total.as_span())?[0];
+        Ok(batch_len("the number of sampled edges", self.bound() as usize)? as usize)
     }
 
     /// Writes the edges, row after row, into arrays that are at least as long as their bound. A
@@ -137,20 +182,24 @@ impl<'a> CountedHop<'a> {
         &self,
         call: &Call,
         dictionary: Option<DictionaryView>,
-        mut neighbors: SpanMut<T>,
-        edge_ids: Option<SpanMut<E>>,
+        mut to: EdgeSpans<T, E>,
     ) -> Result<()> {
-        let room = neighbors.len();
-        let mut sink = Sink { neighbors: Column::of(neighbors.ptr()), ..Sink::zeroed() };
+        let mut sink = to.sink(self.plan.request)?;
         if let Some(dictionary) = dictionary {
             sink.ids = self.plan.edges.ids_in(dictionary);
         }
-        if let Some(mut edge_ids) = edge_ids {
-            ensure_len("the list of edge ids", edge_ids.len(), room)?;
-            sink.edge_ids = Column::of(edge_ids.ptr());
-        }
-        // SAFETY: both spans have this room, and `ids_in` made sure that every neighbour has an id.
-        unsafe { self.draw_to(call, sink, room) }
+        // SAFETY: the sink has this room, and `ids_in` made sure that every neighbour has an id.
+        unsafe { self.draw_to(call, sink, to.neighbors.len()) }
+    }
+
+    /// Gives each edge the value of its row.
+    pub fn spread<T: Pod>(&self, call: &Call, values: Span<T>, mut to: SpanMut<T>) -> Result<()> {
+        ensure_len("the list of the rows' values", values.len(), self.plan.frontier.len())?;
+        self.ensure_fits(to.len())?;
+        let kernel =
+            Spread { plan: self.raw, values: Column::of(values.ptr()), to: Column::of(to.ptr()) };
+        // SAFETY: the plan is counted, each row has a value, and each edge has room.
+        unsafe { call.stream().launch(kernel, to.len()) }
     }
 
     /// Copies a value of each edge into a matrix of `width` columns, filled up with zeros.
@@ -183,14 +232,15 @@ impl<'a> CountedHop<'a> {
     /// # Safety
     /// There must be no more.
     pub(super) unsafe fn assume_bound(&mut self, edges: usize) {
-        self.bound = edges as u64;
+        self.plan.bound = edges as u64;
     }
 
     /// Fails unless `room` is enough for the bound.
     ///
     /// # Safety
-    /// The sink's arrays must have `room` elements. Its ids must have one for every neighbour, and
-    /// its marks a cell for every vertex and values for `room` positions.
+    /// The sink's arrays must have `room` elements, and be those that the request wants. Its ids must
+    /// have one for every neighbour, and its marks a cell for every target and values for `room`
+    /// positions.
     pub(super) unsafe fn draw_to(&self, call: &Call, sink: Sink, room: usize) -> Result<()> {
         self.ensure_fits(room)?;
         if room == 0 {
@@ -199,27 +249,36 @@ impl<'a> CountedHop<'a> {
         let (plan, stream, (edges, request, frontier)) = (self.raw, call.stream(), self.inputs());
         let mut claimed = ClaimDraws { plan, set: NO_SET, cells: Ptr::NULL };
         let mut picks = Ptr::NULL;
-        if request.is_weighted() {
-            picks = call.temporary(room)?.ptr();
-            // SAFETY: there is a word for each edge, and no row was counted more than its eligible
-            // edges, by the bounds or by `CountEligible`.
-            unsafe { stream.launch(PickWeighted { plan, picks }, frontier.bound())? };
-        } else if plan.fanout <= DrawFew::MAX_FANOUT && self.plan.remote.is_none() {
-            // SAFETY: the plan is counted and of this kind, and our caller vouches for the sink.
-            return unsafe { stream.launch(DrawFew { plan, sink }, frontier.bound()) };
-        } else if !plan.replace && plan.fanout < edges.bounds().max_degree {
-            claimed.set = vacant_set(call, call.temporary(set_cells(room))?)?;
-            claimed.cells = call.temporary(room)?.ptr();
-            // SAFETY: the plan is counted, and the set and the cells have room for each edge.
-            unsafe { stream.launch(claimed, room)? };
+        // SAFETY: the plan is counted, and each kernel gets one of its own kind. No row was counted
+        // more than its eligible edges. The picks, the set and the cells have room for each edge, and
+        // `DrawEach` has them unless each row takes its last edges or draws uniformly with
+        // replacement. Our caller vouches for the sink.
+        unsafe {
+            if request.is_negative() {
+                return stream
+                    .launch(DrawNegatives { checked: self.plan.negatives(plan), sink }, room);
+            } else if plan.weighted && plan.replace {
+                picks = call.temporary(room)?.ptr();
+                stream.launch(PickWithReplacement { plan, picks }, room)?;
+            } else if plan.weighted {
+                if plan.fanout <= DrawFew::<true>::MAX_FANOUT && plan.adjacency.sums.is_given() {
+                    return stream.launch(DrawFew::<true> { plan, sink }, frontier.bound());
+                }
+                picks = call.temporary(room)?.ptr();
+                stream.launch(PickWeighted { plan, picks }, frontier.bound())?;
+            } else if plan.fanout <= DrawFew::<false>::MAX_FANOUT {
+                return stream.launch(DrawFew::<false> { plan, sink }, frontier.bound());
+            } else if !plan.replace && !plan.latest && plan.fanout < edges.bounds().max_degree {
+                claimed.set = vacant_set(call, call.temporary(set_cells(room))?)?;
+                claimed.cells = call.temporary(room)?.ptr();
+                stream.launch(claimed, room)?;
+            }
+            stream.launch(DrawEach { claimed, picks, sink }, room)
         }
-        // SAFETY: there are picks or claims unless, by the bounds, each row takes all its edges or
-        // draws with replacement. Our caller vouches for the sink.
-        unsafe { stream.launch(DrawEach { claimed, picks, sink }, room) }
     }
 
     fn ensure_fits(&self, room: usize) -> Result<()> {
-        ensure_at_most("the number of sampled edges", self.bound as usize, room)?;
+        ensure_at_most("the number of sampled edges", self.bound() as usize, room)?;
         batch_len("the number of sampled edges", room).map(drop)
     }
 
@@ -255,10 +314,10 @@ mod tests {
         let mut counted = plan.count(call, None, call.temporary(1).unwrap()).unwrap();
         let mut room = call.temporary::<u32>(3).unwrap();
 
-        let early = counted.draw::<_, u64>(call, None, room.reborrow(), None);
+        let early = counted.draw::<_, u64>(call, None, EdgeSpans::of(room.reborrow()));
         assert!(matches!(early, Err(Error::TooLarge { found: 4, limit: 3, .. })));
         assert_eq!(counted.wait_for_total(call).unwrap(), 3);
-        counted.draw::<_, u64>(call, None, room.reborrow(), None).unwrap();
+        counted.draw::<_, u64>(call, None, EdgeSpans::of(room.reborrow())).unwrap();
         assert_eq!(call.download(room.as_span()).unwrap(), [8, 9, 7]);
     }
 }

@@ -1,12 +1,18 @@
 //! The checked edges of one type in host memory.
 
-use warpstore_kernels::graph::rows::MAX_DEGREE;
+use std::ops::Range;
 
+use bytemuck::Pod;
+use warpstore_kernels::graph::adjacency::MAX_DEGREE;
+use warpstore_kernels::hash::splitmix64;
+
+use super::derived::digest;
 use super::request::EdgeBounds;
 use crate::device::map_tasks;
 use crate::error::{ensure_at_most, ensure_len};
 use crate::ops::limits::batch_len;
-use crate::ops::ragged::{check_offsets, rows_in};
+use crate::ops::ragged::{check_offsets, offsets_of, rows_in};
+use crate::ops::sequence::{Sequence, joined};
 use crate::{Error, Result};
 
 /// The edges that one task checks.
@@ -15,9 +21,9 @@ const CHUNK: usize = 1 << 16;
 /// Checked edges in host memory.
 #[derive(Clone)]
 pub struct HostEdges {
-    pub(super) columns: EdgeColumns,
-    pub(super) targets: usize,
-    pub(super) bounds: EdgeBounds,
+    columns: EdgeColumns,
+    targets: usize,
+    bounds: EdgeBounds,
 }
 
 /// The arrays of one edge type. The offsets cut the others into a row for each vertex.
@@ -28,6 +34,53 @@ pub struct EdgeColumns {
     pub weights: Option<Vec<f32>>,
     pub edge_ids: Option<Vec<u64>>,
     pub times: Option<Vec<i64>>,
+}
+
+impl EdgeColumns {
+    /// The edges of a row.
+    pub fn row(&self, row: usize) -> Range<usize> {
+        self.offsets[row] as usize..self.offsets[row + 1] as usize
+    }
+
+    /// The same rows, of which only those that `keeps` accepts have their edges.
+    pub fn only(&self, keeps: impl Fn(usize) -> bool + Sync) -> Self {
+        self.with_rows(self.offsets.len() - 1, |row| keeps(row).then_some((self, row)))
+    }
+
+    /// Columns with the same kinds of array as these. Each of their `rows` is empty, or a copy of the
+    /// row that `source` names in other such columns.
+    pub fn with_rows<'a>(
+        &self,
+        rows: usize,
+        source: impl Fn(usize) -> Option<(&'a Self, usize)> + Sync,
+    ) -> Self {
+        fn copy<'a, T: Pod + Send + Sync>(
+            offsets: &[u64],
+            source: &(impl Fn(usize) -> Option<(&'a EdgeColumns, usize)> + Sync),
+            array: fn(&EdgeColumns) -> Option<&[T]>,
+        ) -> Vec<T> {
+            let values = |(from, row): (&'a EdgeColumns, usize)| Some(&array(from)?[from.row(row)]);
+            joined(offsets, |row| source(row).and_then(values).unwrap_or_default()).to_vec()
+        }
+        let degree = |row| source(row).map_or(0, |(from, row)| from.row(row).len() as u64);
+        let (offsets, source) = (offsets_of((0..rows).map(degree)), &source);
+        Self {
+            neighbors: copy(&offsets, source, |from| Some(&from.neighbors)),
+            weights: self
+                .weights
+                .as_ref()
+                .map(|_| copy(&offsets, source, |from| from.weights.as_deref())),
+            edge_ids: self
+                .edge_ids
+                .as_ref()
+                .map(|_| copy(&offsets, source, |from| from.edge_ids.as_deref())),
+            times: self
+                .times
+                .as_ref()
+                .map(|_| copy(&offsets, source, |from| from.times.as_deref())),
+            offsets,
+        }
+    }
 }
 
 impl HostEdges {
@@ -53,30 +106,27 @@ impl HostEdges {
         if !rows_ascend(offsets, times.as_deref().unwrap_or_default()) {
             return Err(Error::invalid("times", "those of one node do not ascend"));
         }
+        let with_ids =
+            edge_ids.as_ref().map(|ids| digest(offsets, neighbors, |edge| splitmix64(ids[edge])));
         let bounds = EdgeBounds {
             max_degree: max_degree as u32,
             max_edges: len as u64,
             has_weights: weights.is_some(),
             all_eligible,
             has_edge_ids: edge_ids.is_some(),
+            has_times: times.is_some(),
+            pairs: digest(offsets, neighbors, |_| 0),
+            pairs_and_ids: with_ids.unwrap_or_default(),
         };
         Ok(Self { columns, targets, bounds })
     }
 
-    /// Widens the bounds to those of `whole`, so that all its parts plan a hop alike.
-    pub fn into_part_of(mut self, whole: &Self) -> Self {
-        self.bounds.max_degree = self.bounds.max_degree.max(whole.bounds.max_degree);
-        self.bounds.max_edges = self.bounds.max_edges.max(whole.bounds.max_edges);
-        self.bounds.all_eligible &= whole.bounds.all_eligible;
-        self
+    pub fn bounds(&self) -> EdgeBounds {
+        self.bounds
     }
 
     pub fn columns(&self) -> &EdgeColumns {
         &self.columns
-    }
-
-    pub fn into_columns(self) -> EdgeColumns {
-        self.columns
     }
 
     /// The number of rows.

@@ -1,6 +1,8 @@
 //! What a hop asks for, and what that can yield from edges of which only bounds are known.
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+use warpstore_kernels::graph::rows::hop_random;
 use warpstore_kernels::hash::Random;
 
 use crate::{Error, Result};
@@ -14,34 +16,45 @@ pub struct HopRequest {
     pub edge_type: usize,
     /// The most edges for a row.
     pub fanout: u32,
-    /// One of the three below.
-    pub method: u16,
+    /// One of those below.
+    pub method: u8,
     /// 1 if the edges' ids are wanted, and otherwise 0.
     pub edge_ids: u8,
-    /// 1 if the CPU is not to sample what the device lacks, and otherwise 0.
+    /// Likewise for their times.
+    pub times: u8,
+    /// 1 if the edges in host memory are to be left out, and otherwise 0.
     pub device_only: u8,
 }
 
 impl HopRequest {
-    pub const UNIFORM: u16 = 0;
-    pub const WITH_REPLACEMENT: u16 = 1;
-    pub const WEIGHTED: u16 = 2;
+    pub const UNIFORM: u8 = 0;
+    pub const WITH_REPLACEMENT: u8 = 1;
+    pub const WEIGHTED: u8 = 2;
+    pub const WEIGHTED_WITH_REPLACEMENT: u8 = 3;
+    pub const LATEST: u8 = 4;
+    pub const NEGATIVES: u8 = 5;
+    pub const NEGATIVES_BY_DEGREE: u8 = 6;
 
     pub(super) fn replaces(self) -> bool {
-        self.method == Self::WITH_REPLACEMENT
+        matches!(self.method, Self::WITH_REPLACEMENT | Self::WEIGHTED_WITH_REPLACEMENT)
+            || self.is_negative()
     }
 
     pub(super) fn is_weighted(self) -> bool {
-        self.method == Self::WEIGHTED
+        matches!(self.method, Self::WEIGHTED | Self::WEIGHTED_WITH_REPLACEMENT)
+    }
+
+    pub(super) fn is_negative(self) -> bool {
+        matches!(self.method, Self::NEGATIVES | Self::NEGATIVES_BY_DEGREE)
     }
 
     pub(super) fn random(self) -> Random {
-        Random::new(self.seed).branch(self.hop).branch(self.edge_type as u64)
+        hop_random(Random::new(self.seed), self.hop, self.edge_type as u64)
     }
 }
 
 /// What is known about all the edges of one type, wherever they lie.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct EdgeBounds {
     /// No vertex has more edges.
     pub max_degree: u32,
@@ -51,6 +64,26 @@ pub struct EdgeBounds {
     /// Whether every weight is known to be positive and finite.
     pub all_eligible: bool,
     pub has_edge_ids: bool,
+    pub has_times: bool,
+    /// Of the edges as pairs of vertices.
+    pub pairs: Digest,
+    /// Of the pairs together with the edges' ids.
+    pub pairs_and_ids: Digest,
+}
+
+/// The sum of a hash of each edge, and the same sum for the edges turned round.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Digest(pub(super) [u64; 2]);
+
+impl Digest {
+    /// Whether the edges of `other` are exactly these, turned round.
+    pub fn is_mirror_of(self, other: Self) -> bool {
+        self.0[0] == other.0[1]
+    }
+
+    pub(super) fn add(self, other: Self) -> Self {
+        Self([0, 1].map(|at| self.0[at].wrapping_add(other.0[at])))
+    }
 }
 
 impl EdgeBounds {
@@ -60,10 +93,24 @@ impl EdgeBounds {
             "weights"
         } else if request.edge_ids != 0 && !self.has_edge_ids {
             "edge ids"
+        } else if (request.method == HopRequest::LATEST || request.times != 0) && !self.has_times {
+            "times"
         } else {
             return Ok(());
         };
         Err(Error::invalid("sampling", format!("edge type {} has no {lacking}", request.edge_type)))
+    }
+
+    /// The bounds of these edges together with those of other vertices, which have the same arrays.
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            max_degree: self.max_degree.max(other.max_degree),
+            max_edges: self.max_edges.saturating_add(other.max_edges),
+            all_eligible: self.all_eligible && other.all_eligible,
+            pairs: self.pairs.add(other.pairs),
+            pairs_and_ids: self.pairs_and_ids.add(other.pairs_and_ids),
+            ..self
+        }
     }
 
     /// The most edges that one row gets.
@@ -71,9 +118,9 @@ impl EdgeBounds {
         if request.replaces() { request.fanout } else { request.fanout.min(self.max_degree) }
     }
 
-    /// The most edges that `rows` distinct vertices get.
-    pub fn of_distinct(self, rows: usize, request: HopRequest) -> u64 {
+    /// The most edges that this many rows get, if their vertices `are_distinct` or not.
+    pub fn of_rows(self, rows: usize, are_distinct: bool, request: HopRequest) -> u64 {
         let edges = rows as u64 * u64::from(self.per_row(request));
-        if request.replaces() { edges } else { edges.min(self.max_edges) }
+        if are_distinct && !request.replaces() { edges.min(self.max_edges) } else { edges }
     }
 }
