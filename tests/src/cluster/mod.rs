@@ -8,6 +8,7 @@ mod launchers;
 mod paths;
 pub mod ranks;
 mod table;
+mod typed_graph;
 
 use warpstore::Stream;
 use warpstore::cluster::{Cluster, Links};

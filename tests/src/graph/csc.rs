@@ -24,11 +24,17 @@ fn arrays_sample_as_a_table_of_them_does(stream: &Stream) {
     let on_device = Buffer::from_slice(stream, &row).unwrap();
     let (csc, nodes) =
         (Csc::new(&colptr, &on_device).edge_ids(&ids).weights(&weights), [199, 0, 57, 199]);
-    for method in [Method::Uniform, Method::WithReplacement, Method::Weighted] {
+    // A table draws by weight in another way, so there only the eligible edges are the same.
+    for (method, fanouts) in [
+        (Method::Uniform, [4, 35]),
+        (Method::WithReplacement, [4, 35]),
+        (Method::Weighted, [4000; 2]),
+    ] {
         let (sampling, fanouts) =
-            (Sampling::new(4).method(method).with_edge_ids(), [4.into(), 35.into()]);
-        let found = csc.sample_neighbors(stream, &nodes, 6, sampling).unwrap();
-        let expected = table.sample_neighbors(stream, 0, &wide(&nodes), 6, sampling).unwrap();
+            (Sampling::new(4).method(method).with_edge_ids(), fanouts.map(Fanout::Count));
+        let found = csc.sample_neighbors(stream, &nodes, fanouts[0], sampling).unwrap();
+        let expected =
+            table.sample_neighbors(stream, 0, &wide(&nodes), fanouts[0], sampling).unwrap();
         assert_eq!(wide(&read(stream, &found.neighbors)), read(stream, &expected.neighbors));
         assert_eq!(
             wide(&read(stream, &found.edge_ids.unwrap())),

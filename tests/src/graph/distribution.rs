@@ -1,11 +1,9 @@
 //! The samplers' distributions. The seeds are fixed, so these tests do not fail by chance.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-
 use warpstore::Stream;
 use warpstore::graph::{EdgeList, GraphTable, Method, Sampling};
 
+use super::chi_square::assert_even;
 use super::model::{neighbor_rows, read, table};
 
 const DRAWS: usize = 60_000;
@@ -35,23 +33,6 @@ fn draw(
             Sampling::new(1).method(method),
         ),
     )
-}
-
-/// Chi-square test that all of `outcomes` outcomes are equally likely, at about p = 0.0001.
-#[track_caller]
-fn assert_even<T: Eq + Hash>(found: impl IntoIterator<Item = T>, outcomes: u64) {
-    let mut counts = HashMap::<T, f64>::new();
-    found.into_iter().for_each(|outcome| *counts.entry(outcome).or_default() += 1.0);
-    assert_eq!(counts.len() as u64, outcomes);
-    let (expected, freedom) =
-        (counts.values().sum::<f64>() / outcomes as f64, outcomes as f64 - 1.0);
-    let statistic: f64 = counts.values().map(|count| (count - expected).powi(2) / expected).sum();
-    // Wilson and Hilferty's approximation of the quantile.
-    let spread = 2.0 / (9.0 * freedom);
-    assert!(
-        statistic < freedom * (1.0 - spread + 3.7 * spread.sqrt()).powi(3),
-        "{statistic} for {outcomes} outcomes"
-    );
 }
 
 fn subset(mut row: Vec<u64>) -> Vec<u64> {

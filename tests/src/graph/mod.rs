@@ -1,13 +1,19 @@
 //! Graph tables, sampling, relabelling, their readers and their command.
 
 mod batch;
+mod chi_square;
 mod command;
 mod csc;
 mod distribution;
 mod golden;
-mod model;
+mod huge;
+mod links;
+pub mod model;
 mod out_of_memory;
 mod readers;
 mod relabel;
 mod table;
 mod threads;
+pub mod typed;
+pub mod typed_model;
+mod weighted;
