@@ -32,6 +32,11 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("cpu-step", embedding::cpu::run),
     ("checkpoint", storage::run_checkpoint),
     ("pass", storage::run_pass),
-    ("reindex", graph::reindex),
-    ("sample", graph::sample),
+    ("reindex", graph::reindex::run),
+    ("sample", graph::batches::run),
+    ("sample-typed", graph::typed::run_typed),
+    ("sample-temporal", graph::typed::run_temporal),
+    ("sample-links", graph::typed::run_links),
+    ("walks and negatives", graph::queries::run),
+    ("build", graph::build::run),
 ];

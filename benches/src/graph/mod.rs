@@ -1,0 +1,8 @@
+//! Sampling from a graph with the size and skew of ogbn-products, building it, and relabelling.
+
+pub mod batches;
+pub mod build;
+mod products;
+pub mod queries;
+pub mod reindex;
+pub mod typed;
