@@ -5,6 +5,7 @@ use std::alloc::{self, Layout};
 use warpstore_kernels::arch::Cpu;
 use warpstore_kernels::{Kernel, Local, Ptr};
 
+use super::huge_pages::prefer_huge_pages;
 use super::{Device, for_each_task};
 use crate::{Error, Result};
 
@@ -65,7 +66,7 @@ impl HostBlock {
         if _device.has_queues() {
             self.spoil_from(_kept);
         }
-        self.prefer_huge_pages();
+        prefer_huge_pages(self.address, self.bytes);
         Ok(())
     }
 
@@ -75,22 +76,6 @@ impl HostBlock {
         let (first, len) = (Ptr::<u8>::new(self.address + start), self.bytes.saturating_sub(start));
         // SAFETY: the range ends where the block does.
         unsafe { first.raw().write_bytes(super::lockstep::JUNK, len) };
-    }
-
-    /// Random accesses to a large table otherwise spend most of their time on page walks.
-    fn prefer_huge_pages(&self) {
-        #[cfg(all(target_os = "linux", not(miri)))]
-        if self.bytes >= 4 << 20 {
-            let start = self.address & !4095;
-            // SAFETY: advice on mapped pages does not change their contents. A refusal is harmless.
-            unsafe {
-                libc::madvise(
-                    Ptr::new(start).raw(),
-                    self.address + self.bytes - start,
-                    libc::MADV_HUGEPAGE,
-                )
-            };
-        }
     }
 
     fn layout(&self) -> Layout {

@@ -13,7 +13,7 @@ use warpstore_kernels::hash::{reduce, splitmix64};
 
 use super::limits::batch_len;
 use super::sequence::{BLOCK, Sequence, converted, stored};
-use crate::device::{for_each_task, map_tasks};
+use crate::device::{for_each_task, map_tasks, prefer_huge_pages};
 use crate::{Error, Result};
 
 /// The ids of one task.
@@ -184,8 +184,9 @@ impl Numbering {
 
     fn lay_out(&mut self, layout: Layout, cells: usize) {
         let vacant = (0..cells).into_par_iter().with_min_len(CHUNK).map(|_| AtomicU32::new(VACANT));
-        vacant.collect_into_vec(&mut self.cells);
-        self.cells.shrink_to_fit();
+        self.cells = Vec::with_capacity(cells);
+        prefer_huge_pages(self.cells.as_ptr().addr(), cells * size_of::<AtomicU32>());
+        self.cells.par_extend(vacant);
         self.layout = layout;
         for_each_task(self.ids.chunks(CHUNK).enumerate(), |(chunk, ids)| {
             for (&id, vertex) in ids.iter().zip((chunk * CHUNK) as u32..) {

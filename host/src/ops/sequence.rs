@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::ragged::rows_in;
-use crate::device::for_each_task;
+use crate::device::{for_each_task, zeroed_vec};
 
 /// The values that are read at a time. They stay in the first-level cache.
 pub const BLOCK: usize = 512;
@@ -37,7 +37,7 @@ pub trait Sequence<T: Pod + Send>: Sync {
     }
 
     fn to_vec(&self) -> Vec<T> {
-        let mut values = vec![T::zeroed(); self.len()];
+        let mut values = zeroed_vec(self.len());
         self.write_to(&mut values);
         values
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use crate::device::{for_each_task, map_tasks};
+use crate::device::{for_each_task, map_tasks, zeroed_vec};
 use crate::ops::ragged::offsets_of;
 use crate::ops::sequence::{BLOCK, Sequence, converted, generated, stored};
 
@@ -36,7 +36,7 @@ impl<'a, V: Sequence<u32>> Grouping<'a, V> {
         let wanted = (vertices.len() / RANGE_EDGES).clamp(1, MAX_RANGES);
         let bits = rows.div_ceil(wanted).next_power_of_two().ilog2().min(u16::BITS);
         let by_range = CountingSort::new(vertices, bits, rows.div_ceil(1 << bits));
-        let mut in_range = vec![0; vertices.len()];
+        let mut in_range = zeroed_vec(vertices.len());
         let low_bits = |vertex: u32, ()| (vertex & ((1 << bits) - 1)) as u16;
         by_range.sort(vertices, &generated(vertices.len(), |_| ()), low_bits, &mut in_range);
         let ranges = Vec::from_iter(by_range.places());
@@ -54,7 +54,7 @@ impl<'a, V: Sequence<u32>> Grouping<'a, V> {
 
     /// Puts a value for each edge in the order by vertex.
     pub fn arrange<T: Pod + Send + Sync>(&self, values: &impl Sequence<T>) -> Vec<T> {
-        let mut grouped = vec![T::zeroed(); values.len()];
+        let mut grouped = zeroed_vec(values.len());
         self.by_range.sort(self.vertices, values, |_, value| value, &mut grouped);
         if self.bits == 0 {
             return grouped;
