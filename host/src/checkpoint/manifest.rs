@@ -15,8 +15,8 @@ use super::part::{Part, hex, malformed, open};
 use crate::Result;
 use crate::embedding::TableConfig;
 
-/// The newest format version, which is the one that is written.
-pub const VERSION: u64 = 1;
+/// The newest format version. A checkpoint is written in the oldest version that can hold it.
+pub const VERSION: u64 = 2;
 pub const MANIFEST: &str = "manifest.json";
 const FORMAT: &str = "warpstore";
 /// Enough for some tens of terabytes of parts.
@@ -74,12 +74,30 @@ pub struct TableInfo {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GraphInfo {
-    /// Its number of nodes.
+    /// Its number of nodes, of all types.
     pub nodes: u64,
     /// Its number of edges.
     pub edges: u64,
     /// The names of its edge types.
     pub edge_types: Vec<String>,
+    /// Its node types. None are listed for an untyped graph without times.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub node_types: Vec<NodeTypeInfo>,
+    /// If node types are listed, the numbers of each edge type's node type and neighbour type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edge_ends: Vec<[usize; 2]>,
+}
+
+/// A node type of a saved graph.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeTypeInfo {
+    /// Its name.
+    pub name: String,
+    /// Its number of nodes.
+    pub nodes: u64,
+    /// Whether its ids are the numbers of texts, which are saved with it.
+    pub has_texts: bool,
 }
 
 /// What one save wrote, or what several did that were folded together.
@@ -123,6 +141,16 @@ pub struct LayerInfo {
     pub files: usize,
     /// Their size.
     pub bytes: u64,
+}
+
+impl Contents {
+    /// The format version that it is written in.
+    fn version(&self) -> u64 {
+        match self {
+            Self::Graph(graph) if !graph.node_types.is_empty() => 2,
+            _ => 1,
+        }
+    }
 }
 
 impl LayerKind {
@@ -214,7 +242,14 @@ impl Manifest {
             return Err(Problem::Checksum);
         }
         let manifest: Self = serde_json::from_str(checkpoint.get()).map_err(malformed)?;
+        let needed = manifest.contents.version();
+        if version < needed {
+            return Err(malformed(format!("version {version} has no node types")));
+        }
         if let Contents::Table(table) = &manifest.contents {
+            if version > needed {
+                return Err(Problem::Version { found: version, newest: needed });
+            }
             table.config.validate().map_err(malformed)?;
             if table.steps > i64::MAX as u64 {
                 return Err(malformed(format!("no table has had {} pushes", table.steps)));
@@ -228,7 +263,8 @@ impl Manifest {
     pub fn to_bytes(&self) -> Result<Vec<u8>, Problem> {
         let checkpoint = &*serde_json::value::to_raw_value(self).map_err(malformed)?;
         let xxh3 = hex(xxh3_64(checkpoint.get().as_bytes()));
-        let envelope = Envelope { format: FORMAT.to_owned(), version: VERSION, xxh3, checkpoint };
+        let version = self.contents.version();
+        let envelope = Envelope { format: FORMAT.to_owned(), version, xxh3, checkpoint };
         let text = serde_json::to_vec(&envelope).map_err(malformed)?;
         if text.len() as u64 > MAX_BYTES {
             return Err(Problem::Unsuitable(format!("it would be larger than {MAX_BYTES} bytes")));

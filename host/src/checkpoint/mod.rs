@@ -22,6 +22,7 @@
 //! # Ok::<(), warpstore::Error>(())
 //! ```
 
+mod arrays;
 mod block;
 mod file_system;
 mod fold;
@@ -49,7 +50,7 @@ mod writer;
 
 pub use crate::error::Problem;
 pub use kind::Save;
-pub use manifest::{Contents, GraphInfo, LayerInfo, LayerKind, TableInfo, VERSION};
+pub use manifest::{Contents, GraphInfo, LayerInfo, LayerKind, NodeTypeInfo, TableInfo, VERSION};
 pub(crate) use merge::add_rows;
 pub use reader::Checkpoint;
 pub(crate) use source::{KeyBlock, RowSource};

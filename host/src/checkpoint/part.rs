@@ -1,5 +1,6 @@
 //! Parts: safetensors files of bounded size, which are written and read on background threads.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -28,7 +29,7 @@ pub struct Part {
     pub name: String,
     pub bytes: u64,
     xxh3: String,
-    /// Of the header and the 64-bit tensors, which come first and are all that an increment reads.
+    /// Of the header and the `U64` tensors, which come first and are all that an increment reads.
     keys_xxh3: String,
 }
 
@@ -40,8 +41,10 @@ pub struct Tensor {
 
 pub enum Data {
     U64(Vec<u64>),
+    I64(Vec<i64>),
     U32(Vec<u32>),
     F32(Vec<f32>),
+    U8(Vec<u8>),
 }
 
 /// How much of a part to read.
@@ -57,6 +60,8 @@ impl Data {
             Self::U64(_) => Dtype::U64,
             Self::U32(_) => Dtype::U32,
             Self::F32(_) => Dtype::F32,
+            Self::I64(_) => Dtype::I64,
+            Self::U8(_) => Dtype::U8,
         }
     }
 
@@ -65,6 +70,8 @@ impl Data {
             Self::U64(words) => bytemuck::cast_slice_mut(words),
             Self::U32(words) => bytemuck::cast_slice_mut(words),
             Self::F32(words) => bytemuck::cast_slice_mut(words),
+            Self::I64(words) => bytemuck::cast_slice_mut(words),
+            Self::U8(bytes) => bytes,
         }
     }
 }
@@ -110,7 +117,9 @@ impl Part {
     }
 
     fn write(folder: &Path, name: &str, mut tensors: Vec<Tensor>) -> Result<Self, Problem> {
-        tensors.sort_by_key(|tensor| tensor.data.dtype() != Dtype::U64);
+        // Keys come first. Wider elements come before narrower ones, so that all are aligned.
+        let place = |dtype: Dtype| (dtype != Dtype::U64, Reverse(dtype.bitsize()));
+        tensors.sort_by_key(|tensor| place(tensor.data.dtype()));
         let mut end = 0;
         let describe = |Tensor { name, shape, data }: &mut Tensor| {
             let data_offsets = (end, end + data.bytes().len());
@@ -171,6 +180,8 @@ impl Part {
                 _ if extent == Extent::Keys => continue,
                 Dtype::U32 => Data::U32(vec![0; (end - start) / 4]),
                 Dtype::F32 => Data::F32(vec![0.0; (end - start) / 4]),
+                Dtype::I64 => Data::I64(vec![0; (end - start) / 8]),
+                Dtype::U8 => Data::U8(vec![0; end - start]),
                 other => return Err(malformed(format!("`{name}` has type {other}"))),
             };
             get(data.bytes())?;

@@ -38,7 +38,7 @@ mod text_ids;
 pub use csc::Csc;
 pub use features::{FeatureRows, FeatureTable, NodeFeature};
 pub use host::{Csr, EdgeList, EdgeSet, GraphBuilder, HostGraph, Shard, ShardNode, Source};
-pub(crate) use host::{EdgeArrays, GraphArrays, HostNodes, of_type};
+pub(crate) use host::{HostNodes, NodeArrays, of_type};
 pub use id::{Id, Value};
 pub use neighbors::Neighbors;
 pub use options::{Fanout, Hop, Method, Negatives, Sampling};

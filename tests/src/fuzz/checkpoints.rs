@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::embedding::{Keys, Optimizer, Push, Table, TableConfig};
-use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Method, Sampling};
+use warpstore::graph::{EdgeList, EdgeSet, GraphTable, Hop, HostGraph, Method, Sampling, TextIds};
 use warpstore::{Device, Error};
 
 use super::{fuzz, mutate};
@@ -176,6 +176,35 @@ fn graphs() {
             assert!(
                 sample.counts.to_vec(stream).unwrap().iter().all(|count| (0..=2).contains(count))
             );
+        }
+        true
+    });
+}
+
+#[test]
+fn typed_graphs() {
+    let (scratch, stream) = (Scratch::new(), &Device::cpu().stream().unwrap());
+    let list = EdgeList::from_pairs((0..30).map(|edge| (edge % 7 * 1001, edge % 4)));
+    let times = Vec::from_iter((0..30).map(|edge| edge * 7 % 11 - 5));
+    let graph = HostGraph::builder()
+        .nodes("user", &[5])
+        .text_nodes("tag", TextIds::from_iter(["a", "b", "", "größe", "unused"]))
+        .edges(EdgeSet::new("likes", "user", "tag", &list).times(&times).with_reverse("liked"));
+    Writer::open(scratch.path("graph")).unwrap().save_graph(&graph.build().unwrap()).unwrap();
+    fuzz("fuzz::checkpoints::typed_graphs", |rng| {
+        let copy = damaged_copy(rng, &scratch.path("graph"));
+        let loaded = Checkpoint::open(copy.path("")).and_then(|saved| saved.load_graph());
+        let Some(graph) = accepted(loaded) else { return false };
+        GraphTable::new(stream, &graph).unwrap();
+        for (index, own) in graph.schema().edge_types().iter().enumerate() {
+            let (csr, times) = (graph.to_csr(index).unwrap(), graph.times(index).unwrap());
+            assert!(csr.neighbors.iter().all(|&id| graph.contains_in(own.neighbor_type, id)));
+            let mut rows = csr.offsets.windows(2).map(|pair| pair[0] as usize..pair[1] as usize);
+            assert!(times.is_none_or(|times| rows.all(|row| times[row].is_sorted())));
+        }
+        for (index, own) in graph.schema().node_types().iter().enumerate() {
+            let has_text = |&id: &u64| own.texts.as_ref().is_none_or(|all| all.text(id).is_some());
+            assert!(graph.nodes_of(index).unwrap().iter().all(has_text));
         }
         true
     });

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use warpstore::checkpoint::{Checkpoint, Contents, TableInfo};
+use warpstore::checkpoint::{Checkpoint, Contents, GraphInfo, TableInfo};
 use warpstore::embedding::Accessor;
 
 use crate::console::print;
@@ -32,12 +32,7 @@ pub fn run(Arguments { folder, quick, json }: &Arguments) -> Result<()> {
     let mut facts = match checkpoint.contents() {
         // Another program may keep something else under the key of the notes.
         Contents::Table(table) => table_facts(table, &Notes::of(&checkpoint).unwrap_or_default()),
-        Contents::Graph(graph) => vec![
-            ("kind", json!("graph")),
-            ("nodes", json!(graph.nodes)),
-            ("edges", json!(graph.edges)),
-            ("edge_types", json!(graph.edge_types)),
-        ],
+        Contents::Graph(graph) => graph_facts(graph),
         _ => Vec::new(),
     };
     let layers = checkpoint.layers();
@@ -72,6 +67,24 @@ fn table_facts(table: &TableInfo, notes: &Notes) -> Vec<(&'static str, Value)> {
         ("steps", json!(steps)),
         ("epochs", json!(notes.schema.is_some().then_some(notes.epochs))),
         ("columns", json!(columns.map(Vec::from_iter))),
+    ]
+}
+
+fn graph_facts(graph: &GraphInfo) -> Vec<(&'static str, Value)> {
+    let GraphInfo { nodes, edges, edge_types, node_types, edge_ends, .. } = graph;
+    let name = |node_type: usize| node_types.get(node_type).map_or("?", |own| &own.name);
+    let ends = edge_ends.iter().map(|&[from, to]| format!("{} to {}", name(from), name(to)));
+    let with_texts = node_types.iter().filter(|own| own.has_texts);
+    let listed = |list: Value| if list == json!([]) { Value::Null } else { list };
+    vec![
+        ("kind", json!("graph")),
+        ("nodes", json!(nodes)),
+        ("node_types", listed(node_types.iter().map(|own| &*own.name).collect())),
+        ("node_counts", listed(node_types.iter().map(|own| own.nodes).collect())),
+        ("text_ids", listed(with_texts.map(|own| &*own.name).collect())),
+        ("edges", json!(edges)),
+        ("edge_types", json!(edge_types)),
+        ("edge_ends", listed(ends.collect())),
     ]
 }
 

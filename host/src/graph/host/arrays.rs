@@ -1,59 +1,54 @@
-//! A host graph as the arrays that a checkpoint holds.
-
-use std::borrow::Cow;
+//! A host graph from the arrays that a checkpoint holds.
 
 use super::graph::{HostGraph, HostNodes};
-use crate::Result;
 use crate::error::{ensure_at_most, ensure_len};
 use crate::graph::schema::{EdgeType, NodeType, Schema};
 use crate::ops::dictionary::HostDictionary;
 use crate::ops::sample::{EdgeColumns, HostEdges};
+use crate::{Error, Result};
 
-pub(crate) struct GraphArrays<'a> {
+/// The unchecked vertices of one node type.
+pub(crate) struct NodeArrays {
+    pub node_type: NodeType,
     /// The id of each vertex.
-    pub ids: Cow<'a, [u64]>,
+    pub ids: Vec<u64>,
     /// The vertices below this are nodes. The others occur only as neighbours.
-    pub nodes: usize,
-    pub edges: Vec<EdgeArrays<'a>>,
-}
-
-/// The edges of one type, by vertex.
-pub(crate) struct EdgeArrays<'a> {
-    pub name: &'a str,
-    pub offsets: Cow<'a, [u64]>,
-    pub neighbors: Cow<'a, [u32]>,
-    pub weights: Option<Cow<'a, [f32]>>,
-    pub edge_ids: Option<Cow<'a, [u64]>>,
+    pub len: usize,
 }
 
 impl HostGraph {
-    pub(crate) fn arrays(&self) -> GraphArrays<'_> {
-        let edges = self.edge_types().zip(self.edges()).map(|(name, edges)| EdgeArrays {
-            name,
-            offsets: edges.columns().offsets[..].into(),
-            neighbors: edges.columns().neighbors[..].into(),
-            weights: edges.columns().weights.as_deref().map(Cow::Borrowed),
-            edge_ids: edges.columns().edge_ids.as_deref().map(Cow::Borrowed),
-        });
-        let (ids, nodes) = (self.node_sets()[0].dictionary.ids().into(), self.nodes().len());
-        GraphArrays { ids, nodes, edges: edges.collect() }
-    }
-
     /// Fails unless the arrays are those of a graph.
-    pub(crate) fn from_arrays(GraphArrays { ids, nodes, edges }: GraphArrays<'_>) -> Result<Self> {
-        ensure_at_most("the number of nodes", nodes, ids.len())?;
-        let dictionary = HostDictionary::of_distinct("graph", &ids)?;
-        let check = |EdgeArrays { name, offsets, neighbors, weights, edge_ids }| {
-            let (weights, edge_ids) = (weights.map(Cow::into_owned), edge_ids.map(Cow::into_owned));
-            let (offsets, neighbors) = (offsets.into(), neighbors.into());
-            let columns = EdgeColumns { offsets, neighbors, weights, edge_ids, times: None };
-            let edges = HostEdges::new(ids.len(), ids.len(), columns)?;
-            let of_nodes = edges.columns().offsets[nodes] as usize;
-            ensure_len("the list of the nodes' edges", of_nodes, edges.columns().neighbors.len())?;
-            Ok((EdgeType { name: name.to_owned(), node_type: 0, neighbor_type: 0 }, edges))
+    pub(crate) fn from_arrays(
+        nodes: Vec<NodeArrays>,
+        edges: Vec<(EdgeType, EdgeColumns)>,
+    ) -> Result<Self> {
+        let (node_types, nodes): (_, Vec<_>) =
+            nodes.into_iter().map(NodeArrays::check).collect::<Result<_>>()?;
+        let (edge_types, edges): (_, Vec<_>) = edges.into_iter().unzip();
+        let schema = Schema::new(node_types, edge_types)?;
+        let check = |(own, columns): (&EdgeType, EdgeColumns)| {
+            let vertices = |node_type: usize| nodes[node_type].dictionary.ids().len();
+            let edges =
+                HostEdges::new(vertices(own.node_type), vertices(own.neighbor_type), columns)?;
+            let EdgeColumns { offsets, neighbors, .. } = edges.columns();
+            let of_nodes = offsets[nodes[own.node_type].len] as usize;
+            ensure_len("the list of the nodes' edges", of_nodes, neighbors.len()).map(|()| edges)
         };
-        let (edge_types, edges) = edges.into_iter().map(check).collect::<Result<_>>()?;
-        let schema = Schema::new(vec![NodeType::untyped()], edge_types)?;
-        Ok(Self::from_parts(schema, vec![HostNodes { dictionary, len: nodes }], edges))
+        let edges = schema.edge_types().iter().zip(edges).map(check).collect::<Result<_>>()?;
+        Ok(Self::from_parts(schema, nodes, edges))
+    }
+}
+
+impl NodeArrays {
+    fn check(self) -> Result<(NodeType, HostNodes)> {
+        let Self { node_type, ids, len } = self;
+        ensure_at_most("the number of nodes", len, ids.len())?;
+        if node_type.texts.as_ref().is_some_and(|all| !ids.iter().copied().eq(0..all.len() as u64))
+        {
+            let reason =
+                format!("the ids of `{}` are not the numbers of its texts", node_type.name);
+            return Err(Error::invalid("graph", reason));
+        }
+        Ok((node_type, HostNodes { dictionary: HostDictionary::of_distinct("graph", &ids)?, len }))
     }
 }

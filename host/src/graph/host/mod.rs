@@ -10,7 +10,7 @@ mod part;
 mod rows;
 mod source;
 
-pub(crate) use arrays::{EdgeArrays, GraphArrays};
+pub(crate) use arrays::NodeArrays;
 pub use builder::{EdgeSet, GraphBuilder};
 pub use graph::HostGraph;
 pub(crate) use graph::{HostNodes, of_type};
