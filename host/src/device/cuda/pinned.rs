@@ -56,11 +56,12 @@ impl Pinned {
 /// The size of the host's memory or, where that is unknown, of the largest allocation.
 fn host_memory() -> usize {
     #[cfg(target_os = "linux")]
-    // SAFETY: the calls take no pointers.
-    if let [Ok(pages), Ok(bytes)] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE]
-        .map(|name| usize::try_from(unsafe { libc::sysconf(name) }))
     {
-        return pages.saturating_mul(bytes);
+        // SAFETY: the call takes no pointers.
+        let ask = |name| usize::try_from(unsafe { libc::sysconf(name) });
+        if let (Ok(pages), Ok(bytes)) = (ask(libc::_SC_PHYS_PAGES), ask(libc::_SC_PAGESIZE)) {
+            return pages.saturating_mul(bytes);
+        }
     }
     isize::MAX as usize
 }
