@@ -4,6 +4,7 @@ pub mod fbgemm;
 pub mod harness;
 pub mod workload;
 
+mod blocks;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod embedding;
@@ -39,4 +40,5 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("sample-links", graph::typed::run_links),
     ("walks and negatives", graph::queries::run),
     ("build", graph::build::run),
+    ("blocks", blocks::run),
 ];

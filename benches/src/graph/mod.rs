@@ -6,3 +6,5 @@ mod products;
 pub mod queries;
 pub mod reindex;
 pub mod typed;
+
+pub use products::NODES;

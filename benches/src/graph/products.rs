@@ -10,7 +10,7 @@ use warpstore::{Buffer, Stream};
 use crate::harness::{BATCHES, Row, Suite};
 use crate::workload::{bits, generate, splitmix64, uniform, unit};
 
-const NODES: usize = 2_449_029;
+pub const NODES: usize = 2_449_029;
 const EDGES: usize = 123_718_280;
 pub const FANOUTS: [u32; 3] = [15, 10, 5];
 /// The seeds of a batch.

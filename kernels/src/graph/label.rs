@@ -137,10 +137,14 @@ impl Kernel for Claim {
 pub struct ClaimDirect {
     /// `len` ids. One that is out of range is taken as 0.
     pub ids: Column,
-    /// The caller's array, which is not empty.
+    /// An array that is not empty.
     pub set: FirstSet,
     /// Receives `len` cells.
     pub cells: Ptr<u32>,
+    /// If given, the log for the ids that are out of range.
+    pub faults: Faults,
+    /// The position of the first id.
+    pub start: u32,
     /// The number of ids.
     pub len: u32,
 }
@@ -152,12 +156,20 @@ impl Kernel for ClaimDirect {
             // SAFETY: `at < len` and `cell < set.len`.
             unsafe {
                 let id = self.ids.read(at);
-                let cell = if id < self.set.len.into() { id as u32 } else { 0 };
+                let mut cell = id as u32;
+                if id >= self.set.len.into() {
+                    report(self.faults, FaultKind::IdOutOfRange, at);
+                    cell = 0;
+                }
+                let (mark, position) = (self.set.cells.at(cell), self.start + at);
                 if self.cells.is_null() {
-                    self.set.cells.at(cell).store(VACANT);
-                } else {
-                    self.set.cells.at(cell).fetch_min(at);
-                    self.cells.write(at, cell);
+                    mark.store(VACANT);
+                    continue;
+                }
+                self.cells.write(at, cell);
+                // Reading first spares a hot id's cell a queue of atomics.
+                if position < mark.load() {
+                    mark.fetch_min(position);
                 }
             }
         }
@@ -282,27 +294,30 @@ impl Kernel for Resolve {
     }
 }
 
-/// Writes the results of a [`Number`] that started with no labels, and checks them.
+/// Writes the results of a [`Number`] that started with no labels, and checks them. It takes the
+/// positions of one list.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Publish {
-    /// `len` words.
+    /// A word for each position up to the list's end.
     pub labels: Ptr<u32>,
     /// `len` ids.
     pub ids: Column,
-    /// Receives each position's label.
+    /// Receives the label of each.
     pub index: Column,
     /// Receives each label's id.
     pub nodes: Column,
     /// The log for what follows.
     pub faults: Faults,
-    /// The number of positions.
+    /// The position of the first id.
+    pub start: u32,
+    /// The number of ids.
     pub len: u32,
-    /// The leading ids that must be distinct.
+    /// The leading positions whose ids must be distinct.
     pub distinct: u32,
     /// Whether every further id must be one of those.
     pub closed: bool,
-    /// Whether the cells were the caller's, and so may not have been vacant.
+    /// Whether the cells were the caller's, and so may not have been vacant. Then `start` is 0.
     pub may_be_dirty: bool,
 }
 
@@ -310,9 +325,10 @@ impl Kernel for Publish {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
         for at in warp.items(self.len) {
-            // SAFETY: a reference is to a position before `at`, and a label is below `len`.
+            let position = self.start + at;
+            // SAFETY: a reference is to an earlier position, and there is room for every label.
             unsafe {
-                let (word, mut first) = (self.labels.read(at), at);
+                let (word, mut first) = (self.labels.read(position), position);
                 if word < PENDING {
                     self.nodes.write(word, self.ids.read(at));
                     self.index.write(at, word.into());
@@ -321,11 +337,11 @@ impl Kernel for Publish {
                     self.index.write(at, self.labels.read(first).into());
                 }
                 if self.may_be_dirty && self.ids.read(first) != self.ids.read(at) {
-                    report(self.faults, FaultKind::DirtyBuffer, at);
-                } else if at < self.distinct && first != at {
-                    report(self.faults, FaultKind::DuplicateKey, at);
+                    report(self.faults, FaultKind::DirtyBuffer, position);
+                } else if position < self.distinct && first != position {
+                    report(self.faults, FaultKind::DuplicateKey, position);
                 } else if self.closed && first >= self.distinct {
-                    report(self.faults, FaultKind::MissingNode, at - self.distinct);
+                    report(self.faults, FaultKind::MissingNode, position - self.distinct);
                 }
             }
         }

@@ -13,6 +13,7 @@ pub mod label;
 pub mod mask;
 pub mod negatives;
 pub mod race;
+pub mod rank;
 pub mod rows;
 pub mod sum;
 pub mod timed;

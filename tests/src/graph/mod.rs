@@ -1,6 +1,7 @@
 //! Graph tables, sampling, relabelling, their readers and their command.
 
 mod batch;
+mod blocks;
 mod build;
 mod chi_square;
 mod command;

@@ -1,11 +1,13 @@
 //! DGL's `to_block`.
 
-use super::compact::{Relation, check_lists};
-use super::number::{Pieces, number_lists};
-use crate::device::FaultLog;
+use std::iter::zip;
+
+use super::compact::{Relation, lists_by_type, next_index};
+use super::number::limit_of;
+use crate::device::Span;
 use crate::graph::id::Id;
 use crate::graph::nodes::begin;
-use crate::ops::label::{Rules, check_ids, count_up, sort_ids};
+use crate::ops::label::{Findings, Leading, check_ids, count_up, number_ascending, number_lists};
 use crate::{Buffer, Error, Input, Result, Stream};
 
 /// The nodes that [`to_block`] is to use. Each slice has a list of distinct ids for each node type.
@@ -50,6 +52,8 @@ pub struct BlockRelation<T> {
 /// Gives each node type of a graph one numbering as sources and another as destinations.
 /// `node_counts` is the number of nodes of each type.
 ///
+/// It waits once if the destinations are given, and otherwise also for their number.
+///
 /// ```
 /// use warpstore::graph::{BlockNodes, Relation, to_block};
 ///
@@ -67,73 +71,79 @@ pub fn to_block<T: Id>(
     nodes: BlockNodes<'_, T>,
 ) -> Result<ToBlock<T>> {
     let _span = tracing::debug_span!("to_block", relations = relations.len()).entered();
-    let call = &begin(stream)?;
-    let faults = FaultLog::new(stream)?;
-    check_lists("the lists of destination nodes", stream, &faults, nodes.dst, node_counts)?;
-    check_lists("the lists of source nodes", stream, &faults, nodes.src, node_counts)?;
-    relations.iter().try_for_each(|relation| relation.check(stream, &faults, node_counts))?;
-    faults.check(stream)?;
-
+    let (call, node_types) = (&begin(stream)?, node_counts.len());
+    let given_dst = lists_by_type(call, "the lists of destination nodes", nodes.dst, node_types)?;
+    let given_src = lists_by_type(call, "the lists of source nodes", nodes.src, node_types)?;
+    relations.iter().try_for_each(|relation| relation.check(node_types))?;
+    let findings = &mut Findings::new(call, 2 * node_types)?;
+    let limit = |node_type: usize| limit_of::<T>(node_counts[node_type]);
     let is_kept =
-        |relation: &Relation<T>| nodes.dst.is_none_or(|dst| !dst[relation.dst_type].is_empty());
-    let kept = || relations.iter().filter(|relation| is_kept(relation));
-    let (mut dst_nodes, mut dst_pieces) = (Vec::new(), Vec::new());
-    let (mut src_nodes, mut src_pieces) = (Vec::new(), Vec::new());
-    for node_type in 0..node_counts.len() {
-        let ends: Vec<_> = kept().filter(|r| r.dst_type == node_type).map(|r| r.dst).collect();
-        let ascending;
-        let listed = match nodes.dst {
-            Some(lists) => lists[node_type],
-            None => {
-                ascending = sort_ids(call, number_lists(stream, &ends, None, None)?.0)?;
-                (&ascending).into()
-            }
-        };
-        let (destinations, pieces) = number_side(stream, &faults, Some(listed), true, ends)?;
-        dst_pieces.push(pieces);
+        |relation: &Relation<T>| given_dst[relation.dst_type].is_none_or(|dst| !dst.is_empty());
 
-        let given = nodes.src.map(|lists| lists[node_type]);
-        let leading = nodes.include_dst_in_src.then_some(listed);
-        if let Some((given, leading)) = given.zip(leading) {
-            if given.len() < leading.len() {
-                let reason = format!(
-                    "type {node_type} has fewer than the destinations that they begin with"
-                );
-                return Err(Error::invalid("source nodes", reason));
+    let (mut src_ends, mut dst_ends) = (vec![Vec::new(); node_types], vec![Vec::new(); node_types]);
+    for relation in relations {
+        for (node_type, ids, ends) in [
+            (relation.src_type, relation.src, &mut src_ends),
+            (relation.dst_type, relation.dst, &mut dst_ends),
+        ] {
+            let mut ids = call.input(ids)?;
+            if !is_kept(relation) {
+                check_ids(call, findings.range_log(), ids, None, limit(node_type))?;
+                ids = Span::default();
             }
-            check_ids(call, &faults, call.input(given)?, Some(call.input(leading)?), u64::MAX)?;
+            ends[node_type].push(ids);
         }
-        let ends = kept().filter(|r| r.src_type == node_type).map(|r| r.src).collect();
-        let (sources, pieces) =
-            number_side(stream, &faults, given.or(leading), given.is_some(), ends)?;
-        src_pieces.push(pieces);
-        src_nodes.push(sources);
-        dst_nodes.push(destinations);
     }
 
-    let renumber = |relation: &Relation<T>| {
-        let len = if is_kept(relation) { relation.src.len() } else { 0 };
-        let mut edge_ids = Buffer::uninit(stream, len)?;
-        count_up(call, edge_ids.span_mut(call)?)?;
-        let src = src_pieces[relation.src_type].take(stream, len)?;
-        Ok(BlockRelation { src, dst: dst_pieces[relation.dst_type].take(stream, len)?, edge_ids })
-    };
-    let relations = relations.iter().map(renumber).collect::<Result<_>>()?;
-    Ok(ToBlock { src_nodes, dst_nodes, relations })
+    let mut destinations = Vec::new();
+    for (node_type, ends) in dst_ends.iter().enumerate() {
+        destinations.push(match given_dst[node_type] {
+            Some(ids) => number_lists(call, findings, complete(ids), ends, limit(node_type))?,
+            None => number_ascending(call, findings, ends, limit(node_type))?,
+        });
+    }
+    let mut sources = Vec::new();
+    for (node_type, ends) in src_ends.iter().enumerate() {
+        let first = match given_dst[node_type] {
+            _ if !nodes.include_dst_in_src => Span::default(),
+            Some(ids) => ids,
+            None => destinations[node_type].nodes(call, findings)?.span(call)?,
+        };
+        let leading = match given_src[node_type] {
+            Some(ids) => Leading { begin_with: first, ..complete(ids) },
+            None => Leading { is_checked: true, ..Leading::any(first) },
+        };
+        let numbering = number_lists(call, findings, leading, ends, limit(node_type))?;
+        sources.push((numbering, leading.ids.len() < first.len()));
+    }
+    let edge_ids = relations.iter().map(|relation| {
+        let mut edge_ids =
+            Buffer::uninit(stream, if is_kept(relation) { relation.src.len() } else { 0 })?;
+        count_up(call, edge_ids.span_mut(call)?).map(|()| edge_ids)
+    });
+    let edge_ids: Vec<_> = edge_ids.collect::<Result<_>>()?;
+
+    findings.wait(call)?;
+    let (mut dst, mut src): ((_, Vec<_>), (_, Vec<_>)) = Default::default();
+    for (node_type, (destinations, (sources, is_short))) in zip(destinations, sources).enumerate() {
+        dst.extend([destinations.finish(call, findings)?]);
+        if is_short {
+            let reason =
+                format!("type {node_type} has fewer than the destinations that they begin with");
+            return Err(Error::invalid("source nodes", reason));
+        }
+        src.extend([sources.finish(call, findings)?]);
+    }
+    let ((dst_nodes, mut dst), (src_nodes, mut src)) = (dst, src);
+    let relations = zip(relations, edge_ids).map(|(relation, edge_ids)| BlockRelation {
+        src: next_index(&mut src[relation.src_type]),
+        dst: next_index(&mut dst[relation.dst_type]),
+        edge_ids,
+    });
+    Ok(ToBlock { src_nodes, dst_nodes, relations: relations.collect() })
 }
 
-/// Numbers the distinct `leading` nodes and then the `ends` of edges, which must be among them if
-/// the side is `closed`.
-fn number_side<'a, T: Id>(
-    stream: &Stream,
-    faults: &FaultLog,
-    leading: Option<Input<'a, T>>,
-    closed: bool,
-    ends: Vec<Input<'a, T>>,
-) -> Result<(Buffer<T>, Pieces<T>)> {
-    let distinct = leading.map_or(0, |nodes| nodes.len());
-    let lists: Vec<_> = leading.into_iter().chain(ends).collect();
-    let (nodes, index) =
-        number_lists(stream, &lists, Some(Rules { faults, distinct, closed }), None)?;
-    faults.check(stream).map(|()| (nodes, Pieces { index, next: distinct }))
+/// A given list of nodes, which must have each end of an edge once.
+fn complete<T>(ids: Span<'_, T>) -> Leading<'_, T> {
+    Leading { distinct: true, closed: true, ..Leading::any(ids) }
 }

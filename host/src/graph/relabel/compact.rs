@@ -1,10 +1,11 @@
 //! DGL's `compact_graphs`.
 
-use super::number::{Pieces, check_range, number_lists};
-use crate::device::FaultLog;
+use super::number::limit_of;
+use crate::device::{Call, Span};
 use crate::error::ensure_len;
 use crate::graph::id::Id;
 use crate::graph::nodes::begin;
+use crate::ops::label::{Findings, Leading, number_lists};
 use crate::{Buffer, Error, Input, Result, Stream};
 
 /// The edges from nodes of one type to nodes of another. Each node type has its own ids.
@@ -39,39 +40,33 @@ pub struct Compacted<T> {
 }
 
 impl<T: Id> Relation<'_, T> {
-    /// Checks the shape now, and records a fault for each id that is out of range.
-    pub(super) fn check(
-        &self,
-        stream: &Stream,
-        faults: &FaultLog,
-        node_counts: &[u64],
-    ) -> Result<()> {
+    /// Checks the lengths, and that both ends are of one of so many node types.
+    pub(super) fn check(&self, node_types: usize) -> Result<()> {
         ensure_len("the list of destinations", self.dst.len(), self.src.len())?;
-        for (node_type, ids) in [(self.src_type, self.src), (self.dst_type, self.dst)] {
-            let count = node_counts.get(node_type).ok_or_else(|| {
-                let reason = format!("it is {node_type}, but there are {}", node_counts.len());
-                Error::invalid("node type", reason)
-            })?;
-            check_range(stream, faults, ids, *count)?;
+        match [self.src_type, self.dst_type].into_iter().find(|&end| end >= node_types) {
+            Some(end) => {
+                Err(Error::invalid("node type", format!("it is {end}, but there are {node_types}")))
+            }
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 
-/// Checks that there is a list for each node type, and records a fault for each id out of range.
-pub(super) fn check_lists<T: Id>(
+/// The given list of each node type, on the device.
+pub(super) fn lists_by_type<'a, T: Id>(
+    call: &'a Call,
     what: &'static str,
-    stream: &Stream,
-    faults: &FaultLog,
-    lists: Option<&[Input<T>]>,
-    node_counts: &[u64],
-) -> Result<()> {
-    let Some(lists) = lists else { return Ok(()) };
-    ensure_len(what, lists.len(), node_counts.len())?;
-    lists
-        .iter()
-        .zip(node_counts)
-        .try_for_each(|(&ids, &count)| check_range(stream, faults, ids, count))
+    lists: Option<&[Input<'a, T>]>,
+    node_types: usize,
+) -> Result<Vec<Option<Span<'a, T>>>> {
+    let Some(lists) = lists else { return Ok(vec![None; node_types]) };
+    ensure_len(what, lists.len(), node_types)?;
+    lists.iter().map(|&ids| call.input(ids).map(Some)).collect()
+}
+
+/// The index of a numbering's next list.
+pub(super) fn next_index<T>(indices: &mut impl Iterator<Item = Buffer<T>>) -> Buffer<T> {
+    indices.next().expect("each list has an index")
 }
 
 /// Renumbers graphs over the same nodes so that only the nodes with an edge remain, and those in
@@ -79,7 +74,7 @@ pub(super) fn check_lists<T: Id>(
 ///
 /// `node_counts` is the number of nodes of each type. A type's new order is that of first
 /// appearance in its preserved nodes and then, relation by relation, in all the sources and then
-/// all the destinations.
+/// all the destinations. It waits once.
 ///
 /// ```
 /// use warpstore::graph::{Relation, compact_graphs};
@@ -98,31 +93,27 @@ pub fn compact_graphs<T: Id>(
     always_preserve: Option<&[Input<'_, T>]>,
 ) -> Result<Compacted<T>> {
     let _span = tracing::debug_span!("compact_graphs", graphs = graphs.len()).entered();
-    begin(stream)?;
-    let faults = FaultLog::new(stream)?;
-    check_lists("always_preserve", stream, &faults, always_preserve, node_counts)?;
-    let mut lists = vec![Vec::new(); node_counts.len()];
-    lists.iter_mut().zip(always_preserve.unwrap_or(&[])).for_each(|(lists, &ids)| lists.push(ids));
+    let (call, node_types) = (&begin(stream)?, node_counts.len());
+    let preserved = lists_by_type(call, "always_preserve", always_preserve, node_types)?;
+    let mut lists = vec![Vec::new(); node_types];
     for relation in graphs.iter().copied().flatten() {
-        relation.check(stream, &faults, node_counts)?;
-        lists[relation.src_type].push(relation.src);
-        lists[relation.dst_type].push(relation.dst);
+        relation.check(node_types)?;
+        lists[relation.src_type].push(call.input(relation.src)?);
+        lists[relation.dst_type].push(call.input(relation.dst)?);
     }
-    faults.check(stream)?;
 
-    let (mut induced_nodes, mut pieces) = (Vec::new(), Vec::new());
-    for (node_type, lists) in lists.iter().enumerate() {
-        let (nodes, index) = number_lists(stream, lists, None, None)?;
-        induced_nodes.push(nodes);
-        pieces.push(Pieces {
-            index,
-            next: always_preserve.map_or(0, |lists| lists[node_type].len()),
-        });
+    let (findings, mut numberings) = (&mut Findings::new(call, node_types)?, Vec::new());
+    for ((preserved, lists), &count) in preserved.into_iter().zip(&lists).zip(node_counts) {
+        let leading = Leading::any(preserved.unwrap_or_default());
+        numberings.push(number_lists(call, findings, leading, lists, limit_of::<T>(count))?);
     }
-    let mut renumber = |relation: &Relation<T>| {
-        let src = pieces[relation.src_type].take(stream, relation.src.len())?;
-        Ok(Renumbered { src, dst: pieces[relation.dst_type].take(stream, relation.dst.len())? })
+    findings.wait(call)?;
+    let finished = numberings.into_iter().map(|numbering| numbering.finish(call, findings));
+    let (induced_nodes, mut indices): (_, Vec<_>) = finished.collect::<Result<_>>()?;
+    let mut renumber = |relation: &Relation<T>| Renumbered {
+        src: next_index(&mut indices[relation.src_type]),
+        dst: next_index(&mut indices[relation.dst_type]),
     };
     let graphs = graphs.iter().map(|graph| graph.iter().map(&mut renumber).collect());
-    Ok(Compacted { graphs: graphs.collect::<Result<_>>()?, induced_nodes })
+    Ok(Compacted { graphs: graphs.collect(), induced_nodes })
 }

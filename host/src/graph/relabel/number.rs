@@ -1,15 +1,14 @@
 //! The numbering that every form of relabelling is built on.
 
-use crate::device::{Call, FaultLog, SpanMut};
+use crate::device::{Call, FaultLog};
 use crate::graph::id::Id;
 use crate::graph::nodes::begin;
-use crate::ops::label::{self, Numbered, Rules};
-use crate::ops::limits::batch_len;
+use crate::ops::label::{self, Log, Numbered};
 use crate::{Buffer, Input, Result, Stream};
 
 /// Ids numbered in the order of their first appearance, on the device.
 #[derive(Debug)]
-pub struct Relabelled<T>(Numbered<T>);
+pub struct Relabelled<T>(pub(super) Numbered<T>);
 
 impl<T: Id> Relabelled<T> {
     /// The new number of each id.
@@ -40,33 +39,6 @@ pub fn relabel<'a, T: Id>(stream: &Stream, ids: impl Into<Input<'a, T>>) -> Resu
     label::number(call, call.input(ids)?, None, None).map(Relabelled)
 }
 
-/// [Numbers](label::number) the ids of several lists together, and waits. Returns the nodes and the
-/// whole index.
-pub(super) fn number_lists<T: Id>(
-    stream: &Stream,
-    lists: &[Input<T>],
-    rules: Option<Rules>,
-    cells: Option<SpanMut<i32>>,
-) -> Result<(Buffer<T>, Buffer<T>)> {
-    batch_len("the number of ids", lists.iter().map(Input::len).sum())?;
-    let call = &Call::new(stream);
-    Relabelled(label::number(call, call.joined(lists)?.into_span(), rules, cells)?)
-        .into_parts(stream)
-}
-
-/// Takes an index apart again, list by list.
-pub(super) struct Pieces<T> {
-    pub index: Buffer<T>,
-    pub next: usize,
-}
-
-impl<T: Id> Pieces<T> {
-    pub fn take(&mut self, stream: &Stream, len: usize) -> Result<Buffer<T>> {
-        self.next += len;
-        Buffer::joined(stream, &[self.index.slice(self.next - len..self.next)?])
-    }
-}
-
 /// Records a fault for each id outside `0..limit`.
 pub fn check_range<T: Id>(
     stream: &Stream,
@@ -74,7 +46,11 @@ pub fn check_range<T: Id>(
     ids: Input<T>,
     limit: u64,
 ) -> Result<()> {
-    // A negative id reads as a large one.
-    let (call, limit) = (&Call::new(stream), limit.min(T::MAX.saturating_add(1)));
-    label::check_ids(call, faults, call.input(ids)?, None, limit)
+    let call = &Call::new(stream);
+    label::check_ids(call, Log::of(faults, stream)?, call.input(ids)?, None, limit_of::<T>(limit))
+}
+
+/// The first id that is out of range among `count` nodes. A negative id reads as a large one.
+pub(super) fn limit_of<T: Id>(count: u64) -> u64 {
+    count.min(T::MAX.saturating_add(1))
 }

@@ -1,11 +1,12 @@
 //! Paddle's `reindex_graph` and `reindex_heter_graph`.
 
-use super::number::{Pieces, check_range, number_lists};
-use crate::device::FaultLog;
+use super::number::{Relabelled, check_range};
+use crate::device::{Call, FaultLog};
 use crate::error::ensure_len;
 use crate::graph::id::Id;
 use crate::graph::nodes::begin;
-use crate::ops::label::{Rules, repeat_rows};
+use crate::ops::label::{Rules, number, repeat_rows};
+use crate::ops::limits::batch_len;
 use crate::ops::scan::Scanner;
 use crate::{Buffer, Input, Result, Stream};
 
@@ -96,11 +97,17 @@ fn run<T: Id>(
         all.iter().try_for_each(|&ids| check_range(stream, &faults, ids, limit))?;
         faults.check(stream)?;
     }
-    let rules = Rules { faults: &faults, distinct: nodes.len(), closed: false };
+    let rules = Rules { faults: &faults, distinct: nodes.len() };
     let cells = buffer.map(|buffer| buffer.span_mut(call)).transpose()?;
-    let (numbered, index) = number_lists(stream, &all, Some(rules), cells)?;
+    batch_len("the number of ids", all.iter().map(Input::len).sum())?;
+    let (numbered, index) = {
+        let call = &Call::new(stream);
+        let joined = call.joined(&all)?.into_span();
+        Relabelled(number(call, joined, Some(rules), cells)?).into_parts(stream)?
+    };
     let edges = index.len() - nodes.len();
-    let src = Pieces { index, next: nodes.len() }.take(stream, edges)?;
+    let src = Buffer::joined(stream, &[index.slice(nodes.len()..index.len())?])?;
+    drop(index);
 
     let (mut dst, mut scanner) = (Buffer::uninit(stream, edges)?, Scanner::default());
     let (mut to, mut starts) = (dst.span_mut(call)?, call.temporary(nodes.len() + 1)?);

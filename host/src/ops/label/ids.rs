@@ -3,7 +3,9 @@
 use bytemuck::Pod;
 use warpstore_kernels::graph::check::{CheckIds, Repeat};
 use warpstore_kernels::graph::column::{Column, Take};
+use warpstore_kernels::graph::rank::Invert;
 
+use super::findings::Log;
 use crate::device::{Call, FaultLog, Span, SpanMut};
 use crate::ops::limits::batch_len;
 use crate::ops::sort::Sorter;
@@ -13,7 +15,7 @@ use crate::{Buffer, Result};
 /// looks only at the ids that have a counterpart there, and also records those that differ from it.
 pub fn check_ids<T: Pod>(
     call: &Call,
-    faults: &FaultLog,
+    log: Log,
     ids: Span<T>,
     expected: Option<Span<T>>,
     limit: u64,
@@ -22,7 +24,7 @@ pub fn check_ids<T: Pod>(
     let kernel = CheckIds {
         ids: Column::of(ids.ptr()),
         expected: expected.map_or(Column::IDENTITY, |expected| Column::of(expected.ptr())),
-        faults: faults.sink(call.stream())?,
+        faults: log.raw(),
         limit,
         len: batch_len("the number of ids", len)?,
     };
@@ -56,29 +58,42 @@ pub fn count_up<T: Pod>(call: &Call, to: SpanMut<T>) -> Result<()> {
     unsafe { take(call, Column::IDENTITY, Column::IDENTITY, 0, to) }
 }
 
-/// The ids in ascending order, read as unsigned: a stable sort by each 32 bits.
-pub fn sort_ids<T: Pod>(call: &Call, mut ids: Buffer<T>) -> Result<Buffer<T>> {
-    batch_len("the number of ids", ids.len())?;
-    let mut sorter = Sorter::default();
-    let mut keys = call.temporary::<u32>(ids.len())?;
-    for shift in (0..8 * size_of::<T>() as u32).step_by(32) {
-        let mut sorted = Buffer::uninit(call.stream(), ids.len())?;
-        let from = Column::of(ids.span(call)?.ptr());
-        // SAFETY: there are as many ids as keys.
-        unsafe { take(call, from, Column::IDENTITY, shift, keys.reborrow())? };
-        let order = sorter.sort(call, keys.as_span(), 32)?.origins;
-        // SAFETY: the sort's origins are a permutation of the ids' positions.
-        unsafe { take(call, from, Column::of(order.ptr()), 0, sorted.span_mut(call)?)? };
-        ids = sorted;
+/// Ids below `limit` in ascending order, and the place that each has there. It is a stable sort by
+/// each 32 of the bits that they can have.
+pub(super) fn sort_ids<'a, T: Pod>(
+    call: &'a Call,
+    ids: Buffer<T>,
+    limit: u64,
+) -> Result<(Buffer<T>, Span<'a, u32>)> {
+    let (len, from) =
+        (batch_len("the number of ids", ids.len())?, Column::of(ids.span(call)?.ptr()));
+    let bits = u64::BITS - limit.saturating_sub(1).leading_zeros();
+    let (mut sorter, mut words) = (Sorter::default(), call.temporary::<u32>(3 * ids.len())?);
+    let (mut keys, mut order) = (words.take(ids.len()), Column::IDENTITY);
+    for shift in (0..bits).step_by(32) {
+        let mut next = words.take(ids.len());
+        // SAFETY: `order` is a permutation of the ids' positions, and so are the sort's origins.
+        unsafe {
+            take(call, from, order, shift, keys.reborrow())?;
+            let origins = sorter.sort(call, keys.as_span(), bits - shift)?.origins;
+            take(call, order, Column::of(origins.ptr()), 0, next.reborrow())?;
+        }
+        order = Column::of(next.ptr());
     }
-    Ok(ids)
+    let (mut sorted, mut places) = (Buffer::uninit(call.stream(), ids.len())?, keys);
+    // SAFETY: `order` is a permutation of the ids' positions, which both results have too.
+    unsafe {
+        take(call, from, order, 0, sorted.span_mut(call)?)?;
+        call.stream().launch(Invert { order, places: places.ptr(), len }, ids.len())?;
+    }
+    Ok((sorted, places.into_span()))
 }
 
 /// `to[i] = from[by[i]] >> shift`.
 ///
 /// # Safety
 /// `by` must have an index into `from` for each element of `to`, on the call's stream.
-unsafe fn take<T: Pod>(
+pub(super) unsafe fn take<T: Pod>(
     call: &Call,
     from: Column,
     by: Column,

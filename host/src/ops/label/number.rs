@@ -19,8 +19,6 @@ pub struct Rules<'a> {
     pub faults: &'a FaultLog,
     /// The leading ids that must be distinct.
     pub distinct: usize,
-    /// Whether every further id must be one of those.
-    pub closed: bool,
 }
 
 #[derive(Debug)]
@@ -53,13 +51,15 @@ pub fn number<T: Pod>(
     let (labels, status_len) = (call.temporary(threads)?.ptr(), status_words::<Number>(threads));
 
     let count = if direct.is_some() {
+        let claim =
+            ClaimDirect { ids, set, cells: labels, faults: Zeroable::zeroed(), start: 0, len };
         // SAFETY: there are `len` ids and labels, and the set is a span that is not empty. The first
         // launch gives each id a cell and offers it its position.
         unsafe {
-            stream.launch(ClaimDirect { ids, set, cells: labels, len }, threads)?;
+            stream.launch(claim, threads)?;
             let status = call.zeros(status_len);
-            let count = status.and_then(|status| label(call, set, labels, len, status));
-            stream.launch(ClaimDirect { ids, set, cells: Ptr::NULL, len }, threads)?;
+            let count = status.and_then(|status| label_and_count(call, set, labels, len, status));
+            stream.launch(ClaimDirect { cells: Ptr::NULL, ..claim }, threads)?;
             count?
         }
     } else {
@@ -69,7 +69,7 @@ pub fn number<T: Pod>(
         // cell, offers it its position, and zeroes the status.
         unsafe {
             stream.launch(claim, threads.max(1))?;
-            label(call, set, labels, len, status)?
+            label_and_count(call, set, labels, len, status)?
         }
     };
 
@@ -81,9 +81,10 @@ pub fn number<T: Pod>(
         index: Column::of(index.span_mut(call)?.ptr()),
         nodes: Column::of(nodes.span_mut(call)?.ptr()),
         faults: rules.map_or(Ok(Zeroable::zeroed()), |rules| rules.faults.sink(stream))?,
+        start: 0,
         len,
         distinct: rules.map_or(0, |rules| rules.distinct as u32),
-        closed: rules.is_some_and(|rules| rules.closed),
+        closed: false,
         may_be_dirty: direct.is_some(),
     };
     // SAFETY: each array has `len` elements, and the log is borrowed. No cell was above its
@@ -92,12 +93,11 @@ pub fn number<T: Pod>(
     Ok(Numbered { index, nodes, count })
 }
 
-/// Replaces cells by labels, or by references to the positions that have them. Returns their count.
+/// [`label`], with a new buffer for the count.
 ///
 /// # Safety
-/// `labels` must hold `len` cells of `set`, each of which has been offered its position, and
-/// `status` must be the zeros for a sum of that length.
-unsafe fn label(
+/// As for that.
+unsafe fn label_and_count(
     call: &Call,
     set: FirstSet,
     labels: Ptr<u32>,
@@ -105,16 +105,33 @@ unsafe fn label(
     status: SpanMut<u64>,
 ) -> Result<Buffer<u32>> {
     let mut count = Buffer::uninit(call.stream(), 1)?;
+    // SAFETY: the count has its word, and our caller vouches for the rest.
+    unsafe { label(call, set, labels, len, status, count.span_mut(call)?.ptr())? };
+    Ok(count)
+}
+
+/// Replaces cells by labels, or by references to the positions that have them, and counts the labels.
+///
+/// # Safety
+/// `labels` must hold `len` cells of `set`, each of which has been offered its position. `status`
+/// must be the zeros for a sum of that length, and `count` a word that the call may write.
+pub(super) unsafe fn label(
+    call: &Call,
+    set: FirstSet,
+    labels: Ptr<u32>,
+    len: u32,
+    status: SpanMut<u64>,
+    count: Ptr<u32>,
+) -> Result<()> {
     let terms = Number {
         labels,
         len: Len::known(len),
         marks: Marks { cells: set.cells, ..Marks::zeroed() },
         before: Len::known(0),
-        after: count.span_mut(call)?.ptr(),
+        after: count,
         cells: Ptr::NULL,
         keeps: false,
     };
-    // SAFETY: the count has its word, and our caller vouches for the labels, the set and the status.
-    unsafe { sum_with(call, terms, len as usize, status)? };
-    Ok(count)
+    // SAFETY: our caller vouches for the labels, the set, the status and the count.
+    unsafe { sum_with(call, terms, len as usize, status) }
 }
