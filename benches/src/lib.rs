@@ -8,6 +8,7 @@ mod blocks;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod embedding;
+mod features;
 mod floor;
 mod graph;
 mod map;
@@ -40,5 +41,6 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("sample-links", graph::typed::run_links),
     ("walks and negatives", graph::queries::run),
     ("build", graph::build::run),
+    ("gather", features::run),
     ("blocks", blocks::run),
 ];

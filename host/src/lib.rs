@@ -43,6 +43,8 @@ mod manual {
     struct LargeTables;
     #[doc = include_str!("../../docs/map.md")]
     struct Map;
+    #[doc = include_str!("../../docs/node-features.md")]
+    struct NodeFeatures;
     #[doc = include_str!("../../docs/scaling.md")]
     struct Scaling;
 }

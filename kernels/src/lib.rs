@@ -81,6 +81,7 @@ modules!(
     route_merge,
     map,
     nodes,
+    features,
     sample,
     sample_each,
     weighted,

@@ -17,6 +17,7 @@ shared!(
     Stream,
     Buffer<u64>,
     PinnedBuffer<u64>,
+    warpstore::Placement,
     Input<'static, f32>,
     Output<'static, f32>,
     Error,
@@ -51,7 +52,7 @@ mod of_data {
     shared!(Batch, Dataset, Direction, EdgeFormat, Cause, DataError, Holdout, FeatureKind);
     shared!(FeatureValues, NodeFormat, Nodes, ImportError, PaddleExport, PaddleTable, Column);
     shared!(Columns, Schema, KeyRules, Scales, Shuffled, Summary, SlotSummary, FileInfo<'static>);
-    shared!(TextFormat, Delimiter, Quotes, DecimalMark);
+    shared!(TextFormat, Delimiter, Quotes, DecimalMark, MatrixFile);
     static_assertions::assert_impl_all!(Batches: Send, Unpin);
     static_assertions::assert_not_impl_any!(Batches: Sync);
 }
@@ -68,6 +69,7 @@ mod of_graph {
     use warpstore::graph::*;
     shared!(
         Csc<'static, u32>,
+        DenseFeatures<f32>,
         FeatureRows<f32>,
         FeatureTable<f32>,
         NodeFeature<f32>,

@@ -193,6 +193,33 @@ pub enum Cause {
     RepeatedFeature { name: String },
     #[error("`{value}` in feature `{name}` is not of type {kind}")]
     BadFeature { name: String, value: String, kind: &'static str },
+    #[error("this is {found}; expected a .npy file, as numpy.save writes, or a safetensors file")]
+    NotMatrix { found: &'static str },
+    #[error("the header cannot be read: {reason}")]
+    MatrixHeader { reason: String },
+    #[error("the array holds {found}; expected integers, Booleans or floats of 16 to 64 bits")]
+    MatrixType { found: String },
+    #[error(
+        "the array's shape is {shape:?}; expected [rows] or [rows, columns], with a column or more"
+    )]
+    MatrixShape { shape: Vec<usize> },
+    #[error("{value} in row {row}, column {column} (counted from 0) does not fit {target}")]
+    MatrixValue { value: String, row: usize, column: usize, target: &'static str },
+    #[error("the file is cut short: it has {found} bytes, but its header needs {expected}")]
+    Truncated { found: u64, expected: u64 },
+    #[error(
+        "the file has {found} bytes, but its header accounts for only {expected}; if several \
+         arrays were appended to it, save them as one"
+    )]
+    TrailingBytes { found: u64, expected: u64 },
+    #[error("the file has {count} tensors, so one must be chosen by name (found: {found})")]
+    WhichTensor { count: usize, found: String },
+    #[error("there is no tensor `{name}` (found: {found})")]
+    NoSuchTensor { name: String, found: String },
+    #[error("there is no tensor `{name}`: a .npy file has one array, without a name")]
+    UnnamedArray { name: String },
+    #[error("{0}")]
+    NotStored(Box<crate::Error>),
     #[error(
         "there are no part-* files named like part-000-00000 or part-000-00000.gz, and no numbered folders of them"
     )]

@@ -1,4 +1,4 @@
-//! Readers for click logs, edge lists and node files.
+//! Readers for click logs, edge lists, node files and matrices of features.
 //!
 //! A [`Dataset`] recognises the format of each of its files and streams them as slot-major
 //! [`Batch`]es, parsed on background threads in bounded memory. `docs/click-logs.md` describes the
@@ -23,6 +23,7 @@
 mod edges;
 mod error;
 mod log;
+mod matrix;
 mod nodes;
 mod paddle;
 mod source;
@@ -40,6 +41,7 @@ pub use log::scales::Scales;
 pub use log::schema::{Column, Columns, KeyRules, MAX_COLUMNS, Schema};
 pub use log::shuffle::Shuffled;
 pub use log::stream::{Batches, MAX_BATCH_CELLS};
+pub use matrix::{MatrixFile, MatrixValue};
 pub use nodes::{FeatureKind, FeatureValues, NodeFormat, Nodes, read_nodes};
 pub use paddle::{ImportError, PaddleExport, PaddleTable};
 pub use source::lines::MAX_LINE_BYTES;

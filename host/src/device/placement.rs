@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 
 use super::memory::Memory;
-use super::{Buffer, Stream, for_each_task};
+use super::{Buffer, Call, Stream, for_each_task};
 use crate::Result;
 
 /// What a thread copies at a time.
@@ -38,6 +38,16 @@ impl<T: Pod> Buffer<T> {
             unsafe { place.copy_from_nonoverlapping(piece.as_ptr(), piece.len()) }
         });
         Ok(Self::from_memory(memory, values.len()))
+    }
+
+    /// `len` elements of zero bytes in the given place.
+    pub(crate) fn placed_zeros(stream: &Stream, len: usize, placement: Placement) -> Result<Self> {
+        if placement == Placement::Device {
+            return Self::zeroed(stream, len);
+        }
+        let (call, bytes) = (Call::new(stream), len.saturating_mul(size_of::<T>()));
+        let mut buffer = Self::from_memory(Memory::allocate_on_host(stream, bytes)?, len);
+        call.fill(buffer.span_mut(&call)?, 0).map(|()| buffer)
     }
 
     /// What the buffer takes of the device's memory.

@@ -36,7 +36,7 @@ mod table;
 mod text_ids;
 
 pub use csc::Csc;
-pub use features::{FeatureRows, FeatureTable, NodeFeature};
+pub use features::{DenseFeatures, FeatureRows, FeatureTable, NodeFeature};
 pub use host::{Csr, EdgeList, EdgeSet, GraphBuilder, HostGraph, Shard, ShardNode, Source};
 pub(crate) use host::{HostNodes, NodeArrays, of_type};
 pub use id::{Id, Value};

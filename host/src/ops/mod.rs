@@ -8,6 +8,7 @@
 
 pub mod concat;
 pub mod dictionary;
+pub mod gather;
 pub mod index;
 pub mod label;
 pub mod limits;

@@ -9,6 +9,7 @@ pub mod check;
 pub mod column;
 pub mod dictionary;
 pub mod exclude;
+pub mod features;
 pub mod label;
 pub mod mask;
 pub mod negatives;

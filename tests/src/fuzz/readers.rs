@@ -1,7 +1,8 @@
-//! Edge lists and node files.
+//! Edge lists, node files and matrices.
 
 use warpstore::data::{
-    Direction, EdgeFormat, FeatureKind, FeatureValues, NodeFormat, read_edges, read_nodes,
+    Direction, EdgeFormat, FeatureKind, FeatureValues, MatrixFile, NodeFormat, read_edges,
+    read_nodes,
 };
 use warpstore::graph::{FeatureTable, HostGraph};
 
@@ -45,6 +46,24 @@ fn node_files() {
         let rows =
             FeatureTable::new(&stream, feature).unwrap().gather(&stream, &nodes.ids).unwrap();
         assert_eq!(rows.values.to_vec(&stream).unwrap(), feature.values);
+        Ok(())
+    });
+}
+
+#[test]
+fn matrices() {
+    let samples: [&[u8]; 3] = [
+        include_bytes!("../../cases/matrices/f4.npy"),
+        include_bytes!("../../cases/matrices/by_column.npy"),
+        include_bytes!("../../cases/matrices/one.safetensors"),
+    ];
+    let damaged = |rng: &mut Rng| {
+        let sample = *mutate::pick(rng, &samples);
+        mutate::binary(rng, sample)
+    };
+    fuzz_files("readers::matrices", damaged, |path, _| {
+        let file = MatrixFile::open(path)?;
+        assert_eq!(file.read::<f32>()?.len(), file.rows() * file.width());
         Ok(())
     });
 }

@@ -93,7 +93,7 @@ fn a_reindex_buffer_stays_clean(stream: &Stream) {
 }
 
 fn a_dense_gather_writes_all_or_nothing(stream: &Stream) {
-    let feature = NodeFeature { nodes: vec![7], offsets: vec![0, 2], values: vec![1, 2] };
+    let feature = NodeFeature { nodes: vec![7, 8], offsets: vec![0, 2, 3], values: vec![1, 2, 3] };
     let table = FeatureTable::new(stream, &feature).unwrap();
     let rows = refusing_each_allocation(
         stream,

@@ -1,11 +1,12 @@
-//! Node features on a device.
+//! Features of which each node has its own number.
 
-use super::id::Value;
-use super::nodes::begin;
-use super::options::{Fanout, Sampling};
-use super::sample::draw_all;
 use crate::error::{ensure_at_most, ensure_len};
+use crate::graph::id::Value;
+use crate::graph::nodes::begin;
+use crate::graph::options::{Fanout, Sampling};
+use crate::graph::sample::draw_all;
 use crate::ops::dictionary::{DeviceDictionary, HostDictionary};
+use crate::ops::gather::Matrix;
 use crate::ops::limits::matrix_len;
 use crate::ops::ragged::RaggedRows;
 use crate::ops::sample::{EdgeView, Frontier, HopPlan};
@@ -112,8 +113,16 @@ impl<T: Value> FeatureTable<T> {
         let _span = tracing::debug_span!("gather_feature", nodes = nodes.len()).entered();
         ensure_at_most("the feature's longest row", self.width(), width as usize)?;
         ensure_len("the output", rows.len(), matrix_len(nodes.len(), width)?)?;
-        let vertices = self.dictionary.view(&call)?.locate(&call, call.input(nodes)?)?;
-        self.rows.pad(&call, vertices.as_span(), width, call.output(rows)?)?;
+        let (dictionary, nodes) = (self.dictionary.view(&call)?, call.input(nodes)?);
+        let (_, values) = self.rows.spans(&call)?;
+        let has_equal_rows = values.len() == dictionary.len() * self.width();
+        if has_equal_rows {
+            let matrix = Matrix { dictionary, values, width: self.width() };
+            matrix.gather(&call, nodes, width as usize, call.output(rows)?)?;
+        } else {
+            let vertices = dictionary.locate(&call, nodes)?;
+            self.rows.pad(&call, vertices.as_span(), width, call.output(rows)?)?;
+        }
         call.finish().map(drop)
     }
 }

@@ -1,0 +1,10 @@
+//! Matrices of numbers in `.npy` and safetensors files.
+
+mod file;
+mod layout;
+mod npy;
+mod tensors;
+mod value;
+
+pub use file::MatrixFile;
+pub use value::MatrixValue;
