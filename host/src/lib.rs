@@ -41,10 +41,14 @@ mod manual {
     struct Kernels;
     #[doc = include_str!("../../docs/large-tables.md")]
     struct LargeTables;
+    #[doc = include_str!("../../docs/link-prediction.md")]
+    struct LinkPrediction;
     #[doc = include_str!("../../docs/map.md")]
     struct Map;
     #[doc = include_str!("../../docs/node-features.md")]
     struct NodeFeatures;
     #[doc = include_str!("../../docs/scaling.md")]
     struct Scaling;
+    #[doc = include_str!("../../docs/typed-graphs.md")]
+    struct TypedGraphs;
 }
