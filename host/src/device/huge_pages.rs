@@ -12,6 +12,13 @@ pub fn zeroed_vec<T: Pod>(len: usize) -> Vec<T> {
     values
 }
 
+/// An empty vector with room for this many values.
+pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
+    let values = Vec::<T>::with_capacity(capacity);
+    prefer_huge_pages(values.as_ptr().addr(), capacity * size_of::<T>());
+    values
+}
+
 /// Asks for huge pages for an allocation, if it is large.
 pub fn prefer_huge_pages(_address: usize, _bytes: usize) {
     #[cfg(all(target_os = "linux", not(miri)))]

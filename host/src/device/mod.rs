@@ -47,7 +47,7 @@ pub(crate) use call::Call;
 pub(crate) use capture::Recording;
 pub(crate) use counters::Counters;
 pub(crate) use faults::FaultLog;
-pub(crate) use huge_pages::{prefer_huge_pages, zeroed_vec};
+pub(crate) use huge_pages::{huge_vec, zeroed_vec};
 pub(crate) use lock::lock;
 pub(crate) use pinned::PinnedWords;
 pub use pinned_buffer::PinnedBuffer;

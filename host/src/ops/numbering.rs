@@ -12,8 +12,8 @@ use warpstore_kernels::first::VACANT;
 use warpstore_kernels::hash::{reduce, splitmix64};
 
 use super::limits::batch_len;
-use super::sequence::{BLOCK, Sequence, converted, stored};
-use crate::device::{for_each_task, map_tasks, prefer_huge_pages};
+use super::sequence::{BLOCK, Sequence, converted, stored, stored_if};
+use crate::device::{for_each_task, huge_vec, map_tasks};
 use crate::{Error, Result};
 
 /// The ids of one task.
@@ -62,6 +62,11 @@ impl Numbering {
     /// The vertex of each of `ids`, or [`VACANT`] for one that has not been added.
     pub fn vertices(&self, ids: &impl Sequence<u64>) -> impl Sequence<u32> {
         converted(ids, |ids, vertices| self.find(ids, vertices))
+    }
+
+    /// The same, for reading several times. Only hashing costs more than the memory to keep them.
+    pub fn vertices_to_reread(&self, ids: &impl Sequence<u64>) -> impl Sequence<u32> {
+        stored_if(self.layout == Layout::Hashed, self.vertices(ids))
     }
 
     /// Gives the next vertices to those of `ids` that are new.
@@ -141,7 +146,7 @@ impl Numbering {
         let first = self.ids.len();
         let go_on = |(ids, start): (&Vec<u64>, usize)| count_up(ids, start);
         if self.layout == Layout::Identity && chunks.iter().zip(starts(first, &chunks)).all(go_on) {
-            return chunks.iter().for_each(|ids| self.ids.extend(ids));
+            return self.append(&chunks);
         }
         self.reserve(first + chunks.iter().map(Vec::len).sum::<usize>());
         let id_of = |number: usize| match number.checked_sub(first) {
@@ -165,7 +170,16 @@ impl Numbering {
         for_each_task(cells.iter().zip(starts(first, &ids)), |(cells, start)| {
             cells.iter().zip(start as u32..).for_each(|(cell, vertex)| cell.store(vertex, Relaxed));
         });
-        ids.iter().for_each(|ids| self.ids.extend(ids));
+        self.append(&ids);
+    }
+
+    fn append(&mut self, chunks: &[Vec<u64>]) {
+        let len = self.ids.len() + chunks.iter().map(Vec::len).sum::<usize>();
+        if len > self.ids.capacity() {
+            let old = std::mem::replace(&mut self.ids, huge_vec(2 * len));
+            self.ids.par_extend(old.par_iter().with_min_len(CHUNK));
+        }
+        chunks.iter().for_each(|ids| self.ids.extend(ids));
     }
 
     /// Makes room for this many ids, of which none is above `max_id`.
@@ -184,8 +198,7 @@ impl Numbering {
 
     fn lay_out(&mut self, layout: Layout, cells: usize) {
         let vacant = (0..cells).into_par_iter().with_min_len(CHUNK).map(|_| AtomicU32::new(VACANT));
-        self.cells = Vec::with_capacity(cells);
-        prefer_huge_pages(self.cells.as_ptr().addr(), cells * size_of::<AtomicU32>());
+        self.cells = huge_vec(cells);
         self.cells.par_extend(vacant);
         self.layout = layout;
         for_each_task(self.ids.chunks(CHUNK).enumerate(), |(chunk, ids)| {

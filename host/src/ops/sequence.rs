@@ -1,4 +1,4 @@
-//! Long lists on the host that are never stored. Any thread can read any stretch of them.
+//! Long lists on the host that need not be stored. Any thread can read any stretch of them.
 
 use std::ops::Range;
 
@@ -59,6 +59,15 @@ impl<T: Pod + Send, F: Fn(usize, &mut [T]) + Sync> Sequence<T> for Reader<F> {
 pub fn stored<T: Pod + Send + Sync>(values: &[T]) -> impl Sequence<T> {
     Reader(values.len(), |start, block: &mut [T]| {
         block.copy_from_slice(&values[start..][..block.len()]);
+    })
+}
+
+/// The same values. If `store` holds, they are read once and kept.
+pub fn stored_if<T: Pod + Send + Sync>(store: bool, values: impl Sequence<T>) -> impl Sequence<T> {
+    let kept = store.then(|| values.to_vec());
+    Reader(values.len(), move |start, block: &mut [T]| match &kept {
+        Some(kept) => stored(kept).read(start, block),
+        None => values.read(start, block),
     })
 }
 

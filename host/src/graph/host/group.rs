@@ -30,8 +30,8 @@ pub struct Grouping<'a, V> {
 }
 
 impl<'a, V: Sequence<u32>> Grouping<'a, V> {
-    /// `vertices` has the vertex of each edge, which is below `rows`. It is read once for each
-    /// array, which costs less than the memory to keep it.
+    /// `vertices` has the vertex of each edge, which is below `rows`. It is read again for each
+    /// array.
     pub fn new(vertices: &'a V, rows: usize) -> Self {
         let wanted = (vertices.len() / RANGE_EDGES).clamp(1, MAX_RANGES);
         let bits = rows.div_ceil(wanted).next_power_of_two().ilog2().min(u16::BITS);

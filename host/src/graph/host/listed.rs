@@ -113,7 +113,7 @@ impl<'a> Listed<'a> {
         };
         let (ids, numbering) =
             (rows.values(|part| self.parts[part].neighbors), &numberings[neighbor_type]);
-        let vertices = numbering.vertices(&ids);
+        let vertices = numbering.vertices_to_reread(&ids);
         let grouping = Grouping::new(&vertices, numbering.ids().len());
         EdgeColumns {
             offsets: grouping.offsets(),
@@ -127,7 +127,7 @@ impl<'a> Listed<'a> {
 
     fn group_list(&self, ends: [&[u64]; 2], types: [usize; 2], all: &[Numbering]) -> EdgeColumns {
         let ([nodes, neighbors], part) = (ends.map(stored), self.parts[0]);
-        let vertices = all[types[0]].vertices(&nodes);
+        let vertices = all[types[0]].vertices_to_reread(&nodes);
         let grouping = Grouping::new(&vertices, all[types[0]].ids().len());
         EdgeColumns {
             offsets: grouping.offsets(),
