@@ -45,6 +45,8 @@ pub struct DrawFew<const WEIGHTED: bool> {
     pub plan: HopPlan,
     /// The output.
     pub sink: Sink,
+    /// The rows that a warp takes at a time, from 1 to 32. Few rows are done sooner by more warps.
+    pub tile: u32,
 }
 
 impl<const WEIGHTED: bool> DrawFew<WEIGHTED> {
@@ -85,7 +87,7 @@ where
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Self { plan, sink } = self;
+        let (Self { plan, sink, .. }, tile) = (self, self.tile.clamp(1, W::LANES));
         // The lane and draw of each of the tile's edges, and the picks by draw and lane. The odd
         // stride keeps both ways of reading the picks free of bank conflicts.
         let owners = warp.scratch(self.scratch_words(W::LANES));
@@ -94,11 +96,14 @@ where
         // SAFETY: no count exceeds the fan-out, and every pick is below its row's degree.
         unsafe {
             let rows = plan.rows.count();
-            for first in warp.tiles(rows) {
+            for first in warp.tasks(rows.div_ceil(tile)).map(|task| task * tile) {
                 let row = first + warp.lane();
                 let start = plan.starts.read(first);
-                let edges =
-                    if row < rows { plan.row_edges.at(row).load16() } else { RowEdges::default() };
+                let edges = if row < rows.min(first + tile) {
+                    plan.row_edges.at(row).load16()
+                } else {
+                    RowEdges::default()
+                };
                 let (before, total) = warp.prefix_sum(edges.count);
                 if edges.count > 0 {
                     Self::pick(plan, row, edges, picks_of(warp.lane()));

@@ -107,6 +107,21 @@ fn weighted_subsets_have_their_exact_chances(stream: &Stream) {
     }
 }
 
+fn subsets_of_a_callers_own_arrays_have_them_too(stream: &Stream) {
+    let star = Star { weights: &[5.0, 1.0, 0.0, 2.0, 3.0, 0.5, 1.5], early: 7, excluded: &[] };
+    let graph = Csc::new(&[0_u64, 7], &[0, 1, 2, 3, 4, 5, 6]).weights(star.weights);
+    let found = graph.sample_neighbors(
+        stream,
+        &vec![0; DRAWS],
+        3,
+        Sampling::new(1).method(Method::Weighted),
+    );
+    assert_proportions(
+        neighbor_rows(stream, found).into_iter().map(sorted),
+        subsets(&star.allowed(), 3),
+    );
+}
+
 fn weighted_draws_with_replacement_are_independent(stream: &Stream) {
     let star = Star { weights: &[5.0, 1.0, 90.0, 2.0, 0.0, 3.0, 70.0], early: 6, excluded: &[2] };
     let leaves = star.allowed();
@@ -177,6 +192,7 @@ fn the_few_negatives_of_a_hub_are_equally_likely(stream: &Stream) {
 
 on_cpu_and_gpu!(
     weighted_subsets_have_their_exact_chances,
+    subsets_of_a_callers_own_arrays_have_them_too,
     weighted_draws_with_replacement_are_independent,
     skewed_weights_of_a_hub_are_followed,
     earlier_edges_that_are_kept_are_equally_likely,

@@ -23,6 +23,9 @@ use crate::ops::limits::{batch_len, matrix_len};
 use crate::ops::sum::sum;
 use crate::ops::unique::{set_cells, vacant_set};
 
+/// About as many warps as a large GPU runs at once.
+const BUSY_WARPS: usize = 4096;
+
 /// A hop that the device has everything for.
 pub struct HopPlan<'a> {
     edges: EdgeView<'a>,
@@ -249,6 +252,9 @@ impl<'a> CountedHop<'a> {
         let (plan, stream, (edges, request, frontier)) = (self.raw, call.stream(), self.inputs());
         let mut claimed = ClaimDraws { plan, set: NO_SET, cells: Ptr::NULL };
         let mut picks = Ptr::NULL;
+        let warps = if call.device().has_blocks() { BUSY_WARPS } else { 1 };
+        let tile = frontier.bound().div_ceil(warps).clamp(1, 32) as u32;
+        let threads = frontier.bound().div_ceil(tile as usize) * 32;
         // SAFETY: the plan is counted, and each kernel gets one of its own kind. No row was counted
         // more than its eligible edges. The picks, the set and the cells have room for each edge, and
         // `DrawEach` has them unless each row takes its last edges or draws uniformly with
@@ -262,12 +268,12 @@ impl<'a> CountedHop<'a> {
                 stream.launch(PickWithReplacement { plan, picks }, room)?;
             } else if plan.weighted {
                 if plan.fanout <= DrawFew::<true>::MAX_FANOUT && plan.adjacency.sums.is_given() {
-                    return stream.launch(DrawFew::<true> { plan, sink }, frontier.bound());
+                    return stream.launch(DrawFew::<true> { plan, sink, tile }, threads);
                 }
                 picks = call.temporary(room)?.ptr();
                 stream.launch(PickWeighted { plan, picks }, frontier.bound())?;
             } else if plan.fanout <= DrawFew::<false>::MAX_FANOUT {
-                return stream.launch(DrawFew::<false> { plan, sink }, frontier.bound());
+                return stream.launch(DrawFew::<false> { plan, sink, tile }, threads);
             } else if !plan.replace && !plan.latest && plan.fanout < edges.bounds().max_degree {
                 claimed.set = vacant_set(call, call.temporary(set_cells(room))?)?;
                 claimed.cells = call.temporary(room)?.ptr();

@@ -10,7 +10,7 @@ use warpstore_kernels::graph::timed::{ClaimTimed, TimedList};
 
 use crate::device::{Call, Span, SpanMut};
 use crate::ops::limits::batch_len;
-use crate::ops::unique::{set_cells, vacant_set};
+use crate::ops::unique::vacant_set;
 use crate::{MAX_BATCH, Result};
 
 /// More than any label, since a batch has fewer nodes.
@@ -50,7 +50,8 @@ impl<'a> TimedSet<'a> {
             (call.temporary(room)?, call.temporary(room)?);
         call.copy(self.vertices, vertices.reborrow().slice(0..old))?;
         call.copy(self.cutoffs, cutoffs.reborrow().slice(0..old))?;
-        let set = vacant_set(call, call.temporary(set_cells(room))?)?;
+        // A warp waits for its longest probe, and each step of one is a miss in the cache.
+        let set = vacant_set(call, call.temporary(3 * room + 1)?)?;
         *self = Self { vertices: vertices.into_span(), cutoffs: cutoffs.into_span(), set };
         let (nodes, cells) = (self.nodes(), Column::IDENTITY);
         // SAFETY: the labels' nodes are distinct, so each takes a vacant cell and leaves its label there.
