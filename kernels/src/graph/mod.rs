@@ -15,6 +15,7 @@ pub mod mask;
 pub mod negatives;
 pub mod race;
 pub mod rank;
+pub mod regions;
 pub mod rows;
 pub mod sum;
 pub mod timed;

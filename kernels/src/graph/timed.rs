@@ -5,6 +5,7 @@
 
 use super::column::{Column, Len};
 use super::label::Resolve;
+use super::regions::Regions;
 use crate::first::FirstSet;
 use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Warp, entry};
@@ -35,12 +36,51 @@ impl TimedList {
     }
 }
 
+/// A hash set of nodes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct TimedCells {
+    /// Has room for every node. Its cells are followed by the buckets'.
+    pub set: FirstSet,
+    /// If it has seeds, a bucket for each of its places. A node goes to the set only if its bucket is full.
+    pub regions: Regions,
+}
+
+impl TimedCells {
+    /// The cells of a bucket, which are one sector.
+    pub const BUCKET: u32 = 8;
+
+    /// As [`FirstSet::claim`]. Returns the cell.
+    #[inline(always)]
+    unsafe fn claim(
+        &self,
+        (vertex, cutoff): (u32, i64),
+        offer: u32,
+        same: impl Fn(u32) -> bool,
+    ) -> u32 {
+        let hash = splitmix64(splitmix64(cutoff as u64) ^ u64::from(vertex));
+        // SAFETY: each place has a bucket. Cells are never vacated, so a full one stays as it is, and
+        // all positions of one node end in the same cell.
+        unsafe {
+            if self.regions.len > 0 {
+                let first = self.set.len + Self::BUCKET * self.regions.place(cutoff, hash);
+                let bucket = FirstSet { cells: self.set.cells.at(first), len: Self::BUCKET };
+                let (at, is_new) = bucket.claim(hash << 32, offer, &same);
+                if is_new || same(bucket.cells.at(at).load()) {
+                    return first + at;
+                }
+            }
+            self.set.claim(hash, offer, same).0
+        }
+    }
+}
+
 /// Finds each position's cell, and offers it `floor` plus the position.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ClaimTimed {
-    /// Holds the labels so far, and has room for every position.
-    pub set: FirstSet,
+    /// Holds the labels so far.
+    pub set: TimedCells,
     /// The node of each label.
     pub nodes: TimedList,
     /// `len` positions.
@@ -65,8 +105,7 @@ impl Kernel for ClaimTimed {
                     Some(position) => found.has_at(position, vertex, cutoff),
                     None => nodes.has_at(holder, vertex, cutoff),
                 };
-                let hash = splitmix64(splitmix64(cutoff as u64) ^ u64::from(vertex));
-                self.cells.write(at, set.claim(hash, floor + at, same).0.into());
+                self.cells.write(at, set.claim((vertex, cutoff), floor + at, same).into());
             }
         }
     }

@@ -83,11 +83,13 @@ impl Hops<'_> {
         let mut counts =
             Buffer::uninit(stream, marks.len() + 2 * self.requests.iter().flatten().count())?;
         let (mut labels, mut unused) = (Vec::new(), counts.span_mut(call)?);
+        let all_cutoffs = one_span(call, seeds.iter().flat_map(|list| list.cutoffs))?;
         for (own, (marks, index)) in marks.iter_mut().zip(&mut index).enumerate() {
             let cutoffs = || one_span(call, of_type(own).flat_map(|list| list.cutoffs));
             let seeds = SeedSpans {
                 ids: one_span(call, of_type(own).map(|list| list.ids))?,
                 cutoffs: is_timed.then(cutoffs).transpose()?,
+                all_cutoffs,
                 index: index.span_mut(call)?,
                 count: unused.take(lengths[own].min(1)),
             };

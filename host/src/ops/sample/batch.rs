@@ -63,6 +63,8 @@ pub struct BatchLimits {
 pub struct SeedSpans<'a, T> {
     pub ids: Span<'a, T>,
     pub cutoffs: Option<Span<'a, i64>>,
+    /// Those of the batch's seeds of all types, if they have any.
+    pub all_cutoffs: Span<'a, i64>,
     /// Receives each one's label.
     pub index: SpanMut<'a, u32>,
     /// Receives the number of nodes, unless there is no seed.
@@ -83,7 +85,7 @@ impl<'a> BatchLabels<'a> {
         table: &'a mut MarkTable,
         dictionary: DictionaryView<'a>,
         limits: BatchLimits,
-        SeedSpans { ids, cutoffs, mut index, count }: SeedSpans<'a, T>,
+        SeedSpans { ids, cutoffs, all_cutoffs, mut index, count }: SeedSpans<'a, T>,
     ) -> Result<Self> {
         let (len, positions) = (ids.len(), batch_len("the number of nodes", limits.positions)?);
         ensure_at_most("the number of nodes", limits.nodes, 2 * MAX_BATCH)?;
@@ -106,7 +108,7 @@ impl<'a> BatchLabels<'a> {
         if cutoffs.is_some() {
             let room = if limits.nodes <= RESERVED_NODES { limits.nodes } else { len };
             // SAFETY: there are no labels yet.
-            unsafe { timed.insert(TimedSet::new()).reserve(call, Len::known(0), room)? };
+            unsafe { timed.insert(TimedSet::new(all_cutoffs)).reserve(call, Len::known(0), room)? };
             located.vertices = call.temporary(len)?.ptr();
         } else {
             let cells = dictionary.len() + set_cells(len);
