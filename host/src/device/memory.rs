@@ -200,7 +200,9 @@ impl Memory {
         match std::mem::replace(&mut self.owner, Owner::Nobody) {
             #[cfg(feature = "cuda")]
             // SAFETY: the pool allocated it, and `last` now follows every use.
-            Owner::Pool => unsafe { last.cuda().expect("it is a GPU's").free(self.address)? },
+            Owner::Pool => unsafe {
+                last.cuda().expect("it is a GPU's").free(self.address, self.charge.bytes())?
+            },
             #[cfg(feature = "cuda")]
             Owner::Pinned(_freed_afterwards) => last.synchronize()?,
             Owner::Host(block) => last.free_in_order(block),

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// Freed memory that the pool keeps for reuse, rather than return to the driver at the next wait.
 const KEPT_BYTES: u64 = 1 << 30;
+/// The driver is told of the memory in use in steps of this size.
+const USE_STEP: u64 = 128 << 20;
 const OUT_OF_MEMORY: u32 = sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
 
 /// A pool of our own, so that the settings of the process's default pool stay as they are.
@@ -22,6 +24,8 @@ pub struct Pool {
     pub location: sys::CUmemLocation,
     /// The size of the GPU's memory.
     pub memory: usize,
+    /// The bytes that are allocated and not freed.
+    used: Mutex<u64>,
     /// The live streams on which memory has been freed.
     freeing: Mutex<Vec<sys::CUstream>>,
     /// Follows the last work of such streams once they are gone.
@@ -34,7 +38,7 @@ impl Pool {
             type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
             id: ordinal as i32,
         };
-        let (mut raw, mut kept) = (null_mut(), KEPT_BYTES);
+        let mut raw = null_mut();
         // SAFETY: zero is a valid value of every field, and the pointers outlive the calls.
         unsafe {
             let properties = sys::CUmemPoolProps {
@@ -43,10 +47,30 @@ impl Pool {
                 ..MaybeUninit::zeroed().assume_init()
             };
             driver!(cuMemPoolCreate(&mut raw, &properties))?;
-            let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-            driver!(cuMemPoolSetAttribute(raw, threshold, (&raw mut kept).cast()))?;
         }
-        Ok(Self { raw, location, memory, freeing: Mutex::default(), successor: new_stream()? })
+        let (used, freeing) = Default::default();
+        let pool = Self { raw, location, memory, used, freeing, successor: new_stream()? };
+        pool.hold(KEPT_BYTES).map(|()| pool)
+    }
+
+    /// Notes that this many bytes more are in use, or fewer. The driver's limit on what a pool holds
+    /// counts them too, so beside a large graph a fixed one would keep nothing for reuse.
+    pub fn note_use(&self, change: i64) {
+        let mut used = lock(&self.used);
+        let before = *used / USE_STEP;
+        *used = used.saturating_add_signed(change);
+        if *used / USE_STEP != before {
+            warn_on_drop(|| {
+                beside_captures(|| self.hold(*used / USE_STEP * USE_STEP + KEPT_BYTES))
+            });
+        }
+    }
+
+    /// Lets the pool hold this much, used or not, past a wait.
+    fn hold(&self, mut bytes: u64) -> Result<()> {
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // SAFETY: the pool is live, and the pointer outlives the call.
+        unsafe { driver!(cuMemPoolSetAttribute(self.raw, threshold, (&raw mut bytes).cast())) }
     }
 
     /// Runs an allocation of the GPU's memory, [with a second try](Pool::retrying).

@@ -75,13 +75,15 @@ impl Queue {
         pool.allocating(bytes, || unsafe {
             driver!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.raw, self.raw))
         })?;
+        pool.note_use(bytes as i64);
         Ok(address as usize)
     }
 
     /// # Safety
-    /// `address` must come from `allocate`, and this stream must follow all its uses.
-    pub unsafe fn free(&self, address: usize) -> Result<()> {
+    /// `address` must come from `allocate` of this many bytes, and this stream must follow all its uses.
+    pub unsafe fn free(&self, address: usize, bytes: usize) -> Result<()> {
         let _context = self.gpu.enter()?;
+        self.gpu.pool.note_use(-(bytes as i64));
         // SAFETY: `drop` has the pool forget the stream.
         self.watched.call_once(|| unsafe { self.gpu.pool.watch(self.raw) });
         // SAFETY: the stream is live, and our caller vouches for the address and the order.
