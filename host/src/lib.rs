@@ -31,6 +31,8 @@ mod manual {
     struct Checkpoints;
     #[doc = include_str!("../../docs/click-logs.md")]
     struct ClickLogs;
+    #[doc = include_str!("../../docs/edge-files.md")]
+    struct EdgeFiles;
     #[doc = include_str!("../../docs/embeddings.md")]
     struct Embeddings;
     #[doc = include_str!("../../docs/graphs.md")]

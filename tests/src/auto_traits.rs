@@ -49,6 +49,7 @@ mod of_cluster {
 
 mod of_data {
     use warpstore::data::*;
+    shared!(EdgeFile, EdgeReader, Time);
     shared!(Batch, Dataset, Direction, EdgeFormat, Cause, DataError, Holdout, FeatureKind);
     shared!(FeatureValues, NodeFormat, Nodes, ImportError, PaddleExport, PaddleTable, Column);
     shared!(Columns, Schema, KeyRules, Scales, Shuffled, Summary, SlotSummary, FileInfo<'static>);

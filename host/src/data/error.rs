@@ -167,12 +167,67 @@ pub enum Cause {
     BadTerm { value: String },
     #[error("slot `{name}` is not in the file's first rows; list every slot with --slots")]
     UnknownSlot { name: String },
-    #[error("there are no edges; expected lines that start with two node ids")]
+    #[error(
+        "there are no edges; expected lines with two node ids, which are numbers without --ids text"
+    )]
     NoEdges,
-    #[error("a Matrix Market file is no edge list; remove its first line and its line of sizes")]
+    #[error(
+        "a Matrix Market file starts like `%%MatrixMarket matrix coordinate real general`, and \
+         then gives its numbers of rows, columns and entries"
+    )]
     MatrixMarket,
-    #[error("`{value}` is not a node id; expected a whole number from 0 to 2^64 - 1")]
+    #[error("id {id} is outside the matrix, whose size line allows 1 to {size}")]
+    OutsideMatrix { id: u64, size: u64 },
+    #[error("half of a skew-symmetric matrix is negative, so its values cannot be --weights")]
+    SkewWeights,
+    #[error("the banner says that the graph is symmetric, so it cannot be --bipartite")]
+    SymmetricBipartite,
+    #[error("only some of the files have a banner that says {kind}; if all are, add --{kind}")]
+    MixedBanners { kind: &'static str },
+    #[error("the graph is bipartite, so its ends have separate ids; read it with an EdgeReader")]
+    Bipartite,
+    #[error("`{counts}` is no edge, and as a count it does not fit the {found} edges below it")]
+    EdgeCount { counts: String, found: u64 },
+    #[error(
+        "`{line}` may be an edge or {other}; add --no-header if it is an edge, or else --header"
+    )]
+    EdgeOrHeader { line: String, other: &'static str },
+    #[error("the header is repeated here; give the files one by one, and do not join them")]
+    RepeatedHeader,
+    #[error("{reason} ({found}); name the two columns of node ids, as in --columns {example}")]
+    UnclearColumns { reason: &'static str, found: String, example: String },
+    #[error(
+        "the lines differ in length, as in an adjacency list: this one has {found} fields, and \
+         an earlier one {expected}. Write one edge on each line or, if each is one, add --columns 1,2"
+    )]
+    UnevenLines { found: usize, expected: usize },
+    #[error(
+        "`{value}` is not a node id; expected a whole number from 0 to 2^64 - 1. In an edge list, \
+         --ids text allows any id, and --columns chooses other columns"
+    )]
     BadNodeId { value: String },
+    #[error("column {column} is empty; expected a node id")]
+    EmptyId { column: usize },
+    #[error(
+        "the time is `{value}`; expected a whole number, or a date from 1678 to 2261 such as \
+         2024-01-31 or 2024-01-31T09:30:00Z"
+    )]
+    BadTime { value: String },
+    #[error(
+        "the time `{value}` is not exactly a whole number of 64 bits, and rounding could change \
+         the order of edges; write times as integers in a unit that fits, such as milliseconds"
+    )]
+    InexactTime { value: String },
+    #[error("some times are dates and others are numbers, whose unit is not known")]
+    MixedTimes,
+    #[error("the edges' times are {times}, so --before must be {expected} too")]
+    CutoffKind { times: &'static str, expected: &'static str },
+    #[error("there is no shard {shard} among {shards}")]
+    NoSuchShard { shard: usize, shards: usize },
+    #[error("column `{name}` already holds node ids; columns count from 1")]
+    ColumnTwice { name: String },
+    #[error("there is no column 0; columns count from 1")]
+    ColumnZero,
     #[error("column {column} is missing: the line has only {found}")]
     MissingColumn { column: usize, found: usize },
     #[error("there is no header to find column `{name}` in; give the column's number, from 1")]
@@ -181,6 +236,11 @@ pub enum Cause {
     WeightsAreIds { name: String },
     #[error("the weight is `{value}`; expected a finite number that is not negative, such as 0.5")]
     BadWeight { value: String },
+    #[error(
+        "the weight `{value}` is ambiguous, since its mark may separate thousands; add \
+         --decimal point or --decimal comma"
+    )]
+    AmbiguousWeight { value: String },
     #[error("the line has no tab; expected a node type, a tab and an id")]
     NotANodeLine,
     #[error("there is no node of type `{node_type}` (found: {found})")]

@@ -29,7 +29,9 @@ mod paddle;
 mod source;
 pub mod synthetic;
 
-pub use edges::{Direction, EdgeFormat, read_edges};
+pub use edges::{
+    Direction, EdgeFile, EdgeFormat, EdgeReader, FileNodes, ReverseEdges, Time, read_edges,
+};
 pub use error::{Cause, DataError};
 pub use log::batch::Batch;
 pub use log::dataset::{Dataset, FileInfo};

@@ -90,8 +90,7 @@ pub fn read_nodes(paths: &[impl AsRef<Path>], format: &NodeFormat) -> Result<Nod
     let _span = tracing::info_span!("read_nodes", files = paths.len()).entered();
     let (inputs, mut reader) = (paths::inputs(paths)?, Reader::new(format)?);
     for input in &inputs {
-        let mut rows =
-            Rows::open(input, Some(Delimiter::Byte(b'\t')), |line| line.starts_with(b"#"))?;
+        let mut rows = Rows::open(input, Delimiter::Byte(b'\t'), |line| line.starts_with(b"#"))?;
         while let Some(line) = rows.advance()? {
             reader.take(rows.cells()).map_err(|cause| cause.at(&input.name, line))?;
         }

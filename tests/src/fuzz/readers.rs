@@ -1,8 +1,7 @@
 //! Edge lists, node files and matrices.
 
 use warpstore::data::{
-    Direction, EdgeFormat, FeatureKind, FeatureValues, MatrixFile, NodeFormat, read_edges,
-    read_nodes,
+    Direction, EdgeReader, FeatureKind, FeatureValues, MatrixFile, NodeFormat, read_nodes,
 };
 use warpstore::graph::{FeatureTable, HostGraph};
 
@@ -16,6 +15,11 @@ fn edge_lists() {
         "# a graph\n1\t2\t0.5\n18446744073709551615\t0\t3\n2\t2\t1e-3\n",
         "Export;;\r\n\"dst\";\"src\";\"w\"\r\n\"1\";2;0,5\r\n7;8;2\r\n",
         "% more\n  1   2 4\n3 1 0\n",
+        "%%MatrixMarket matrix coordinate real symmetric\n% a\n4 4 2\n2 1 0.5\n4 4 1\n",
+        "% bip posweighted\n% 2 2 3\n1 3 1 100\n2 1\t2 200\n",
+        "\"from\" \"to\" \"at\"\n\"1\" \"ann\" \"bo\" 2024-01-31\n\"2\" \"#x\" 7 2024-02-01T09:30Z\n",
+        "3 2\n1 2 5\n2 3 6\n",
+        ",0,1,2\n0,1.0,2.0,3\n1,2.0,1.0,4\n",
     ];
     let fields = "optional int64 src; optional int64 dst; optional double w;";
     let typed = parquet(fields, &["1,2,0.5", "2,2,1", "7,0,3"], 2);
@@ -24,9 +28,22 @@ fn edge_lists() {
         _ => mutate::one_of(rng, &samples),
     };
     fuzz_files("readers::edge_lists", damaged, |path, rng| {
-        let weights = (rng.below(2) == 0).then(|| "3".to_owned());
-        let edges = read_edges(&[path], &EdgeFormat { direction: Direction::Undirected, weights })?;
-        assert_eq!(HostGraph::new(&edges).unwrap().edge_count(), edges.nodes.len() as u64);
+        let options: [fn(EdgeReader) -> EdgeReader; 9] = [
+            |reader| reader.direction(Direction::Undirected),
+            |reader| reader.weights("3"),
+            |reader| reader.times("4"),
+            |reader| reader.columns("2", "1"),
+            |reader| reader.part(1, 2),
+            EdgeReader::text_ids,
+            EdgeReader::bipartite,
+            EdgeReader::with_header,
+            EdgeReader::without_header,
+        ];
+        let chosen = options.into_iter().filter(|_| rng.below(4) == 0);
+        let file = chosen.fold(EdgeReader::new(), |reader, set| set(reader)).read(&[path])?;
+        let count = file.edges.nodes.len();
+        assert!(file.times.as_ref().is_none_or(|times| times.len() == count));
+        assert_eq!(HostGraph::new(&file.edges).unwrap().edge_count(), count as u64);
         Ok(())
     });
 }

@@ -7,6 +7,8 @@ mod chi_square;
 mod command;
 mod csc;
 mod distribution;
+mod edge_cases;
+mod edge_reader;
 mod features;
 mod golden;
 mod huge;

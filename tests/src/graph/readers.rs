@@ -51,6 +51,7 @@ fn directions_weights_and_several_files() {
     assert_eq!(read(Direction::Reverse), list(&[(2, 1), (3, 3)], &[0.5, 20.0]));
     assert_eq!(read(Direction::Undirected), list(&[(1, 2), (2, 1), (3, 3)], &[0.5, 0.5, 20.0]));
     assert_eq!(edges("1 2 7 8\n", Some("4")).unwrap(), list(&[(1, 2)], &[8.0]));
+    assert_eq!(edges("1;2;0,5\n", Some("3")).unwrap(), list(&[(1, 2)], &[0.5]));
 }
 
 #[test]
@@ -96,8 +97,9 @@ fn a_bad_edge_names_its_file_line_and_cause() {
         ("", None, "there are no edges"),
         ("\0\0\0", None, "not text"),
         ("%%MatrixMarket matrix\n3 3 1\n1 2\n", None, "Matrix Market"),
+        ("% bip unweighted\n1 1\n", None, "the graph is bipartite"),
         ("1 2 -1\n", Some("3"), "line 1: the weight is `-1`"),
-        ("1;2;0,5\n", Some("3"), "the weight is `0,5`"),
+        ("1\t2\t1,500\n", Some("3"), "`1,500` is ambiguous"),
         ("1 2 NaN\n", Some("3"), "the weight is `NaN`"),
         ("1 2 1\n1 2\n", Some("3"), "line 2: column 3 is missing"),
         ("1 2 1\n", Some("2"), "holds node ids"),

@@ -102,6 +102,13 @@ impl BlockColumn {
         }
     }
 
+    /// The cell of a row. A list of several values has none that stands for it.
+    #[inline(always)]
+    pub fn cell(&self, row: usize) -> Cell<'_> {
+        let items = self.items(row..row + 1);
+        if items.len() == 1 { self.get(items.start) } else { Cell::Missing }
+    }
+
     /// The cells of `rows`, joined, if they are text without a dictionary.
     pub fn text(&self, rows: Range<usize>) -> Option<&[u8]> {
         let Values::Text(texts) = &self.values else { return None };

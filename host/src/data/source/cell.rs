@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::number::{Marks, Reading, whole};
+use super::number::{Marks, Reading, is_exact, whole};
 use crate::data::error::{Cause, excerpt};
 
 /// A value as its file has it. In a text file every cell is `Text`.
@@ -81,15 +81,25 @@ impl Cell<'_> {
         }
     }
 
-    #[inline]
+    /// Its value, if that is a whole number which `T` can hold and no float may have rounded.
+    #[inline(always)]
+    pub fn integer<T: FromStr + TryFrom<i64> + TryFrom<u64>>(self) -> Option<T> {
+        let of_float = |value: f64| is_exact(value).then_some(value as i64)?.try_into().ok();
+        match self {
+            Self::Missing => None,
+            Self::Signed(value) => value.try_into().ok(),
+            Self::Unsigned(value) => value.try_into().ok(),
+            Self::Single(value) => of_float(value.into()).filter(|_| value.abs() < 2f32.powi(24)),
+            Self::Double(value) => of_float(value),
+            Self::Text(text) => {
+                parse(text.trim_ascii()).or_else(|| whole(text.trim_ascii())?.try_into().ok())
+            }
+        }
+    }
+
+    #[inline(always)]
     pub fn node_id(self) -> Result<u64, Cause> {
-        let id = match self {
-            // A float beyond this may have been rounded.
-            Self::Single(value) if value >= 2f32.powi(24) => None,
-            Self::Double(value) if value >= 2f64.powi(53) => None,
-            _ => self.with_text(|text| parse(text).or_else(|| whole(text)?.try_into().ok())),
-        };
-        id.ok_or_else(|| Cause::BadNodeId { value: self.excerpt() })
+        self.integer().ok_or_else(|| Cause::BadNodeId { value: self.excerpt() })
     }
 
     /// The cell, fit to be quoted in a message.

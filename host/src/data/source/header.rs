@@ -72,6 +72,12 @@ pub fn head_rules(format: &TextFormat) -> Option<RowRules> {
 /// The first lines of a file that are not blank, of which there is at least one.
 pub fn read_head(input: &Input, format: &TextFormat) -> Result<Vec<HeadLine>, DataError> {
     let mut lines = Lines::open(input, format.encoding.as_deref())?;
+    let head = next_lines(&mut lines, format)?;
+    if head.is_empty() { Err(input.failed(Cause::Empty)) } else { Ok(head) }
+}
+
+/// As [`read_head`], from where `lines` stands. There may be none.
+pub fn next_lines(lines: &mut Lines, format: &TextFormat) -> Result<Vec<HeadLine>, DataError> {
     lines.set_rules(head_rules(format));
     let (mut head, mut bytes) = (Vec::new(), 0);
     while head.len() < HEAD_LINES && bytes < HEAD_BYTES {
@@ -85,5 +91,5 @@ pub fn read_head(input: &Input, format: &TextFormat) -> Result<Vec<HeadLine>, Da
         bytes += line.text.len();
         head.push((line.number, line.text.to_vec()));
     }
-    if head.is_empty() { Err(input.failed(Cause::Empty)) } else { Ok(head) }
+    Ok(head)
 }

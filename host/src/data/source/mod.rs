@@ -12,6 +12,7 @@ pub(super) mod options;
 #[cfg(feature = "parquet")]
 pub(super) mod parquet;
 pub(super) mod paths;
+pub(super) mod pipeline;
 pub(super) mod rows;
 pub(super) mod split;
 pub(super) mod tile;

@@ -1,11 +1,14 @@
 //! A text file as numbered lines.
 
+mod runs;
+
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::PathBuf;
 
 use memchr::{memchr_iter, memchr3};
 
+pub use self::runs::Run;
 use super::format::Text;
 use super::input::{Input, Section};
 use super::options::{Delimiter, Quotes};

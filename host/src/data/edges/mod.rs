@@ -1,0 +1,27 @@
+//! Reads edge lists.
+//!
+//! `head` reads the top of a text file, `start` finds its header and first edge, and `layout`
+//! chooses the columns. Then threads `parse` the rows, and `collect` joins what they made.
+
+mod banner;
+mod collect;
+mod counts;
+mod delimiter;
+mod evidence;
+mod file;
+mod foreign;
+mod head;
+mod layout;
+mod names;
+mod options;
+mod parse;
+mod reader;
+mod reverse;
+mod start;
+mod text;
+mod time;
+
+pub use file::{EdgeFile, FileNodes, ReverseEdges};
+pub use options::Direction;
+pub use reader::{EdgeFormat, EdgeReader, read_edges};
+pub use time::Time;
