@@ -3,7 +3,7 @@
 use warpstore::data::{
     Direction, EdgeReader, FeatureKind, FeatureValues, MatrixFile, NodeFormat, read_nodes,
 };
-use warpstore::graph::{FeatureTable, HostGraph};
+use warpstore::graph::FeatureTable;
 
 use super::{fuzz_files, mutate};
 use crate::files::parquet;
@@ -43,7 +43,8 @@ fn edge_lists() {
         let file = chosen.fold(EdgeReader::new(), |reader, set| set(reader)).read(&[path])?;
         let count = file.edges.nodes.len();
         assert!(file.times.as_ref().is_none_or(|times| times.len() == count));
-        assert_eq!(HostGraph::new(&file.edges).unwrap().edge_count(), count as u64);
+        let count = count + file.reverse.as_ref().map_or(0, |back| back.edges.nodes.len());
+        assert_eq!(file.into_graph().unwrap().edge_count(), count as u64);
         Ok(())
     });
 }

@@ -110,12 +110,18 @@ fn a_part_has_the_edges_of_its_own_nodes() {
                 };
                 let back =
                     |file: &EdgeFile| file.reverse.as_ref().map(|it| timed(&it.edges, &it.times));
+                assert_eq!(
+                    part.digest,
+                    read(&reader.clone().part(0, 3), gzip(&text)).unwrap().digest
+                );
                 assert_eq!(edges_of(&part), own(edges_of(&whole)));
                 assert_eq!(back(&part), back(&whole).map(own));
                 assert_eq!((&part.nodes, &part.neighbors), (&whole.nodes, &whole.neighbors));
             }
         }
     }
+    let digest = |text| read(&EdgeReader::new().part(0, 2), text).unwrap().digest;
+    assert_ne!(digest("1 2\n"), digest("1 3\n"));
     assert_error(read(&EdgeReader::new().part(3, 3), text), "no shard 3");
 }
 

@@ -2,6 +2,10 @@
 
 use std::mem;
 
+use bytemuck::cast_slice;
+use rayon::prelude::*;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
 use super::banner::Banner;
 use super::file::{EdgeFile, FileNodes, ReverseEdges};
 use super::options::{Direction, Options};
@@ -15,6 +19,7 @@ use crate::graph::TextIds;
 /// A file may declare this many nodes, and [`NODES_FOR_EDGE`] more for each of its edges.
 const FREE_NODES: u64 = 1 << 22;
 const NODES_FOR_EDGE: u64 = 16;
+const LOOKUPS_FOR_TASK: usize = 256;
 
 pub struct Collector<'a> {
     options: &'a Options,
@@ -28,6 +33,8 @@ pub struct Collector<'a> {
     time_kinds: [bool; 2],
     has_edges: bool,
     current: Tally,
+    /// One for each column, so that it does not matter where rows are cut.
+    hashers: [Xxh3; 4],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -60,6 +67,7 @@ impl<'a> Collector<'a> {
             time_kinds: [false; 2],
             has_edges: false,
             current: Tally::default(),
+            hashers: Default::default(),
         }
     }
 
@@ -93,14 +101,16 @@ impl<'a> Collector<'a> {
         };
         self.current.sizes = self.current.sizes.filter(fits);
         let kind = self.kind.unwrap_or_default();
-        for (at, text) in (0..).map_while(|at| parsed.texts.get(at)).enumerate() {
-            let texts = &mut self.texts[if kind.is_bipartite { at % 2 } else { 0 }];
-            parsed.ends[at % 2].push(texts.add(str::from_utf8(text).expect("it was checked")));
-        }
+        self.number_texts(kind, &mut parsed);
         self.current.edges += parsed.ends[0].len() as u64;
         self.has_edges |= self.current.edges > 0;
         if self.options.direction == Direction::Reverse {
             parsed.ends.swap(0, 1);
+        }
+        if self.options.part.is_some() {
+            let [a, b] = parsed.ends.each_ref().map(|ids| cast_slice(ids));
+            let columns = [a, b, cast_slice(&parsed.weights), cast_slice(&parsed.times)];
+            self.hashers.iter_mut().zip(columns).for_each(|(hasher, bytes)| hasher.update(bytes));
         }
         let (weights, times) = (Some(parsed.weights), Some(parsed.times));
         let mut more = Columns { ends: parsed.ends, weights, times };
@@ -115,7 +125,8 @@ impl<'a> Collector<'a> {
     /// Ends a file, and returns the number of its edges in all parts.
     pub fn end(&mut self, input: &Input) -> u64 {
         let Tally { edges, sizes } = mem::take(&mut self.current);
-        for (declared, size) in self.declared.iter_mut().zip(sizes.unwrap_or_default()) {
+        let sides = if self.kind.is_some_and(|kind| kind.is_bipartite) { 2 } else { 1 };
+        for (declared, size) in self.declared[..sides].iter_mut().zip(sizes.unwrap_or_default()) {
             if size > FREE_NODES + NODES_FOR_EDGE * edges {
                 let file = input.name.display();
                 tracing::warn!(
@@ -132,7 +143,9 @@ impl<'a> Collector<'a> {
     pub fn finish(self) -> Option<EdgeFile> {
         let (kind, is_own) = (self.kind.filter(|_| self.has_edges)?, self.is_own());
         let Self { options, mut columns, texts: [a, b], declared, .. } = self;
-        let mut sides = [(a, declared[0]), (b, declared[1])];
+        let first = if kind.is_bipartite { "source" } else { "node" };
+        let mut sides =
+            [side(first, a, declared[0], options), side("target", b, declared[1], options)];
         if kind.is_bipartite && options.direction == Direction::Reverse {
             sides.swap(0, 1);
         }
@@ -146,10 +159,24 @@ impl<'a> Collector<'a> {
         } else if kind.is_undirected {
             columns = columns.with_reverses(is_own);
         }
-        let [a, b] = sides;
-        let (nodes, neighbors) = (side(a, options), kind.is_bipartite.then(|| side(b, options)));
+        let [nodes, neighbors] = sides;
+        let neighbors = kind.is_bipartite.then_some(neighbors);
+        let hashes = self.hashers.each_ref().map(Xxh3::digest);
+        let digest = options.part.map(|_| xxh3_64(cast_slice(&hashes)));
         let ((edges, times), has_dates) = (columns.into_list(), self.time_kinds[1]);
-        Some(EdgeFile { edges, times, has_dates, nodes, neighbors, reverse })
+        Some(EdgeFile { edges, times, has_dates, nodes, neighbors, reverse, digest })
+    }
+
+    /// Looking a text up mostly waits for memory, so all threads do that. Only new ones need order.
+    fn number_texts(&mut self, kind: Kind, Parsed { ends, texts, .. }: &mut Parsed) {
+        let text =
+            |at| texts.get(at).and_then(|it| str::from_utf8(it).ok()).expect("it was checked");
+        let side = |at: usize| if kind.is_bipartite { at % 2 } else { 0 };
+        let cells = (0..texts.len()).into_par_iter().with_min_len(LOOKUPS_FOR_TASK);
+        let known: Vec<_> = cells.map(|at| self.texts[side(at)].id(text(at))).collect();
+        for (at, id) in known.into_iter().enumerate() {
+            ends[at % 2].push(id.unwrap_or_else(|| self.texts[side(at)].add(text(at))));
+        }
     }
 
     /// Fails with the first line whose time is of another kind than those before it.
@@ -172,12 +199,12 @@ impl<'a> Collector<'a> {
     }
 }
 
-fn side((mut texts, declared): (TextIds, u64), options: &Options) -> FileNodes {
+fn side(name: &'static str, mut texts: TextIds, declared: u64, options: &Options) -> FileNodes {
     if !options.has_text_ids {
-        return FileNodes { texts: None, declared };
+        return FileNodes { name, texts: None, declared };
     }
     for id in 1..=declared {
         texts.add(itoa::Buffer::new().format(id));
     }
-    FileNodes { texts: Some(texts), declared: 0 }
+    FileNodes { name, texts: Some(texts), declared: 0 }
 }

@@ -34,9 +34,10 @@ const BLOCKS_AHEAD: usize = 4;
 /// std::fs::write(&path, "day,user,item\n7,ann,hat\n9,bob,hat\n")?;
 /// let reader = EdgeReader::new().columns("user", "item").text_ids().bipartite().times("day");
 /// let file = reader.read(&[path])?;
-/// assert_eq!((file.edges.nodes, file.edges.neighbors), (vec![0, 1], vec![0, 0]));
+/// assert_eq!((&file.edges.nodes, &file.edges.neighbors), (&vec![0, 1], &vec![0, 0]));
 /// assert_eq!(file.times, Some(vec![7, 9]));
-/// assert_eq!(file.nodes.texts.unwrap().text(1), Some("bob"));
+/// assert_eq!(file.nodes.texts.as_ref().unwrap().text(1), Some("bob"));
+/// assert_eq!(file.into_graph()?.nodes_of(1)?, [0]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, Default)]
