@@ -237,10 +237,10 @@ pub enum Cause {
     #[error("the weight is `{value}`; expected a finite number that is not negative, such as 0.5")]
     BadWeight { value: String },
     #[error(
-        "the weight `{value}` is ambiguous, since its mark may separate thousands; add \
+        "`{value}` is ambiguous, since its mark may separate thousands; add \
          --decimal point or --decimal comma"
     )]
-    AmbiguousWeight { value: String },
+    AmbiguousMark { value: String },
     #[error("the line has no tab; expected a node type, a tab and an id")]
     NotANodeLine,
     #[error("there is no node of type `{node_type}` (found: {found})")]

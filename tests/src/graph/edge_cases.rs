@@ -109,6 +109,8 @@ fn row_numbers_counts_and_titles_are_no_edges() {
         "8 8 2\n7 5\n7 6\n",
         "2024 export\nid_1 id_2\n7 5\n7 6\n",
         "sep=;\nu;v\n7;5\n7;6\n",
+        "Edge list\nu v\n7 5\n7 6\n",
+        ";0;1;\n0;7.0;5;\n1;7;6;\n",
         "Edge list\n7 5 1\n7 6 1\n",
         "7.000000000000000000e+00 5.0e0\n0.7E1 6.\n",
         "7,5,a;b\n7,6,c;d\n",
@@ -129,6 +131,8 @@ fn lines_that_look_like_data_are_never_skipped() {
     assert_refused(&reader, "line 1: `ann` is not a node id", &names);
     assert_refused(&reader, "--ids text", &names);
     assert_refused(&reader, "line 3: `src` is not", &["src,dst\n1,2\nsrc,dst\n3,4\n"]);
+    assert_refused(&reader, "line 2: `NaN` is not", &["who,whom\nNaN,2\n3,4\n"]);
+    assert_refused(&reader, "line 2: `1.000` is ambiguous", &["1;2\n3;1.000\n"]);
     let lists =
         ["1 2 3 4\n2 5\n", "1 2\n2 3 4\n3 1 4\n", "node,next\n1,2\n2,3,4\n", "1 2 3\n2 5\n"];
     assert_refused(&reader, "the lines differ in length", &lists);

@@ -1,6 +1,6 @@
 //! The first lines of Matrix Market and KONECT files, which say what kind of graph follows.
 
-use super::head::{Head, integers};
+use super::head::{Fault, Head, integers};
 use super::options::Options;
 use crate::data::error::{Cause, DataError};
 use crate::data::source::header::HeadLine;
@@ -31,13 +31,14 @@ pub struct Sizes {
 }
 
 impl Banner {
-    /// Fails with the line at fault.
-    pub fn of(head: &Head, options: &Options) -> Result<Self, (u64, Cause)> {
+    pub fn of(head: &Head, options: &Options) -> Result<Self, Fault> {
         for (at, (line, text)) in head.comments.iter().enumerate() {
             let words = words(text);
             let banner = match &Vec::from_iter(words.iter().map(String::as_str))[..] {
-                ["matrixmarket", words @ ..] if words.len() <= 4 => {
-                    Self::of_matrix(*line, words, head, options)?
+                ["matrixmarket", words @ ..]
+                    if text.starts_with(b"%%") || words.first() == Some(&"matrix") =>
+                {
+                    Self::of_matrix(*line, &words[..words.len().min(4)], head, options)?
                 }
                 [kind @ ("sym" | "asym" | "bip"), rest @ ..] if rest.len() <= 1 => {
                     Self::of_konect(kind, head.comments.get(at + 1))
@@ -76,12 +77,7 @@ impl Banner {
         }
     }
 
-    fn of_matrix(
-        line: u64,
-        words: &[&str],
-        head: &Head,
-        options: &Options,
-    ) -> Result<Self, (u64, Cause)> {
+    fn of_matrix(line: u64, words: &[&str], head: &Head, options: &Options) -> Result<Self, Fault> {
         let is_symmetric = match words {
             [_, "array", ..] => {
                 return Err((line, Cause::OtherFormat { format: "a Matrix Market array" }));

@@ -52,9 +52,10 @@ impl Counts {
             }
             0 => Ok(()),
             _ if has(found) || matches!(self.numbers[..], [nodes] if nodes >= self.nodes) => Ok(()),
-            1 if self.numbers.len() > 1 => {
-                Err(Cause::EdgeOrHeader { line: counts, other: "counts that do not fit the edges" })
-            }
+            1 if self.numbers.len() > 1 => Err(Cause::EdgeOrHeader {
+                line: counts,
+                other: "counts that are wrong, since the lines differ in length",
+            }),
             _ => Err(Cause::EdgeCount { counts, found }),
         }
     }

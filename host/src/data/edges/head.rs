@@ -11,6 +11,9 @@ use crate::data::source::lines::Lines;
 use crate::data::source::options::Delimiter;
 use crate::data::source::split::Splitter;
 
+/// A line, and what is wrong with it.
+pub type Fault = (u64, Cause);
+
 pub struct Head {
     /// The first comments above the rows, and the last one.
     pub comments: Vec<HeadLine>,

@@ -10,7 +10,7 @@ pub struct Layout {
     pub ends: [usize; 2],
     pub weights: Option<usize>,
     pub times: Option<usize>,
-    /// How weights are written.
+    /// How numbers are written.
     pub marks: Marks,
     /// The highest id at each end, if ids must count from 1.
     pub sizes: Option<[u64; 2]>,

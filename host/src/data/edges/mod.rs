@@ -17,6 +17,7 @@ mod options;
 mod parse;
 mod reader;
 mod reverse;
+mod row_names;
 mod start;
 mod text;
 mod time;

@@ -88,7 +88,7 @@ impl<'a> Parser<'a> {
             None => None,
         };
         if self.layout.times.is_some() {
-            let (kind, time) = match Time::of(cell(Field::Time))? {
+            let (kind, time) = match Time::of(self.ungrouped(cell(Field::Time))?)? {
                 Time::Number(time) => (0, time),
                 Time::Date(time) => (1, time),
             };
@@ -110,11 +110,26 @@ impl<'a> Parser<'a> {
 
     #[inline(always)]
     fn id(&self, cell: Cell, side: usize) -> Result<u64, Cause> {
-        match (cell.node_id()?, self.layout.sizes) {
+        match (self.ungrouped(cell)?.node_id()?, self.layout.sizes) {
             (id, Some(sizes)) if id == 0 || id > sizes[side] => {
                 Err(Cause::OutsideMatrix { id, size: sizes[side] })
             }
             (id, _) => Ok(id),
+        }
+    }
+
+    /// Where commas may be decimal marks, `1.000` may be a thousand.
+    #[inline(always)]
+    fn ungrouped<'c>(&self, cell: Cell<'c>) -> Result<Cell<'c>, Cause> {
+        match cell {
+            Cell::Text(text) if self.layout.marks.expects_commas && text.contains(&b'.') => {
+                match self.layout.marks.read(text) {
+                    Reading::Number(value) => Ok(Cell::Double(value)),
+                    Reading::Ambiguous => Err(Cause::AmbiguousMark { value: cell.excerpt() }),
+                    Reading::Missing | Reading::Other => Ok(cell),
+                }
+            }
+            _ => Ok(cell),
         }
     }
 
@@ -144,7 +159,7 @@ impl<'a> Parser<'a> {
             Reading::Number(weight) if weight >= 0.0 && (weight as f32).is_finite() => {
                 Ok(weight as f32)
             }
-            Reading::Ambiguous => Err(Cause::AmbiguousWeight { value: cell.excerpt() }),
+            Reading::Ambiguous => Err(Cause::AmbiguousMark { value: cell.excerpt() }),
             _ => Err(Cause::BadWeight { value: cell.excerpt() }),
         }
     }

@@ -1,19 +1,13 @@
 //! Finds the header and the first edge of a text file, below any titles.
 
-use std::collections::HashSet;
-
 use super::banner::Banner;
 use super::counts::Counts;
-use super::head::{Head, column, is_numeric, used, usual_width};
+use super::head::{Fault, Head, is_numeric, used, usual_width};
 use super::options::Options;
-use super::{evidence, names};
+use super::{evidence, names, row_names};
 use crate::data::error::{Cause, excerpt, listing};
-use crate::data::source::cell::Cell;
 use crate::data::source::header::{MAX_TITLE_LINES, Row};
 use crate::data::source::options::Delimiter;
-
-/// A line, and what is wrong with it.
-type Fault = (u64, Cause);
 
 #[derive(Default)]
 pub struct Start {
@@ -41,7 +35,7 @@ impl Start {
         let may_count = header.is_none() && banner.format.is_none();
         let counts = may_count.then(|| Counts::at_top(&rows[first..], options)).flatten();
         let first = first + counts.as_ref().map_or(0, |counts| counts.rows);
-        let header = header.map(|at| finder.aligned(at)).transpose()?;
+        let header = header.map(|at| row_names::aligned(head, at, options)).transpose()?;
         Ok(Self { header: header.or(commented), first, counts })
     }
 }
@@ -62,10 +56,11 @@ impl Finder<'_> {
         let is_given = options.names().next().is_some();
         for (at, row) in rows.iter().enumerate().take(MAX_TITLE_LINES + 1) {
             let is_certain = is_frame_header(row) || is_given && self.has_given_names(row);
-            if is_certain || self.has_quoted_row_names(at) {
+            if is_certain || row_names::are_quoted(self.head, at) {
                 return Ok(Some(at));
             }
-            if !is_given && has_known_names(row, rows.get(at + 1)) {
+            let is_lettered = !options.has_text_ids && has_letters(row, rows.get(at + 1));
+            if !is_given && (is_lettered || has_known_names(row, rows.get(at + 1))) {
                 return self.confirm(at);
             }
             let numbers = || used(row).iter().filter(|it| !it.is_empty()).map(|it| is_numeric(it));
@@ -121,7 +116,7 @@ impl Finder<'_> {
         let is_full = |row: &Row| rows.get(first).is_some_and(|edge| have_one_form(row, edge));
         let is_damaged = matches!(used(last), [a, b, ..] if !a.is_empty() && is_numeric(b))
             || is_full(last) && used(last).iter().any(|cell| is_numeric(cell));
-        if let Some(row) = titles.iter().find(|row| is_full(row)).or(is_damaged.then_some(last)) {
+        if let Some(row) = is_damaged.then_some(last).or(titles.iter().find(|row| is_full(row))) {
             let id = row.cells.iter().find(|cell| cell.parse::<u64>().is_err());
             let value = excerpt(id.map_or(&[], |cell| cell.as_bytes()));
             return Err((row.number, Cause::BadNodeId { value }));
@@ -169,49 +164,6 @@ impl Finder<'_> {
         (is_named && Some(used(&row).len()) == usual_width(self.rows.iter())).then_some(row)
     }
 
-    /// The header, with its names above their columns. R leaves out the name of its row numbers.
-    fn aligned(&self, at: usize) -> Result<Row, Fault> {
-        let (mut header, below) = (self.rows[at].clone(), &self.rows[at + 1..]);
-        let shifted = names::choose_ends(&header.cells).unwrap_or([0, 1]).map(|end| end + 1);
-        let is_id = |cell: &str| Cell::Text(cell.as_bytes()).node_id().is_ok();
-        let may_be_ids = |&end: &usize| match self.options.has_text_ids {
-            true => !column(below, end).all(|cell| is_numeric(cell) && !is_id(cell)),
-            false => column(below, end).all(is_id),
-        };
-        let may_have_row_names = self.lacks_first_name(at)
-            && self.options.numbered_ends().is_none()
-            && (self.options.ends.is_some() || shifted.iter().all(may_be_ids));
-        let counts_from =
-            |one| column(below, 0).zip(one..).all(|(cell, at)| cell.parse() == Ok(at));
-        if self.options.text.row_numbers
-            || self.has_quoted_row_names(at)
-            || may_have_row_names && below.len() > 1 && (counts_from(0_u64) || counts_from(1))
-        {
-            header.cells.insert(0, String::new());
-        } else if may_have_row_names && column(below, 0).all(is_id) {
-            let reason = "the rows have one field more than the header, perhaps a row number";
-            let (found, example) = (listing(&header.cells), "1,2 or --columns 2,3".to_owned());
-            return Err((header.number, Cause::UnclearColumns { reason, found, example }));
-        }
-        Ok(header)
-    }
-
-    /// Whether every row below has one more cell, and starts with one of its own.
-    fn lacks_first_name(&self, at: usize) -> bool {
-        let (header, below) = (&self.rows[at], &self.rows[at + 1..]);
-        let (width, mut seen) = (header.cells.len() + 1, HashSet::new());
-        !header.cells.iter().any(|cell| is_numeric(cell))
-            && below.iter().any(|row| used(row).len() == width)
-            && below.iter().all(|row| row.cells.len() == width && seen.insert(&row.cells[0]))
-    }
-
-    fn has_quoted_row_names(&self, at: usize) -> bool {
-        let header = &self.rows[at];
-        self.rows[at..].iter().all(|row| self.head.starts_with_quote(row))
-            && header.filled() > 1
-            && self.lacks_first_name(at)
-    }
-
     fn has_given_names(&self, row: &Row) -> bool {
         row.filled() > 1 && self.options.names().all(|it| names::position(&row.cells, it).is_some())
     }
@@ -223,7 +175,7 @@ impl Finder<'_> {
 
 /// pandas writes `,0,1` above a frame whose columns have no names.
 fn is_frame_header(row: &Row) -> bool {
-    let [first, numbers @ ..] = &row.cells[..] else { return false };
+    let [first, numbers @ ..] = used(row) else { return false };
     let counts = numbers.iter().zip(0_usize..).all(|(cell, at)| cell.parse() == Ok(at));
     names::is_unnamed(first) && numbers.len() > 1 && counts
 }
@@ -241,6 +193,12 @@ fn has_known_names(row: &Row, next: Option<&Row>) -> bool {
             fits && row.filled() > 1 && named.all(|cell| names::is_usual(cell))
         }
     }
+}
+
+/// As `u v` has.
+fn has_letters(row: &Row, next: Option<&Row>) -> bool {
+    let is_letter = |cell: &String| matches!(cell.as_bytes(), [b'a'..=b'z' | b'A'..=b'Z']);
+    used(row).iter().all(is_letter) && next.is_some_and(|next| have_one_form(row, next))
 }
 
 /// As "Links from users to pages" is, even above five columns.

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use super::banner::Banner;
 use super::collect::Collector;
 use super::counts::Counts;
-use super::head::{Head, column, has_comment_mark, is_comment, may_mix_delimiters, starts_remark};
+use super::head::{
+    Fault, Head, column, has_comment_mark, is_comment, may_mix_delimiters, starts_remark,
+};
 use super::layout::Layout;
 use super::options::Options;
 use super::parse::{Field, Parsed, Parser};
@@ -40,7 +42,7 @@ pub struct TextFile<'a> {
 impl<'a> TextFile<'a> {
     /// It is `None` if the file has no edges, and claims none.
     pub fn open(input: &'a Input, options: &'a Options) -> Result<Option<Self>, DataError> {
-        let at = |(line, cause): (u64, Cause)| cause.at(&input.name, line);
+        let at = |(line, cause): Fault| cause.at(&input.name, line);
         let head = Head::read(input, options)?;
         let banner = Banner::of(&head, options).map_err(at)?;
         let Start { header, first, counts } = Start::find(&head, &banner, options).map_err(at)?;
