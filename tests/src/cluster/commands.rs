@@ -174,6 +174,14 @@ fn ranks_with_different_files_of_one_size_are_refused() {
 
 #[test]
 #[cfg_attr(not(mpirun), ignore = "needs Open MPI")]
+fn ranks_with_different_edge_files_are_refused() {
+    let shell = rank_folders(["1,2\n3,4\n", "1,2\n3,5\n"]);
+    let sample = "sample --edges a.csv --nodes 1 --fanouts 1 --device cpu";
+    assert_ranks_refuse(&shell, sample, "the contents of its edge files");
+}
+
+#[test]
+#[cfg_attr(not(mpirun), ignore = "needs Open MPI")]
 fn ranks_check_their_folders_before_training() {
     let shell = rank_folders(["label,item\n1,a\n0,b\n", "label,item\n0,a\n1,b\n"]);
     // The two models have the same settings, keys and number of steps.

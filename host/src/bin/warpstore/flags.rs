@@ -77,9 +77,15 @@ pub struct TextArguments {
     row_numbers: bool,
 }
 
+impl TextArguments {
+    pub fn to_format(&self) -> TextFormat {
+        let Self { ref encoding, delimiter, quotes, decimal, row_numbers } = *self;
+        TextFormat { encoding: encoding.clone(), delimiter, quotes, decimal, row_numbers }
+    }
+}
+
 impl ColumnArguments {
     pub fn to_columns(&self) -> Columns {
-        let TextArguments { ref encoding, delimiter, quotes, decimal, row_numbers } = self.text;
         Columns {
             label: self.label.clone(),
             ignore: self.ignore.clone(),
@@ -88,13 +94,7 @@ impl ColumnArguments {
             categorical: self.categorical.clone(),
             threshold: self.threshold,
             no_header: self.no_header,
-            text: TextFormat {
-                encoding: encoding.clone(),
-                delimiter,
-                quotes,
-                decimal,
-                row_numbers,
-            },
+            text: self.text.to_format(),
             ..Columns::default()
         }
     }

@@ -42,6 +42,7 @@ pub struct ShardedGraph {
     schema: Schema,
     /// The nodes of each type. Empty with one shard, which needs none.
     nodes: Vec<HostNodes>,
+    node_counts: Vec<usize>,
     /// What each caller samples from, once it has made a call.
     callers: Mutex<Vec<Option<Arc<dyn StoredEdges>>>>,
 }
@@ -68,7 +69,8 @@ impl ShardedGraph {
             cluster.call(|_| ResidentEdges::new(&cluster.owners()[0], &graph, OnDevice::All))?;
         let (cluster, subject) = (cluster.clone(), Subject::CLUSTER);
         let none = Shards { cluster, subject, bounds: Vec::new(), edges: Vec::new() };
-        let table = Self::of_shards(none, graph.schema(), Vec::new());
+        let mut table = Self::of_shards(none, graph.schema(), Vec::new());
+        table.node_counts.extend(graph.node_sets().iter().map(|nodes| nodes.len));
         lock(&table.callers)[0] = Some(Arc::new(whole));
         Ok(table)
     }
@@ -89,7 +91,13 @@ impl ShardedGraph {
 
     fn of_shards(shards: Shards, schema: &Schema, nodes: Vec<HostNodes>) -> Self {
         let callers = Mutex::new(vec![None; shards.cluster.callers().len()]);
-        Self { shards: Arc::new(shards), schema: schema.clone(), nodes, callers }
+        let node_counts = nodes.iter().map(|nodes| nodes.len).collect();
+        Self { shards: Arc::new(shards), schema: schema.clone(), nodes, node_counts, callers }
+    }
+
+    /// The number of nodes of each type, in the whole graph.
+    pub fn node_counts(&self) -> &[usize] {
+        &self.node_counts
     }
 
     /// The node types and edge types.
