@@ -19,7 +19,7 @@ pub enum Examples {
     LeftOut,
 }
 
-/// Writes `target/bundle/` and `target/warpstore-bundle.tar.gz`, and a `.tar.xz` of `examples`.
+/// Writes `target/bundle/` and `target/warpstore-bundle.tar.xz`, and likewise `examples`.
 pub fn bundle(examples: Examples) -> Result<()> {
     let build = match Driver::find() {
         Ok(driver) => Build::Driver(driver.link_folder()?),
@@ -56,7 +56,7 @@ pub fn bundle(examples: Examples) -> Result<()> {
     copy_files(&root, &folder, "tests/golden", "json")?;
     copy_files(&root, &folder, "benches", "py")?;
     fs::copy(root.join("benches/peers.json"), folder.join("benches/peers.json"))?;
-    pack("bundle", "gz", "gzip -9")?;
+    pack("bundle")?;
 
     if examples == Examples::LeftOut {
         return Ok(());
@@ -64,20 +64,15 @@ pub fn bundle(examples: Examples) -> Result<()> {
     let folder = target_dir().join("examples");
     crate::fresh_folder(&folder)?;
     built.examples().try_for_each(|(path, name)| copy_stripped(path, &folder, name))?;
-    // The examples have much code in common, which gzip cannot see.
-    pack("examples", "xz", "xz")
+    pack("examples")
 }
 
-/// Compresses the folder of this name in `target/`.
-fn pack(name: &str, extension: &str, compressor: &str) -> Result<()> {
+/// Compresses the folder of this name in `target/`. The programs have much code in common, which xz
+/// can see and gzip cannot.
+fn pack(name: &str) -> Result<()> {
     let folder = target_dir().join(name);
-    let archive = target_dir().join(format!("warpstore-{name}.tar.{extension}"));
-    run(Command::new("tar")
-        .args(["-I", compressor, "-cf"])
-        .arg(&archive)
-        .arg("-C")
-        .arg(target_dir())
-        .arg(name))?;
+    let archive = target_dir().join(format!("warpstore-{name}.tar.xz"));
+    run(Command::new("tar").arg("-cJf").arg(&archive).arg("-C").arg(target_dir()).arg(name))?;
     let bytes = archive.metadata()?.len();
     ensure!(bytes <= MAX_BYTES, "the archive has {bytes} bytes, but the limit is {MAX_BYTES}");
     let megabytes = bytes as f64 / 1e6;
