@@ -17,6 +17,7 @@ pub mod race;
 pub mod rank;
 pub mod regions;
 pub mod rows;
+pub mod sink;
 pub mod sum;
 pub mod timed;
 pub mod uniform;

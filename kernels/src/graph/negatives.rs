@@ -6,7 +6,8 @@
 use bytemuck::Zeroable;
 
 use super::NONE;
-use super::rows::{HopPlan, Sink};
+use super::rows::HopPlan;
+use super::sink::Sink;
 use super::weighted::Totals;
 use crate::hash::{Random, reduce};
 use crate::{Kernel, Ptr, Warp, entry};

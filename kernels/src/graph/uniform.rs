@@ -3,7 +3,8 @@
 //! Without replacement this is Floyd's method: draw `i` of `k` from `n` takes a candidate below
 //! `n - k + i + 1`, or the highest such edge if an earlier draw has taken the candidate.
 
-use super::rows::{HopPlan, Picks, RowEdges, Sink};
+use super::rows::{HopPlan, Picks, RowEdges};
+use super::sink::Sink;
 use super::weighted::WeightedRow;
 use crate::first::FirstSet;
 use crate::hash::{Random, reduce, splitmix64};

@@ -150,6 +150,26 @@ fn every_earlier_edge_of_a_dense_graph_is_sized_exactly(stream: &Stream) {
     shop.assert_valid(&Typed::new(stream, &batch.unwrap()), &lists.nodes(), &all, Method::Uniform);
 }
 
+fn a_few_late_seeds_among_many_cut_offs_obey_the_model(stream: &Stream) {
+    // The fan-outs allow millions of users, and the late seeds get more than their share of them.
+    let (shop, fanouts) = (Shop::new(8, 3000), [[20, 0, 0, 0], [0, 10, 0, 0]]);
+    let cutoff = |at: i64| if at % 100 == 0 { 100 + at / 300 } else { -100 - at };
+    let lists = Lists(vec![(
+        0,
+        (0..20_000).map(|at| at % 7).collect(),
+        Some((0..20_000).map(cutoff).collect()),
+    )]);
+    let table = GraphTable::new(stream, &shop.graph()).unwrap();
+    let batch =
+        table.typed_batch(stream, &lists.seeds(), &hops(&fanouts), sampling(Method::Uniform));
+    shop.assert_valid(
+        &Typed::new(stream, &batch.unwrap()),
+        &lists.nodes(),
+        &fanouts,
+        Method::Uniform,
+    );
+}
+
 fn users_and_items(stream: &Stream) -> GraphTable {
     let buys = EdgeList::from_pairs([(0, 0), (0, 1), (1, 1), (2, 2)]);
     let buys = EdgeSet::new("buys", "user", "item", &buys).with_reverse("bought_by");
@@ -248,6 +268,7 @@ on_each_device!(
 );
 on_cpu_and_gpu!(
     large_typed_batches_obey_the_model,
+    a_few_late_seeds_among_many_cut_offs_obey_the_model,
     every_earlier_edge_of_a_dense_graph_is_sized_exactly,
     a_limited_table_holds_no_more_and_gives_the_graph_back,
 );

@@ -5,21 +5,21 @@
 
 use bytemuck::Pod;
 
+use super::arguments::{by_list, check, excluded_of, one_span};
 use super::hop::span_of;
 use super::queued::{Queued, Sample};
 use super::results::{TypedBatch, TypedEdges};
-use crate::device::{Call, Span, SpanMut};
-use crate::error::ensure_len;
+use crate::device::{Call, SpanMut};
 use crate::graph::edges::EdgeSource;
-use crate::graph::schema::{EdgeType, entry};
+use crate::graph::schema::EdgeType;
 use crate::graph::seeds::{Exclusion, Seeds};
 use crate::ops::dictionary::DictionaryView;
 use crate::ops::limits::batch_len;
 use crate::ops::sample::{
-    BatchLabels, BatchLimits, EdgeKeys, EdgeSpans, ExcludedEdges, Frontier, HopRequest, MarkTable,
-    SeedSpans, Then,
+    BatchLabels, BatchLimits, EdgeSpans, ExcludedEdges, Frontier, HopRequest, MarkTable, SeedSpans,
+    Then,
 };
-use crate::{Buffer, Error, Input, MAX_BATCH, Result, Stream};
+use crate::{Buffer, MAX_BATCH, Result, Stream};
 
 /// Rather than allocate for a higher bound on its edges, a hop waits for their true number.
 const MAX_UNSEEN_EDGES: u64 = 1 << 27;
@@ -69,7 +69,10 @@ impl Hops<'_> {
         seeds: &[Seeds<T>],
     ) -> Result<Queued<T>> {
         let call = &self.source.nodes().begin(stream)?;
-        let is_timed = self.check(seeds)?;
+        for &request in self.requests.iter().flatten().filter(|request| request.fanout > 0) {
+            self.source.bounds()[request.edge_type].check(request)?;
+        }
+        let is_timed = check(self.source, self.excluded, seeds)?;
         let of_type = |node_type| seeds.iter().filter(move |list| list.node_type == node_type);
         let lengths = Vec::from_iter(
             (0..marks.len()).map(|own| of_type(own).map(|list| list.ids.len()).sum()),
@@ -95,7 +98,8 @@ impl Hops<'_> {
             };
             labels.push(BatchLabels::new(call, marks, dictionaries[own], limits[own], seeds)?);
         }
-        let excluded = (0..self.source.bounds().len()).map(|own| self.excluded(call, own));
+        let excluded = (0..self.source.bounds().len())
+            .map(|own| excluded_of(self.source, self.excluded, call, own));
         let mut drawing =
             Drawing { call, labels, excluded: excluded.collect::<Result<_>>()?, counts: unused };
         let samples = (0..self.requests.len()).map(|hop| self.draw_hop(&mut drawing, hop));
@@ -180,47 +184,6 @@ impl Hops<'_> {
         &self.source.nodes().schema().edge_types()[request.edge_type]
     }
 
-    /// Returns whether the seeds have cut-offs.
-    fn check<T: Pod>(&self, seeds: &[Seeds<T>]) -> Result<bool> {
-        let (bounds, is_timed) =
-            (self.source.bounds(), seeds.iter().any(|list| list.cutoffs.is_some()));
-        for &request in self.requests.iter().flatten().filter(|request| request.fanout > 0) {
-            bounds[request.edge_type].check(request)?;
-        }
-        for Seeds { node_type, ids, cutoffs } in seeds {
-            entry("node type", self.source.nodes().schema().node_types(), *node_type)?;
-            if is_timed && cutoffs.is_none() {
-                return Err(Error::invalid("seeds", "only some of the lists have cut-offs"));
-            }
-            ensure_len(
-                "the list of cut-offs",
-                cutoffs.map_or(ids.len(), |all| all.len()),
-                ids.len(),
-            )?;
-        }
-        for &Exclusion { edge_type, nodes, keys, by_id } in self.excluded {
-            let refuse = |reason| Err(Error::invalid("excluded edges", reason));
-            let Some(own) = bounds.get(edge_type) else {
-                return refuse(format!(
-                    "their type is {edge_type}, but the graph has {}",
-                    bounds.len()
-                ));
-            };
-            if by_id && !own.has_edge_ids {
-                return refuse(format!(
-                    "they are given by id, but edge type {edge_type} has no edge ids"
-                ));
-            }
-            let what = if by_id {
-                "the list of excluded edge ids"
-            } else {
-                "the list of excluded neighbours"
-            };
-            ensure_len(what, keys.len(), nodes.len())?;
-        }
-        Ok(is_timed)
-    }
-
     /// The limits of each node type, which has this dictionary and this many seeds.
     fn limits(
         &self,
@@ -247,55 +210,6 @@ impl Hops<'_> {
         }
         limits
     }
-
-    /// The excluded edges of one type, if there are any.
-    fn excluded<'c>(&self, call: &'c Call, edge_type: usize) -> Result<Option<ExcludedEdges<'c>>> {
-        let lists = self
-            .excluded
-            .iter()
-            .filter(|list| list.edge_type == edge_type && !list.nodes.is_empty());
-        let keys = |list: &Exclusion| {
-            let (nodes, keys) =
-                (call.joined(&[list.nodes])?.into_span(), call.joined(&[list.keys])?.into_span());
-            Ok(EdgeKeys { nodes, keys, by_id: list.by_id })
-        };
-        let lists: Vec<_> = lists.map(keys).collect::<Result<_>>()?;
-        let make = || ExcludedEdges::new(call, self.source.nodes().ends(call, edge_type)?, &lists);
-        (!lists.is_empty()).then(make).transpose()
-    }
-}
-
-/// The inputs one after another, which are copied only if there are several.
-fn one_span<'a, T: Pod>(
-    call: &'a Call,
-    inputs: impl Iterator<Item = Input<'a, T>>,
-) -> Result<Span<'a, T>> {
-    match Vec::from_iter(inputs)[..] {
-        [only] => call.input(only),
-        ref several => call.joined(several).map(SpanMut::into_span),
-    }
-}
-
-/// Cuts the index of each type's seeds into one for each list.
-fn by_list<T: Pod>(
-    stream: &Stream,
-    by_type: Vec<Buffer<u32>>,
-    seeds: &[Seeds<T>],
-) -> Result<Vec<Buffer<u32>>> {
-    let mut by_type = Vec::from_iter(by_type.into_iter().map(|index| (Some(index), 0)));
-    let cut = |list: &Seeds<T>| {
-        let ((index, next), len) = (&mut by_type[list.node_type], list.ids.len());
-        *next += len;
-        match index.take_if(|index| index.len() == len) {
-            Some(whole) => Ok(whole),
-            None if len == 0 => Buffer::uninit(stream, 0),
-            None => Buffer::joined(
-                stream,
-                &[index.as_ref().expect("it has these").slice(*next - len..*next)?],
-            ),
-        }
-    };
-    seeds.iter().map(cut).collect()
 }
 
 fn edge_buffers<T: Pod>(

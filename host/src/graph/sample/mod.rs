@@ -1,6 +1,7 @@
 //! The sampler, over any [`EdgeSource`](super::edges::EdgeSource). A function that has the name of a
 //! [`GraphTable`](super::GraphTable) method does what that documents.
 
+mod arguments;
 mod hop;
 mod hops;
 mod link;

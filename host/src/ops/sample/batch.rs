@@ -11,11 +11,12 @@ use warpstore_kernels::graph::NO_SET;
 use warpstore_kernels::graph::column::{Column, Len};
 use warpstore_kernels::graph::dictionary::{Locate, WriteIds};
 use warpstore_kernels::graph::label::{Marks, Number, OfferWindow, Resolve};
-use warpstore_kernels::graph::rows::Sink;
+use warpstore_kernels::graph::sink::Sink;
 use warpstore_kernels::graph::timed::{ResolveTimed, TimedList};
 
+use super::edge_spans::EdgeSpans;
 use super::frontier::Frontier;
-use super::hop::{CountedHop, EdgeSpans};
+use super::hop::CountedHop;
 use super::marks::MarkTable;
 use super::timed::TimedSet;
 use crate::device::{Call, Span, SpanMut};

@@ -1,16 +1,18 @@
 //! One hop over one edge type: counts each row's edges, then draws them.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::graph::NO_SET;
 use warpstore_kernels::graph::column::{Column, Len, Pad};
 use warpstore_kernels::graph::exclude::Masks;
 use warpstore_kernels::graph::negatives::{CheckNegatives, DrawNegatives};
 use warpstore_kernels::graph::race::PickWeighted;
-use warpstore_kernels::graph::rows::{self, Sink, Spread, Total};
+use warpstore_kernels::graph::rows::{self, Total};
+use warpstore_kernels::graph::sink::{Sink, Spread};
 use warpstore_kernels::graph::uniform::{ClaimDraws, DrawEach, DrawFew};
 use warpstore_kernels::graph::weighted::{CountEligible, PickWithReplacement};
 
+use super::edge_spans::EdgeSpans;
 use super::edges::EdgeView;
 use super::exclude::ExcludedEdges;
 use super::frontier::Frontier;
@@ -40,34 +42,6 @@ pub struct HopPlan<'a> {
 pub struct CountedHop<'a> {
     plan: HopPlan<'a>,
     raw: rows::HopPlan,
-}
-
-/// Room for a sample's edges. An array that is not wanted is empty.
-pub struct EdgeSpans<'a, N, E> {
-    pub neighbors: SpanMut<'a, N>,
-    pub edge_ids: SpanMut<'a, E>,
-    pub times: SpanMut<'a, i64>,
-}
-
-impl<'a, N: Pod, E: Pod> EdgeSpans<'a, N, E> {
-    /// Room for the neighbours alone.
-    pub fn of(neighbors: SpanMut<'a, N>) -> Self {
-        Self { neighbors, edge_ids: SpanMut::default(), times: SpanMut::default() }
-    }
-
-    /// A sink for what `request` wants, with room for as many edges as there are neighbours.
-    pub(super) fn sink(&mut self, request: HopRequest) -> Result<Sink> {
-        let mut sink = Sink { neighbors: Column::of(self.neighbors.ptr()), ..Sink::zeroed() };
-        if request.edge_ids != 0 {
-            ensure_len("the list of edge ids", self.edge_ids.len(), self.neighbors.len())?;
-            sink.edge_ids = Column::of(self.edge_ids.ptr());
-        }
-        if request.times != 0 {
-            ensure_len("the list of times", self.times.len(), self.neighbors.len())?;
-            sink.times = self.times.ptr();
-        }
-        Ok(sink)
-    }
 }
 
 impl<'a> HopPlan<'a> {
@@ -305,6 +279,8 @@ impl<'a> CountedHop<'a> {
 
 #[cfg(test)]
 mod tests {
+    use bytemuck::Zeroable;
+
     use super::*;
     use crate::{Device, Error};
 

@@ -16,10 +16,11 @@ use warpstore_kernels::graph::column::{Column, Take};
 use warpstore_kernels::graph::exclude::ExcludedEdge;
 use warpstore_kernels::sort::Pairs;
 
+use super::edge_spans::EdgeSpans;
 use super::edges::{EdgeView, near};
 use super::exclude::ExcludedEdges;
 use super::frontier::Frontier;
-use super::hop::{EdgeSpans, HopPlan};
+use super::hop::HopPlan;
 use super::request::{EdgeBounds, HopRequest};
 use crate::Result;
 use crate::device::{Call, Span, SpanMut};

@@ -7,9 +7,10 @@ use warpstore_kernels::graph::column::Column;
 use warpstore_kernels::graph::walk::{Advance, Paths, Walk};
 use warpstore_kernels::hash::Random;
 
+use super::edge_spans::EdgeSpans;
 use super::edges::EdgeView;
 use super::frontier::Frontier;
-use super::hop::{EdgeSpans, HopPlan};
+use super::hop::HopPlan;
 use super::request::HopRequest;
 use crate::Result;
 use crate::device::{Call, Span, SpanMut};
