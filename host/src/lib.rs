@@ -35,6 +35,8 @@ mod manual {
     struct EdgeFiles;
     #[doc = include_str!("../../docs/embeddings.md")]
     struct Embeddings;
+    #[doc = include_str!("../../docs/graph-loaders.md")]
+    struct GraphLoaders;
     #[doc = include_str!("../../docs/graphs.md")]
     struct Graphs;
     #[doc = include_str!("../../docs/host-memory.md")]

@@ -78,6 +78,8 @@ mod of_graph {
         GraphTable
     );
     shared!(Csr, EdgeList, Shard, ShardNode, Source<'static>, Neighbors<u64>);
+    shared!(NodeLoader, LinkLoader, Loaded<LinkBatch>);
+    static_assertions::assert_impl_all!(Epoch<TypedBatch>: Send, Unpin);
     shared!(Excluded<'static>, Fanout, Hop, Method, Sampling, Block, Edges, KHop, MiniBatch, Walks);
     shared!(
         BlockNodes<u64>,

@@ -4,7 +4,7 @@ use crate::Result;
 
 /// The end of what a stream had queued at some moment. It may outlive the stream.
 #[derive(Clone)]
-pub(super) enum Mark {
+pub(crate) enum Mark {
     /// The work was done by then.
     Reached,
     #[cfg(feature = "lockstep")]

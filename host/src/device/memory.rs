@@ -102,14 +102,12 @@ impl Memory {
     }
 
     fn new(stream: &Stream, address: usize, bytes: usize, owner: Owner) -> Arc<Self> {
-        let users =
-            Mutex::new(Users { writer: stream.clone(), written: None, readers: Vec::new() });
         Arc::new(Self {
             address,
             device: stream.device().clone(),
             owner,
             charge: stream.device().account.charge(bytes),
-            users,
+            users: Mutex::new(Users::only(stream)),
             turn: OnceLock::new(),
         })
     }
@@ -149,6 +147,14 @@ impl Memory {
             lock(&self.users).written = Some(stream.mark()?);
         }
         Ok(())
+    }
+
+    /// Makes `stream` the only one that later uses, and the release, have to follow.
+    ///
+    /// # Safety
+    /// `stream` must be of this device, and must follow every use so far.
+    pub unsafe fn forget_users_but(&self, stream: &Stream) {
+        *lock(&self.users) = Users::only(stream);
     }
 
     /// Orders `stream` after every use so far, for a read. The other readers may go on.
@@ -230,6 +236,10 @@ fn wait_for_turn<Guard>(attempt: impl Fn(Duration) -> Option<Guard>) -> Result<G
 }
 
 impl Users {
+    fn only(writer: &Stream) -> Self {
+        Self { writer: writer.clone(), written: None, readers: Vec::new() }
+    }
+
     fn admit(&mut self, stream: &Stream, access: Access) -> Result<()> {
         if access == Access::Write || self.writer.is(stream) {
             self.written = None;

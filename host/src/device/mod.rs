@@ -18,6 +18,7 @@ mod cuda;
 #[cfg(feature = "lockstep")]
 mod failures;
 mod faults;
+mod handover;
 mod huge_pages;
 mod lock;
 #[cfg(feature = "lockstep")]
@@ -47,8 +48,10 @@ pub(crate) use call::Call;
 pub(crate) use capture::Recording;
 pub(crate) use counters::Counters;
 pub(crate) use faults::FaultLog;
+pub(crate) use handover::{BufferList, Handover, OwnsBuffers};
 pub(crate) use huge_pages::{huge_vec, zeroed_vec};
 pub(crate) use lock::lock;
+pub(crate) use mark::Mark;
 pub(crate) use pinned::PinnedWords;
 pub use pinned_buffer::PinnedBuffer;
 pub use placement::Placement;

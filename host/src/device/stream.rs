@@ -149,7 +149,7 @@ impl Stream {
 
     /// The end of the work that is queued so far. If the driver has no event to spare, this waits
     /// instead, so that it fails only if the stream has.
-    pub(super) fn mark(&self) -> Result<Mark> {
+    pub(crate) fn mark(&self) -> Result<Mark> {
         match &self.0.queue {
             Queue::None => self.synchronize().map(|()| Mark::Reached),
             #[cfg(feature = "lockstep")]

@@ -25,6 +25,7 @@ pub(crate) mod edges;
 mod features;
 mod host;
 mod id;
+mod loader;
 mod neighbors;
 pub(crate) mod nodes;
 mod options;
@@ -40,6 +41,8 @@ pub use features::{DenseFeatures, FeatureRows, FeatureTable, NodeFeature};
 pub use host::{Csr, EdgeList, EdgeSet, GraphBuilder, HostGraph, Shard, ShardNode, Source};
 pub(crate) use host::{HostNodes, NodeArrays, of_type};
 pub use id::{Id, Value};
+pub(crate) use loader::Sampler;
+pub use loader::{Epoch, LinkLoader, Loaded, Loader, LoaderGraph, NodeLoader};
 pub use neighbors::Neighbors;
 pub use options::{Fanout, Hop, Method, Negatives, Sampling};
 pub use relabel::{

@@ -13,6 +13,7 @@ mod features;
 mod golden;
 mod huge;
 mod links;
+mod loaders;
 mod matrix_files;
 pub mod model;
 mod out_of_memory;

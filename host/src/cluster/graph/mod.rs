@@ -1,6 +1,7 @@
 //! A graph whose edges are spread over shards.
 
 mod edges;
+mod loader;
 mod parts;
 mod table;
 
