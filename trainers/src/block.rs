@@ -5,7 +5,8 @@ use warpstore::graph;
 
 use crate::{Bridge, Error, Result};
 
-/// The edges of one type in one hop of a [`MiniBatch`](graph::MiniBatch).
+/// The edges of one type in one hop of a [`MiniBatch`](graph::MiniBatch) or a
+/// [`TypedBatch`](graph::TypedBatch).
 ///
 /// ```
 /// use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Sampling};
@@ -37,13 +38,24 @@ pub struct Block {
 impl Block {
     /// Copies the edges of one type, within the device.
     pub fn new(bridge: &Bridge, block: &graph::Block, edge_type: usize) -> Result<Self> {
-        let unknown = || Error::EdgeType { found: edge_type, count: block.edges.len() };
-        let edges = block.edges.get(edge_type).ok_or_else(unknown)?;
+        let edges = of_type(&block.edges, edge_type)?;
         Ok(Self {
             src: bridge.tensor(&edges.src)?,
             dst: bridge.tensor(&edges.dst)?,
             src_nodes: block.src_nodes,
             dst_nodes: block.dst_nodes,
+        })
+    }
+
+    /// As [`new`](Block::new), for a hop with node types. The sources are the batch's nodes of the
+    /// edge type's neighbour type, and the destinations those of its node type.
+    pub fn typed(bridge: &Bridge, block: &graph::TypedBlock, edge_type: usize) -> Result<Self> {
+        let edges = of_type(&block.edges, edge_type)?;
+        Ok(Self {
+            src: bridge.tensor(&edges.src)?,
+            dst: bridge.tensor(&edges.dst)?,
+            src_nodes: block.src_nodes[edges.src_type],
+            dst_nodes: block.dst_nodes[edges.dst_type],
         })
     }
 
@@ -70,4 +82,8 @@ impl Block {
         let degrees = self.sum(&ones)?.maximum(1.0)?.to_dtype(sums.dtype())?;
         Ok(sums.broadcast_div(&degrees)?)
     }
+}
+
+fn of_type<E>(edges: &[E], edge_type: usize) -> Result<&E> {
+    edges.get(edge_type).ok_or(Error::EdgeType { found: edge_type, count: edges.len() })
 }

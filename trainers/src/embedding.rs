@@ -74,9 +74,18 @@ impl<S: Trainable> Embedding<S> {
     /// [`lookup`](Embedding::lookup).
     pub fn forward<'a>(&mut self, keys: impl Into<Input<'a, u64>>) -> Result<Tensor> {
         let keys = keys.into();
-        self.train((keys.len(), self.width()?), |table, bridge, rows| {
-            table.pull(bridge.stream(), Keys::even(keys), rows)
-        })
+        self.train_rows(keys.len(), Keys::even(keys))
+    }
+
+    /// As [`forward`](Embedding::forward), where slot `s` has `lengths[s]` of the keys. A typed
+    /// batch's `nodes` and `node_counts` give each node type a slot.
+    pub fn forward_slots<'a>(
+        &mut self,
+        keys: impl Into<Input<'a, u64>>,
+        lengths: &'a [usize],
+    ) -> Result<Tensor> {
+        let keys = keys.into();
+        self.train_rows(keys.len(), Keys::new(keys, lengths))
     }
 
     /// The trainable `[samples, sum of widths]` matrix of pooled bags. The bags' weights are
@@ -91,9 +100,17 @@ impl<S: Trainable> Embedding<S> {
     /// is created or trained.
     pub fn lookup<'a>(&self, keys: impl Into<Input<'a, u64>>) -> Result<Tensor> {
         let keys = keys.into();
-        self.infer((keys.len(), self.width()?), |rows| {
-            self.table.lookup(self.bridge.stream(), Keys::even(keys), rows)
-        })
+        self.infer_rows(keys.len(), Keys::even(keys))
+    }
+
+    /// As [`forward_slots`](Embedding::forward_slots), for inference.
+    pub fn lookup_slots<'a>(
+        &self,
+        keys: impl Into<Input<'a, u64>>,
+        lengths: &'a [usize],
+    ) -> Result<Tensor> {
+        let keys = keys.into();
+        self.infer_rows(keys.len(), Keys::new(keys, lengths))
     }
 
     /// As [`forward_pooled`](Embedding::forward_pooled), for inference.
@@ -116,6 +133,16 @@ impl<S: Trainable> Embedding<S> {
             let add = |push, ((pulled, _), &input)| Push::pulled(push, pulled, input);
             table.apply(bridge.stream(), used.zip(inputs).fold(Push::new(), add))
         })
+    }
+
+    fn train_rows(&mut self, len: usize, keys: Keys<'_>) -> Result<Tensor> {
+        self.train((len, self.width()?), |table, bridge, rows| {
+            table.pull(bridge.stream(), keys, rows)
+        })
+    }
+
+    fn infer_rows(&self, len: usize, keys: Keys<'_>) -> Result<Tensor> {
+        self.infer((len, self.width()?), |rows| self.table.lookup(self.bridge.stream(), keys, rows))
     }
 
     fn train(

@@ -6,7 +6,7 @@ use warpstore::cluster::{Cluster, ShardedTable};
 use warpstore::embedding::{
     Bags, Ctr, HostTier, Initializer, Keys, Optimizer, Table, TableConfig, Trainable,
 };
-use warpstore::graph::{EdgeList, GraphTable, Hop, HostGraph, Sampling};
+use warpstore::graph::{EdgeList, EdgeSet, GraphTable, Hop, HostGraph, Sampling, Seeds};
 use warpstore_candle::{Block, Bridge, Embedding, Error, Result};
 
 /// Runs each test on the CPU, on a GPU with a stream of its own, and on candle's default one.
@@ -45,6 +45,7 @@ on_each_device!(
     bad_arguments_are_refused,
     a_block_averages_neighbours_and_passes_gradients,
     a_block_without_edges_gives_zeros,
+    each_node_type_has_its_own_slot_and_rows,
     a_step_follows_slow_work_of_candle,
     shards_give_the_bits_of_a_single_table,
     passes_give_the_bits_of_a_single_table,
@@ -188,6 +189,28 @@ fn a_block_averages_neighbours_and_passes_gradients(bridge: &Bridge) -> Result<(
 fn a_block_without_edges_gives_zeros(bridge: &Bridge) -> Result<()> {
     let block = Block::new(bridge, &first_block(bridge, &[4])?, 0)?;
     assert_eq!(flat(&block.mean(&Tensor::ones((1, 2), DType::F32, bridge.device())?)?)?, [0.0; 2]);
+    Ok(())
+}
+
+fn each_node_type_has_its_own_slot_and_rows(bridge: &Bridge) -> Result<()> {
+    let (stream, buys) = (bridge.stream(), EdgeList::from_pairs([(1, 1), (1, 2), (2, 3)]));
+    let graph = HostGraph::builder().nodes("user", &[]).nodes("item", &[]);
+    let graph = graph.edges(EdgeSet::new("buys", "user", "item", &buys)).build()?;
+    let (graph, users) = (GraphTable::new(stream, &graph)?, [Seeds::new(0, &[1, 2])]);
+    let batch = graph.typed_batch(stream, &users, &[Hop::new(9)], Sampling::new(0))?;
+    let block = Block::typed(bridge, &batch.blocks[0], 0)?;
+    assert_eq!((block.src_nodes, block.dst_nodes), (3, 2));
+    let unknown = Block::typed(bridge, &batch.blocks[0], 1);
+    assert!(matches!(unknown, Err(Error::EdgeType { found: 1, count: 1 })));
+
+    // The items' gradients are 1/2, 1/2 and 1, and users of the same ids have none.
+    let mut config = TableConfig::plain([1, 1], Optimizer::Sgd, 1.0);
+    config.spaces.iter_mut().for_each(|space| space.initializer = Initializer::Constant(1.0));
+    let mut layer = Embedding::new(bridge, config)?;
+    let items = layer.forward_slots(&batch.nodes, &batch.node_counts)?.narrow(0, 2, 3)?;
+    layer.step(&block.mean(&items)?.sum_all()?.backward()?)?;
+    let rows = layer.lookup_slots(&batch.nodes, &batch.node_counts)?;
+    assert_eq!(flat(&rows)?, [1.0, 1.0, 0.5, 0.5, 0.0]);
     Ok(())
 }
 
