@@ -35,7 +35,8 @@ impl Order {
     /// Each rank has draws of its own, or all would choose the same negatives.
     pub fn new(batching: Batching, sampling: Sampling, rank: usize, epoch: u64) -> Self {
         let seed = sampling.request(0, 0, Fanout::All).seed;
-        let root = Random::new(seed).branch(epoch).branch(rank as u64);
+        // A first branch is symmetric in the seed and its counter, so the epoch comes later.
+        let root = Random::new(seed).branch(u64::MAX).branch(epoch).branch(rank as u64);
         let (swaps, draws) = (root.branch(0), root.branch(1));
         let mut positions = Vec::from_iter(0..batching.seeds);
         if batching.shuffles {
