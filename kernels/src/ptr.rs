@@ -221,7 +221,7 @@ impl<T> Ptr<T> {
 
 /// A binary search of `0..len`.
 #[inline(always)]
-fn search(len: u32, before: impl Fn(u32) -> bool) -> u32 {
+pub(crate) fn search(len: u32, before: impl Fn(u32) -> bool) -> u32 {
     let (mut low, mut high) = (0, len);
     while low < high {
         let middle = low + (high - low) / 2;

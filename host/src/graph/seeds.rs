@@ -44,9 +44,9 @@ pub struct Excluded<'a> {
 pub struct Exclusion<'a> {
     pub(super) edge_type: usize,
     pub(super) nodes: Input<'a, u64>,
-    pub(super) keys: Input<'a, u64>,
-    /// Whether the keys are edge ids. Otherwise they are neighbours.
-    pub(super) by_id: bool,
+    pub(super) neighbors: Option<Input<'a, u64>>,
+    /// With neighbours too, those count only where no edge to them has the id.
+    pub(super) edge_ids: Option<Input<'a, u64>>,
 }
 
 impl<'a> Exclusion<'a> {
@@ -56,7 +56,7 @@ impl<'a> Exclusion<'a> {
         nodes: impl Into<Input<'a, u64>>,
         neighbors: impl Into<Input<'a, u64>>,
     ) -> Self {
-        Self { edge_type, nodes: nodes.into(), keys: neighbors.into(), by_id: false }
+        Self { edge_type, nodes: nodes.into(), neighbors: Some(neighbors.into()), edge_ids: None }
     }
 
     /// The edge of `nodes[i]` that has the id `edge_ids[i]`. Edges parallel to it stay.
@@ -65,7 +65,7 @@ impl<'a> Exclusion<'a> {
         nodes: impl Into<Input<'a, u64>>,
         edge_ids: impl Into<Input<'a, u64>>,
     ) -> Self {
-        Self { by_id: true, ..Self::pairs(edge_type, nodes, edge_ids) }
+        Self { edge_type, nodes: nodes.into(), neighbors: None, edge_ids: Some(edge_ids.into()) }
     }
 }
 
@@ -95,7 +95,8 @@ pub enum Exclude<'a> {
     ///
     /// The reverses are looked for in each edge type that holds exactly the edges of the links' type
     /// turned round, which an undirected type does itself. If there is none, they are looked for in
-    /// each type that runs the other way and is not the exact reverse of some type.
+    /// each type that runs the other way and is not the exact reverse of some type. For links of a
+    /// directed type, every undirected type counts too. An undirected type loses both directions.
     #[default]
     LinksAndReverses,
     /// The links, and their reverses in these edge types only.
@@ -124,7 +125,7 @@ impl<'a> LinkSeeds<'a> {
     }
 
     /// Gives each link's edge id, so that only that edge is left out and those parallel to it stay. The
-    /// same goes for a reverse type that has the same ids.
+    /// same goes for a reverse type. Where no edge between the two nodes has that id, all are left out.
     pub fn edge_ids(self, edge_ids: impl Into<Input<'a, u64>>) -> Self {
         Self { edge_ids: Some(edge_ids.into()), ..self }
     }

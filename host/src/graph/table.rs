@@ -12,7 +12,7 @@ use super::sample::{self, KHop, LinkBatch, MiniBatch, TypedBatch, Walks};
 use super::schema::Schema;
 use super::seeds::{Excluded, Exclusion, LinkSeeds, Seeds};
 use crate::ops::dictionary::HostDictionary;
-use crate::ops::sample::{DeviceEdges, OnDevice};
+use crate::ops::sample::OnDevice;
 use crate::{Buffer, Device, Input, Result, Stream};
 
 /// A graph on a device, ready for sampling.
@@ -47,8 +47,7 @@ impl GraphTable {
     ///
     /// The device still numbers all the nodes. `graph` may be dropped afterwards.
     pub fn limited(stream: &Stream, graph: &HostGraph, edge_bytes: usize) -> Result<Self> {
-        let all: usize = graph.edges().iter().map(DeviceEdges::bytes_for).sum();
-        let share = OnDevice::Share(edge_bytes as f64 / all.max(1) as f64);
+        let share = OnDevice::within(graph.edges(), edge_bytes);
         Ok(Self { edges: ResidentEdges::new(stream, graph, share)? })
     }
 

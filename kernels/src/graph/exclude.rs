@@ -1,7 +1,8 @@
 //! Turns a list of excluded edges into a [`Mask`] for each node that has one of them.
 //!
-//! The launches are [`ListExcluded`], [`ClaimExcluded`], a sum of [`LayOutMasks`], [`MarkKept`] and
-//! a sum of [`CountKept`]. Only those nodes' edges are read, spread evenly over the device.
+//! After [`ListExcluded`] come up to two rounds of [`ClaimExcluded`] and [`MarkKept`], by edge id and
+//! by neighbour, with a sum of [`LayOutMasks`] within the first and one of [`CountKept`] at the end.
+//! Only those nodes' edges are read, spread evenly over the device.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -14,21 +15,17 @@ use crate::first::FirstSet;
 use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Steps, Warp, entry, field};
 
-/// The edges of a vertex that lead to one neighbour, or that have one id.
-#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+/// The edge of a vertex that has some id, or all that lead to one neighbour. If both are given, the
+/// neighbour counts only if no edge to it has that id.
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ExcludedEdge {
     vertex: u32,
-    /// 1 if the key is an edge id, and 0 if it is the neighbour's vertex.
-    is_id: u32,
-    key: u64,
-}
-
-impl ExcludedEdge {
-    #[inline(always)]
-    fn hash(self) -> u64 {
-        splitmix64(splitmix64(self.key) ^ u64::from(self.vertex))
-    }
+    /// [`NONE`] if it is not given.
+    neighbor: u32,
+    id: u64,
+    /// 1 if the id is given.
+    has_id: u64,
 }
 
 /// Finds the vertices of excluded edges. One with an unknown node matches no edge.
@@ -39,14 +36,14 @@ pub struct ListExcluded {
     pub dictionaries: [Dictionary; 2],
     /// `len` ids.
     pub nodes: Ptr<u64>,
-    /// `len` ids of neighbours, or of edges.
-    pub keys: Ptr<u64>,
+    /// If given, `len` ids.
+    pub neighbors: Ptr<u64>,
+    /// If given, `len` edge ids.
+    pub edge_ids: Ptr<u64>,
     /// Receives `len` edges.
     pub list: Ptr<ExcludedEdge>,
     /// The number of edges.
     pub len: u32,
-    /// Whether the keys are the ids of edges.
-    pub by_id: bool,
 }
 
 impl Kernel for ListExcluded {
@@ -55,10 +52,15 @@ impl Kernel for ListExcluded {
         for at in warp.items(self.len) {
             // SAFETY: `at < len`.
             unsafe {
-                let (vertex, id) =
-                    (self.dictionaries[0].find(self.nodes.read(at)), self.keys.read(at));
-                let key = if self.by_id { id } else { self.dictionaries[1].find(id).into() };
-                self.list.write(at, ExcludedEdge { vertex, is_id: self.by_id.into(), key });
+                let vertex = self.dictionaries[0].find(self.nodes.read(at));
+                let mut own = ExcludedEdge { vertex, neighbor: NONE, id: 0, has_id: 0 };
+                if !self.neighbors.is_null() {
+                    own.neighbor = self.dictionaries[1].find(self.neighbors.read(at));
+                }
+                if !self.edge_ids.is_null() {
+                    (own.id, own.has_id) = (self.edge_ids.read(at), 1);
+                }
+                self.list.write(at, own);
             }
         }
     }
@@ -116,14 +118,47 @@ impl Masks {
     }
 }
 
-/// Enters each excluded edge into two vacant sets: that of the nodes, and one of the edges.
+/// Enters the excluded edges that count in one round into that round's vacant set, and all into the
+/// set of nodes.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ClaimExcluded {
     /// The list and the set of nodes.
     pub masks: Masks,
-    /// The set of edges.
-    pub edges: FirstSet,
+    /// The positions of the list by vertex and edge id.
+    pub ids: FirstSet,
+    /// The positions by vertex and neighbour.
+    pub pairs: FirstSet,
+    /// Given if there is a round by id. A zero for each position, which that round raises to one more
+    /// than the neighbour of the edge that it finds.
+    pub found: Ptr<u32>,
+    /// Whether this is that round.
+    pub by_id: bool,
+}
+
+impl ClaimExcluded {
+    /// The hash of a vertex's edge id or neighbour, and the test for a position that has it.
+    #[inline(always)]
+    unsafe fn search(&self, by_id: bool, vertex: u32, key: u64) -> (u64, impl Fn(u32) -> bool) {
+        let list = self.masks.list;
+        (splitmix64(splitmix64(key) ^ u64::from(vertex)), move |at| {
+            // SAFETY: the caller's set holds positions of the list.
+            let own = unsafe { list.read(at) };
+            own.vertex == vertex && key == if by_id { own.id } else { own.neighbor.into() }
+        })
+    }
+
+    /// Whether the round by id has found this edge, leading to its neighbour.
+    #[inline(always)]
+    unsafe fn was_found(&self, own: ExcludedEdge) -> bool {
+        // SAFETY: that round has claimed every edge that has an id.
+        unsafe {
+            let (hash, same) = self.search(true, own.vertex, own.id);
+            own.has_id != 0
+                && !self.found.is_null()
+                && self.found.read(self.ids.find(hash, same)) == own.neighbor + 1
+        }
+    }
 }
 
 impl Kernel for ClaimExcluded {
@@ -131,12 +166,18 @@ impl Kernel for ClaimExcluded {
     unsafe fn run<W: Warp>(&self, warp: W) {
         let Masks { list, nodes, len, .. } = self.masks;
         for at in warp.items(len) {
-            // SAFETY: both sets hold only positions below `len`.
+            // SAFETY: the sets hold only positions below `len`.
             unsafe {
                 let own = list.read(at);
                 let same_node = |other| list.read(other).vertex == own.vertex;
                 nodes.claim(splitmix64(own.vertex.into()), at, same_node);
-                self.edges.claim(own.hash(), at, |other| list.read(other) == own);
+                if self.by_id && own.has_id != 0 {
+                    let (hash, same) = self.search(true, own.vertex, own.id);
+                    self.ids.claim(hash, at, same);
+                } else if !self.by_id && own.neighbor != NONE && !self.was_found(own) {
+                    let (hash, same) = self.search(false, own.vertex, own.neighbor.into());
+                    self.pairs.claim(hash, at, same);
+                }
             }
         }
     }
@@ -189,16 +230,34 @@ impl Terms for LayOutMasks {
     }
 }
 
-/// Writes the bits of the masks. A warp owns a word.
+/// Clears the bits of the edges that one round excludes. A warp owns a word.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct MarkKept {
-    /// The masks, which are laid out, and the set of edges.
+    /// The round, whose masks are laid out.
     pub claimed: ClaimExcluded,
-    /// The graph that they were laid out for.
+    /// The graph that they were laid out for. For a round by id, it has edge ids.
     pub adjacency: Adjacency,
-    /// Whether to look for the edges' ids too, which the graph must then have.
-    pub by_id: bool,
+}
+
+impl MarkKept {
+    #[inline(always)]
+    unsafe fn stays(&self, vertex: u32, edge: u64) -> bool {
+        let Self { claimed, adjacency } = self;
+        // SAFETY: the caller's edge exists, and each position of the list has a word in `found`.
+        unsafe {
+            if !claimed.by_id {
+                let (hash, same) = claimed.search(false, vertex, adjacency.neighbors.read(edge));
+                return claimed.pairs.find(hash, same) == NONE;
+            }
+            let (hash, same) = claimed.search(true, vertex, adjacency.edge_ids.read(edge));
+            let at = claimed.ids.find(hash, same);
+            if at != NONE {
+                claimed.found.at(at).fetch_max(adjacency.neighbors.read(edge) as u32 + 1);
+            }
+            at == NONE
+        }
+    }
 }
 
 impl Kernel for MarkKept {
@@ -206,7 +265,8 @@ impl Kernel for MarkKept {
 
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Self { claimed: ClaimExcluded { masks, edges }, adjacency, by_id } = self;
+        let Self { claimed: ClaimExcluded { masks, found, by_id, .. }, adjacency } = self;
+        let is_second_round = !by_id && !found.is_null();
         // SAFETY: each word belongs to a position, and only edges below the degree are read.
         unsafe {
             for word in warp.tasks(masks.word_count()) {
@@ -214,21 +274,15 @@ impl Kernel for MarkKept {
                 let (vertex, first) =
                     (masks.list.read(at).vertex, 32 * (word - masks.starts.read(at)));
                 let (begin, degree) = adjacency.edges_of(vertex.into());
-                let lacks = |is_id, key| {
-                    let own = ExcludedEdge { vertex, is_id, key };
-                    edges.find(own.hash(), |other| masks.list.read(other) == own) == NONE
-                };
-                let mut kept = 0;
+                let (bits, mut kept) = (field!(masks.words.at(word), kept), 0);
                 for bit in Steps::new(0, 32, W::LANES) {
                     let pick = first + bit + warp.lane();
-                    let edge = begin + u64::from(pick);
-                    let stays = pick < degree
-                        && lacks(0, adjacency.neighbors.read(edge))
-                        && (!by_id || lacks(1, adjacency.edge_ids.read(edge)));
-                    kept |= warp.ballot(stays) << bit;
+                    kept |= warp
+                        .ballot(pick < degree && self.stays(vertex, begin + u64::from(pick)))
+                        << bit;
                 }
                 if warp.lane() == 0 {
-                    field!(masks.words.at(word), kept).set(kept);
+                    bits.set(if is_second_round { kept & bits.get() } else { kept });
                 }
             }
         }

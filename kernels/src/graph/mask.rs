@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::Ptr;
+use crate::ptr::search;
 
 /// Thirty-two consecutive edges of a row.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -52,15 +53,25 @@ impl Mask {
         if self.len == 0 {
             return rank;
         }
+        // SAFETY: the caller's edge exists.
+        unsafe { self.select_among::<true>(rank) }
+    }
+
+    /// The same among the edges that are `KEPT`, or among the others. There must be words.
+    #[inline(always)]
+    pub unsafe fn select_among<const KEPT: bool>(self, rank: u32) -> u32 {
         // SAFETY: the search stays within the words, and the first of them passes its test.
         unsafe {
-            let before =
-                |word: Ptr<MaskWord>| word.get().before.wrapping_sub(self.words.get().before);
-            let at = self.words.partition_point(self.len, |word| before(word) <= rank) - 1;
-            let skipped = before(self.words.at(at))..rank;
-            let bits =
-                skipped.fold(self.words.read(at).kept, |bits, _| bits & bits.wrapping_sub(1));
-            32 * at + bits.trailing_zeros()
+            let before = |at: u32| {
+                let kept = self.words.read(at).before.wrapping_sub(self.words.get().before);
+                if KEPT { kept } else { 32 * at - kept }
+            };
+            let at = search(self.len, |at| before(at) <= rank) - 1;
+            let bits = self.words.read(at).kept ^ if KEPT { 0 } else { u32::MAX };
+            32 * at
+                + (before(at)..rank)
+                    .fold(bits, |bits, _| bits & bits.wrapping_sub(1))
+                    .trailing_zeros()
         }
     }
 }

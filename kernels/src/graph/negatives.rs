@@ -1,4 +1,4 @@
-//! Negative samples: nodes that are neither a row's own nor its neighbours.
+//! Negative samples: nodes that are neither a row's own, nor its partner, nor its neighbours.
 //!
 //! A draw is tested by a search of the row's sorted neighbours. After a few rejections it is made
 //! from the nodes that are left instead, so it never fails while there is one.
@@ -6,11 +6,13 @@
 use bytemuck::Zeroable;
 
 use super::NONE;
+use super::adjacency::Split;
 use super::rows::HopPlan;
 use super::sink::Sink;
 use super::weighted::Totals;
 use crate::hash::{Random, reduce};
-use crate::{Kernel, Ptr, Warp, entry};
+use crate::ptr::search;
+use crate::{Kernel, Ptr, Warp, entry, unroll};
 
 /// The vertices that negative samples are drawn from.
 #[derive(Clone, Copy, Zeroable)]
@@ -18,6 +20,8 @@ use crate::{Kernel, Ptr, Warp, entry};
 pub struct Candidates {
     /// If given, the running totals of their weights. Otherwise each weighs 1.
     pub sums: Ptr<u64>,
+    /// Given with `sums`: for each row, the running totals of the weights of its sorted neighbours.
+    pub neighbor_sums: Split<Ptr<u64>>,
     /// They are the vertices below this one.
     pub len: u32,
     /// How many have a positive weight.
@@ -31,21 +35,42 @@ struct Barred {
     candidates: Candidates,
     /// Ascending and distinct, up to where they are no candidates.
     neighbors: Ptr<u32>,
+    /// The running totals of their weights, if the candidates have any.
+    sums: Ptr<u64>,
     degree: u32,
-    /// The row's own vertex if it is a candidate, and otherwise [`NONE`].
-    own: u32,
+    /// The row's own vertex and its partner, in ascending order. One that is no candidate, or that is
+    /// the other again, is [`NONE`].
+    others: [u32; 2],
 }
 
 impl Barred {
     const TRIES: u32 = 32;
 
     #[inline(always)]
-    unsafe fn new(plan: &HopPlan, candidates: Candidates, row: u32, edges: (u64, u32)) -> Self {
+    unsafe fn new(
+        plan: &HopPlan,
+        candidates: Candidates,
+        row: u32,
+        (begin, degree): (u64, u32),
+    ) -> Self {
+        let candidate =
+            |vertex: u64| if vertex < candidates.len.into() { vertex as u32 } else { NONE };
         // SAFETY: the caller's row exists.
-        let vertex = unsafe { plan.rows.vertex(row) };
-        let is_candidate = candidates.include_rows && vertex < candidates.len.into();
-        let own = if is_candidate { vertex as u32 } else { NONE };
-        Self { candidates, neighbors: plan.adjacency.sorted.at(edges.0), degree: edges.1, own }
+        let (own, partner) = unsafe {
+            let own = if candidates.include_rows { candidate(plan.rows.vertex(row)) } else { NONE };
+            (
+                own,
+                if plan.rows.cutoffs.is_null() {
+                    NONE
+                } else {
+                    candidate(plan.rows.cutoff(row) as u64)
+                },
+            )
+        };
+        let others = [own.min(partner), if own == partner { NONE } else { own.max(partner) }];
+        let (neighbors, sums) =
+            (plan.adjacency.sorted.at(begin), candidates.neighbor_sums.at(begin));
+        Self { candidates, neighbors, sums, degree, others }
     }
 
     /// How many neighbours are below `vertex`, and whether it is one itself.
@@ -58,37 +83,39 @@ impl Barred {
         }
     }
 
+    /// The weight of the candidates below `vertex`, without that of the first `neighbors` neighbours.
+    #[inline(always)]
+    unsafe fn weight_below(&self, vertex: u32, neighbors: u32) -> u64 {
+        if self.candidates.sums.is_null() {
+            return (vertex - neighbors).into();
+        }
+        // SAFETY: the caller keeps both numbers within their lists.
+        unsafe {
+            Totals::new(self.candidates.sums, vertex).total
+                - Totals::new(self.sums, neighbors).total
+        }
+    }
+
     /// The weight of the candidates that are not barred, and where the point `target` of that
     /// weight lies in the weight of all.
     #[inline(always)]
     unsafe fn skip(&self, mut target: u64) -> (u64, u64) {
-        let Candidates { sums, len, .. } = self.candidates;
         // SAFETY: only the row's entries, and the totals of candidates, are read.
         unsafe {
-            let ((barred, _), (below_own, is_neighbor)) = (self.search(len), self.search(self.own));
-            let own = if is_neighbor { NONE } else { self.own };
-            if sums.is_null() {
-                target += u64::from(own != NONE && target >= u64::from(own - below_own));
-                let passed = self.neighbors.partition_point(barred, |neighbor| {
-                    let before = (neighbor.address() - self.neighbors.address()) / 4;
-                    u64::from(neighbor.get()) - before as u64 <= target
-                });
-                return (
-                    (len - barred - u32::from(own != NONE)).into(),
-                    target + u64::from(passed),
-                );
-            }
-            let totals = Totals::new(sums, len);
-            let mut left = totals.total;
-            for at in 0..barred + u32::from(own != NONE) {
-                let vertex = match own != NONE && at >= below_own {
-                    true if at == below_own => own,
-                    is_past_own => self.neighbors.read(at - u32::from(is_past_own)),
-                };
-                let (start, weight) = totals.interval(vertex);
-                (left, target) = (left - weight, target + if target >= start { weight } else { 0 });
-            }
-            (left, target)
+            let (barred, _) = self.search(self.candidates.len);
+            let mut left = self.weight_below(self.candidates.len, barred);
+            unroll!(i < 2 => {
+                let (other, (below, is_neighbor)) = (self.others[i], self.search(self.others[i]));
+                if other != NONE && !is_neighbor {
+                    let start = self.weight_below(other, below);
+                    let weight = self.weight_below(other + 1, below) - start;
+                    (left, target) = (left - weight, target + if target >= start { weight } else { 0 });
+                }
+            });
+            let passed =
+                search(barred, |at| self.weight_below(self.neighbors.read(at), at) <= target);
+            let len = self.candidates.len;
+            (left, target + self.weight_below(len, 0) - self.weight_below(len, passed))
         }
     }
 
@@ -109,7 +136,11 @@ impl Barred {
                     target = self.skip(reduce(random.bits(attempt), self.skip(0).0)).1;
                 }
                 let vertex = if sums.is_null() { target as u32 } else { totals.find(target).0 };
-                if attempt == Self::TRIES || (vertex != self.own && !self.search(vertex).1) {
+                if attempt == Self::TRIES
+                    || (vertex != self.others[0]
+                        && vertex != self.others[1]
+                        && !self.search(vertex).1)
+                {
                     return vertex;
                 }
                 attempt += 1;
@@ -136,7 +167,7 @@ impl Kernel for CheckNegatives {
         unsafe {
             for row in warp.items(plan.rows.count()) {
                 let edges = plan.adjacency.edges_of(plan.rows.vertex(row));
-                let has_any = edges.1 + 1 < candidates.positive
+                let has_any = edges.1 + 2 < candidates.positive
                     || Barred::new(plan, *candidates, row, edges).skip(0).0 > 0;
                 plan.eligible.write(row, has_any.into());
             }

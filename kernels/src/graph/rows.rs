@@ -21,6 +21,7 @@ pub struct Rows {
     /// If given, each row's position in its call. Otherwise that is its index in `vertices`.
     pub positions: Ptr<u32>,
     /// If given, a time for each of `vertices`. A row has only the edges that are earlier.
+    /// For negative samples, which know no time, it is instead the vertex of the row's partner in a link.
     pub cutoffs: Ptr<i64>,
     /// The index of the first row.
     pub first: Len,

@@ -87,8 +87,8 @@ pub struct WeightedRow {
 }
 
 impl WeightedRow {
-    /// Draws that meet excluded edges before the row is read whole.
-    const TRIES: u32 = 32;
+    /// Draws that meet excluded edges before one is shifted past those too.
+    const TRIES: u32 = 8;
 
     /// The `degree` edges from `begin` on, which must have weights.
     #[inline(always)]
@@ -136,30 +136,52 @@ impl WeightedRow {
     /// An edge that is kept and not taken, and its integer weight.
     #[inline(always)]
     unsafe fn draw_other(&self, random: Random, taken: Taken) -> (u32, u64) {
-        let (totals, left) = (self.totals, self.totals.total - taken.weight);
-        // Each integer is off by less than 1. Where that could add up to a millionth of what is
-        // left, the weights themselves decide.
-        let tries = if left >> 20 >= self.degree.into() { Self::TRIES } else { 0 };
+        let (totals, mut left, mut excluded) = (self.totals, self.totals.total - taken.weight, 0);
         // SAFETY: each target is below the total, and each pick is an edge of the row.
         unsafe {
-            for attempt in 0..tries {
+            for attempt in 0..=Self::TRIES {
+                if attempt == Self::TRIES {
+                    excluded = self.degree - self.mask.count(self.degree);
+                    // The end of all weight moves by all that is skipped.
+                    left = 2 * totals.total - self.skip(taken, excluded, totals.total);
+                }
+                // Each integer is off by less than 1. Where that could add up to a millionth of what
+                // is left, the weights themselves decide.
+                if left >> 20 < self.degree.into() {
+                    break;
+                }
                 let mut target = reduce(random.bits(attempt), totals.total);
                 if attempt > 0 {
-                    target = reduce(random.bits(attempt), left);
-                    for at in 0..taken.len {
-                        let (start, weight) = totals.interval(taken.picks.at(at).get());
-                        target += if target >= start { weight } else { 0 };
-                    }
+                    target = self.skip(taken, excluded, reduce(random.bits(attempt), left));
                 }
                 let (pick, weight) = totals.find(target);
                 if self.mask.keeps(pick) && !taken.picks.contains(taken.len, pick) {
                     return (pick, weight);
                 }
             }
-            let share = (random.bits(Self::TRIES) >> 11) as f64 * (f64::EPSILON / 2.0);
+            let share = (random.bits(Self::TRIES + 1) >> 11) as f64 * (f64::EPSILON / 2.0);
             let (pick, _) = self.add_up(taken, share * self.add_up(taken, f64::INFINITY).1);
             (pick, if totals.len == 0 { 0 } else { totals.interval(pick).1 })
         }
+    }
+
+    /// Moves a point of the other edges' weight past the taken edges and the first `excluded` excluded ones.
+    #[inline(always)]
+    unsafe fn skip(&self, taken: Taken, excluded: u32, mut target: u64) -> u64 {
+        let (mut picks, mut masked) = (0, 0);
+        // SAFETY: both lists have that many edges of the row.
+        unsafe {
+            while picks < taken.len || masked < excluded {
+                let pick = if picks < taken.len { taken.picks.at(picks).get() } else { NONE };
+                let other =
+                    if masked < excluded { self.mask.select_among::<false>(masked) } else { NONE };
+                (picks, masked) =
+                    (picks + u32::from(pick < other), masked + u32::from(pick >= other));
+                let (start, weight) = self.totals.interval(pick.min(other));
+                target += if target >= start { weight } else { 0 };
+            }
+        }
+        target
     }
 
     /// Adds the weights that may be drawn until their sum exceeds `limit`. Returns the last edge

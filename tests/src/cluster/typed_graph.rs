@@ -54,7 +54,7 @@ fn shards_give_the_unsharded_typed_batches(stream: &Stream) {
     let whole = GraphTable::new(stream, &graph).unwrap();
     for (cluster, methods) in clusters(stream).into_iter().zip(METHODS.chunks(2).rev().cycle()) {
         let (table, own) =
-            (ShardedGraph::new(&cluster, graph.clone()).unwrap(), &cluster.callers()[0]);
+            (ShardedGraph::limited(&cluster, graph.clone(), 3000).unwrap(), &cluster.callers()[0]);
         assert!(
             batches!(table, own, shop, 7, methods, true)
                 == batches!(whole, stream, shop, 7, methods, true)

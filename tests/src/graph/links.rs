@@ -100,10 +100,19 @@ fn reverses_are_found_without_being_declared(stream: &Stream) {
     // With other ids, no reverse can be told from its parallel edges.
     let renamed = &[(2, 1, 30), (2, 1, 31), (3, 1, 32)][..];
     assert_eq!(kept(stream, &[forward, renamed], Some(10)), [vec![11, 12], vec![]]);
-    // Without an exact reverse, any type may hold one, unless it is undirected.
-    let undirected = &[(1, 2, 40), (2, 1, 40)][..];
+    // So it is with an id that is wrong, or that is another edge's.
+    assert_eq!(kept(stream, &[forward, turned], Some(99)), [vec![12], vec![]]);
+    assert_eq!(kept(stream, &[forward, turned], Some(12)), [[0_u64; 0]; 2]);
+    // Without an exact reverse, any type may hold one.
     let both = [forward, &[(2, 1, 13)]].concat();
-    assert_eq!(kept(stream, &[&both, other, undirected], None), [vec![12], vec![21], vec![40, 40]]);
+    assert_eq!(kept(stream, &[&both, other], None), [vec![12], vec![21]]);
+    // An undirected type may be a copy of directed links, or their reverse, but not of other undirected ones.
+    let (undirected, apart) = (&[forward, turned].concat()[..], &[(1, 2, 40), (2, 1, 40)][..]);
+    assert_eq!(kept(stream, &[forward, turned, undirected], None), [vec![12], vec![], vec![12]]);
+    assert_eq!(
+        kept(stream, &[undirected, undirected, apart], None),
+        [vec![12], vec![12], vec![40, 40]]
+    );
 }
 
 fn a_node_keeps_its_full_fan_out(stream: &Stream) {
@@ -132,6 +141,26 @@ fn negatives_are_full_while_one_node_is_left(stream: &Stream) {
     }
 }
 
+fn a_link_that_is_not_in_the_graph_is_not_its_own_negative(stream: &Stream) {
+    // Every node has edges to it. Node 0 is joined to all but 40, 50 and 60, and node 1 to all but 50.
+    let joined = |node, free: &'static [u64]| {
+        (0..900).filter(move |own| !free.contains(own)).map(move |own| (node, own))
+    };
+    let pairs = joined(0, &[0, 40, 50, 60]).chain(joined(1, &[50])).chain([(2, 50)]);
+    let table = table(stream, &EdgeList::from_pairs(pairs));
+    for negatives in [Negatives::uniform(30), Negatives::by_degree(30)] {
+        let links =
+            LinkSeeds::new(0, &[1, 0], &[50, 50]).negatives(negatives).exclude(Exclude::Nothing);
+        let found = Typed::of_links(
+            stream,
+            &table.link_batch(stream, links, &[], Sampling::new(1)).unwrap(),
+        );
+        let ids =
+            HashSet::from_iter(found.index[3].iter().map(|&at| found.nodes[0][at as usize].0));
+        assert_eq!((&found.index[2], ids), (&vec![1; 30], HashSet::from([40, 60])));
+    }
+}
+
 fn bad_links_are_refused(stream: &Stream) {
     let table = GraphTable::new(stream, &Shop::new(1, 10).graph()).unwrap();
     let run = |links| table.link_batch(stream, links, &[Hop::new(1)], Sampling::new(0));
@@ -150,5 +179,6 @@ on_each_device!(
     reverses_are_found_without_being_declared,
     a_node_keeps_its_full_fan_out,
     negatives_are_full_while_one_node_is_left,
+    a_link_that_is_not_in_the_graph_is_not_its_own_negative,
     bad_links_are_refused,
 );

@@ -170,6 +170,20 @@ fn a_few_late_seeds_among_many_cut_offs_obey_the_model(stream: &Stream) {
     );
 }
 
+fn many_edge_types_with_cut_offs_take_little_memory(stream: &Stream) {
+    // Each type has a hub, which raises the bounds and is never reached.
+    let list = EdgeList::from_pairs((0..20).map(|leaf| (1000, leaf)).chain([(0, 1), (1, 2)]));
+    let (names, times) = (Vec::from_iter((0..60).map(|own| own.to_string())), [0; 22]);
+    let sets = names.iter().map(|name| EdgeSet::new(name, "node", "node", &list).times(&times));
+    let graph = sets.fold(HostGraph::builder().nodes("node", &[]), |graph, set| graph.edges(set));
+    let (table, ids) =
+        (GraphTable::new(stream, &graph.build().unwrap()).unwrap(), Vec::from_iter(0..256));
+    let (seeds, hops) = ([Seeds::new(0, &ids).before(&[1; 256])], [Hop::new(10), Hop::new(10)]);
+    let batch = table.typed_batch(stream, &seeds, &hops, Sampling::new(0)).unwrap();
+    assert_eq!((batch.nodes.len(), batch.blocks[1].edges[59].src.len()), (256, 2));
+    assert!(stream.device().allocated_bytes() < 1 << 20);
+}
+
 fn users_and_items(stream: &Stream) -> GraphTable {
     let buys = EdgeList::from_pairs([(0, 0), (0, 1), (1, 1), (2, 2)]);
     let buys = EdgeSet::new("buys", "user", "item", &buys).with_reverse("bought_by");
@@ -268,6 +282,7 @@ on_each_device!(
 );
 on_cpu_and_gpu!(
     large_typed_batches_obey_the_model,
+    many_edge_types_with_cut_offs_take_little_memory,
     a_few_late_seeds_among_many_cut_offs_obey_the_model,
     every_earlier_edge_of_a_dense_graph_is_sized_exactly,
     a_limited_table_holds_no_more_and_gives_the_graph_back,

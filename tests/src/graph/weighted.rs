@@ -92,6 +92,7 @@ fn weighted_subsets_have_their_exact_chances(stream: &Stream) {
             early: 8,
             excluded: &[2],
         },
+        Star { weights: &[9e4, 1.0, 2.0, 5e4, 3.0, 4.0, 1.0, 7e4], early: 8, excluded: &[0, 3, 7] },
         // Once the first is taken, the others are too small for the running totals.
         Star { weights: &[1e30, 1e-10, 2e-10, 3e-10, 0.0, 4e-10], early: 6, excluded: &[] },
         // Likewise from the start, since the heavy edges are excluded or late.

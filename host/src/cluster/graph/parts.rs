@@ -8,27 +8,28 @@ use crate::cluster::shards::{Cluster, owner};
 use crate::graph::{HostGraph, HostNodes};
 use crate::ops::dictionary::HostDictionary;
 use crate::ops::numbering::Numbering;
-use crate::ops::sample::{DeviceEdges, EdgeBounds, OnDevice};
+use crate::ops::sample::{DeviceEdges, EdgeBounds, HostEdges, OnDevice};
 use crate::ops::sequence::stored;
-use crate::{Error, Result};
+use crate::{Error, Result, Stream};
 
-/// The shards of this process, from a graph that every rank has whole.
+/// The shards of this process, from a graph that every rank has whole. Each keeps up to `edge_bytes` of
+/// its edges on its device.
 pub(super) fn cut_whole(
     cluster: &Cluster,
     router: &mut Router,
     graph: &HostGraph,
+    edge_bytes: usize,
 ) -> Result<Shards> {
-    let (count, mut edges) =
-        (cluster.shard_count(), Vec::from_iter(cluster.own_shards().map(|_| Vec::new())));
-    let bounds = Vec::from_iter(graph.edges().iter().map(|edges| edges.bounds()));
-    for (edge_type, &whole) in bounds.iter().enumerate() {
-        let (candidates, degrees) = (graph.negative_nodes(edge_type), graph.in_degrees(edge_type));
-        for ((shard, stream), edges) in cluster.own_shards().zip(cluster.owners()).zip(&mut edges) {
-            let own = graph.edges_of_part(edge_type, |id| owner(0, id, count) == shard)?;
-            let own = DeviceEdges::new(stream, &own, candidates, OnDevice::All)?;
-            edges.push(own.into_part_of(stream, whole, &degrees)?);
-        }
-    }
+    let types = 0..graph.edges().len();
+    let bounds = Vec::from_iter(graph.edges().iter().map(HostEdges::bounds));
+    let degrees = Vec::from_iter(types.clone().map(|edge_type| graph.in_degrees(edge_type)));
+    let cut = |(shard, stream)| {
+        let own = types.clone().map(|edge_type| {
+            graph.edges_of_part(edge_type, |id| owner(0, id, cluster.shard_count()) == shard)
+        });
+        place(stream, graph, &own.collect::<Result<Vec<_>>>()?, (&bounds, &degrees), edge_bytes)
+    };
+    let edges = cluster.own_shards().zip(cluster.owners()).map(cut).collect::<Result<_>>()?;
     let fingerprint = if cluster.ranks() > 1 { graph.fingerprint() } else { 0 };
     let subject = router.new_subject("its graph", &format!("{fingerprint:016x}"))?;
     Ok(Shards { cluster: cluster.clone(), subject, bounds, edges })
@@ -39,31 +40,43 @@ pub(super) fn join_parts(
     cluster: &Cluster,
     router: &mut Router,
     part: &HostGraph,
+    edge_bytes: usize,
 ) -> Result<(Shards, Vec<HostNodes>)> {
     ensure_own(cluster, part)?;
     let subject = router.new_subject("the types of its graph", &describe(part))?;
     let sets = part.node_sets().iter().map(|own| unite(router, own)).collect::<Result<_>>()?;
-    let (graph, stream) = (part.renumbered(sets)?, &cluster.owners()[0]);
-    let (mut bounds, mut edges) = (Vec::new(), Vec::new());
+    let (graph, mut bounds, mut degrees) = (part.renumbered(sets)?, Vec::new(), Vec::new());
     for (edge_type, own) in graph.edges().iter().enumerate() {
         let all = router.gather("bounds", &own.bounds())?;
-        let whole = all.into_iter().reduce(EdgeBounds::join).expect("there is a rank");
-        let mut degrees = graph.in_degrees(edge_type);
-        let all = router.gather_bytes("degrees", cast_slice(&degrees))?;
-        degrees.fill(0);
-        for theirs in &all {
-            degrees.iter_mut().zip(words(theirs)).for_each(|(sum, degree)| *sum += degree);
+        bounds.push(all.into_iter().reduce(EdgeBounds::join).expect("there is a rank"));
+        let mut sums = vec![0; graph.negative_nodes(edge_type).len];
+        for theirs in router.gather_bytes("degrees", cast_slice(&graph.in_degrees(edge_type)))? {
+            sums.iter_mut().zip(words(&theirs)).for_each(|(sum, degree)| *sum += degree);
         }
-        let own = DeviceEdges::new(stream, own, graph.negative_nodes(edge_type), OnDevice::All)?;
-        edges.push(own.into_part_of(stream, whole, &degrees)?);
-        bounds.push(whole);
+        degrees.push(sums);
     }
+    let edges =
+        vec![place(&cluster.owners()[0], &graph, graph.edges(), (&bounds, &degrees), edge_bytes)?];
     // A rank that has failed since the last step tells the others here.
     router.ensure_same("its progress", "loaded")?;
-    Ok((
-        Shards { cluster: cluster.clone(), subject, bounds, edges: vec![edges] },
-        graph.into_parts().1,
-    ))
+    Ok((Shards { cluster: cluster.clone(), subject, bounds, edges }, graph.into_parts().1))
+}
+
+/// Copies a shard's `own` edges of each type of a graph, which has these bounds and in-degrees in all.
+fn place(
+    stream: &Stream,
+    graph: &HostGraph,
+    own: &[HostEdges],
+    (bounds, degrees): (&[EdgeBounds], &[Vec<u64>]),
+    edge_bytes: usize,
+) -> Result<Vec<DeviceEdges>> {
+    let on_device = OnDevice::within(own, edge_bytes);
+    let copy = |edge_type| {
+        let edges =
+            DeviceEdges::new(stream, &own[edge_type], graph.negative_nodes(edge_type), on_device)?;
+        edges.into_part_of(stream, bounds[edge_type], &degrees[edge_type])
+    };
+    (0..own.len()).map(copy).collect()
 }
 
 /// Fails if a node of another rank has edges in this part.

@@ -22,7 +22,7 @@ use crate::{Buffer, Input, Result, Stream};
 /// unsharded table, and each hop waits for the device twice.
 ///
 /// Among ranks the calls are collective: their arguments may differ, but not their graph. The host
-/// keeps the nodes, and no edge.
+/// keeps the nodes, and no edge of another process.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -61,12 +61,16 @@ macro_rules! forward {
 impl ShardedGraph {
     /// Copies each node's edges to its owner. Among ranks, every rank passes the whole graph.
     pub fn new(cluster: &Cluster, graph: Arc<HostGraph>) -> Result<Self> {
+        Self::of_whole(cluster, &graph, usize::MAX)
+    }
+
+    fn of_whole(cluster: &Cluster, graph: &HostGraph, edge_bytes: usize) -> Result<Self> {
         if cluster.shard_count() > 1 {
-            let shards = cluster.call(|router| cut_whole(cluster, router, &graph))?;
+            let shards = cluster.call(|router| cut_whole(cluster, router, graph, edge_bytes))?;
             return Ok(Self::of_shards(shards, graph.schema(), graph.node_sets().to_vec()));
         }
-        let whole =
-            cluster.call(|_| ResidentEdges::new(&cluster.owners()[0], &graph, OnDevice::All))?;
+        let on_device = OnDevice::within(graph.edges(), edge_bytes);
+        let whole = cluster.call(|_| ResidentEdges::new(&cluster.owners()[0], graph, on_device))?;
         let (cluster, subject) = (cluster.clone(), Subject::CLUSTER);
         let none = Shards { cluster, subject, bounds: Vec::new(), edges: Vec::new() };
         let mut table = Self::of_shards(none, graph.schema(), Vec::new());
@@ -82,10 +86,17 @@ impl ShardedGraph {
     /// nodes are those of rank 0's part, then the further ones of rank 1's, and so on. Negative samples
     /// depend on that order, and other samples do not.
     pub fn from_parts(cluster: &Cluster, part: Arc<HostGraph>) -> Result<Self> {
+        Self::limited(cluster, part, usize::MAX)
+    }
+
+    /// As [`from_parts`](ShardedGraph::from_parts), with up to `edge_bytes` of each shard's edges on its
+    /// device, and the others in page-locked host memory.
+    pub fn limited(cluster: &Cluster, part: Arc<HostGraph>, edge_bytes: usize) -> Result<Self> {
         if cluster.ranks() == 1 {
-            return Self::new(cluster, part);
+            return Self::of_whole(cluster, &part, edge_bytes);
         }
-        let (shards, nodes) = cluster.call(|router| join_parts(cluster, router, &part))?;
+        let (shards, nodes) =
+            cluster.call(|router| join_parts(cluster, router, &part, edge_bytes))?;
         Ok(Self::of_shards(shards, part.schema(), nodes))
     }
 

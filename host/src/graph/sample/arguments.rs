@@ -24,7 +24,7 @@ pub(super) fn check<T: Pod>(
         }
         ensure_len("the list of cut-offs", cutoffs.map_or(ids.len(), |all| all.len()), ids.len())?;
     }
-    for &Exclusion { edge_type, nodes, keys, by_id } in excluded {
+    for &Exclusion { edge_type, edge_ids, .. } in excluded {
         let refuse = |reason| Err(Error::invalid("excluded edges", reason));
         let Some(own) = bounds.get(edge_type) else {
             return refuse(format!(
@@ -32,14 +32,11 @@ pub(super) fn check<T: Pod>(
                 bounds.len()
             ));
         };
-        if by_id && !own.has_edge_ids {
+        if edge_ids.is_some() && !own.has_edge_ids {
             return refuse(format!(
                 "they are given by id, but edge type {edge_type} has no edge ids"
             ));
         }
-        let what =
-            if by_id { "the list of excluded edge ids" } else { "the list of excluded neighbours" };
-        ensure_len(what, keys.len(), nodes.len())?;
     }
     Ok(is_timed)
 }
@@ -51,12 +48,12 @@ pub(super) fn excluded_of<'c>(
     call: &'c Call,
     edge_type: usize,
 ) -> Result<Option<ExcludedEdges<'c>>> {
-    let lists =
-        excluded.iter().filter(|list| list.edge_type == edge_type && !list.nodes.is_empty());
+    let lists = excluded.iter().filter(|list| list.edge_type == edge_type);
     let keys = |list: &Exclusion| {
-        let (nodes, keys) =
-            (call.joined(&[list.nodes])?.into_span(), call.joined(&[list.keys])?.into_span());
-        Ok(EdgeKeys { nodes, keys, by_id: list.by_id })
+        let copy = |ids| call.joined(&[ids]).map(SpanMut::into_span);
+        let [neighbors, edge_ids] =
+            [list.neighbors, list.edge_ids].map(|ids| ids.map(copy).transpose());
+        Ok(EdgeKeys { nodes: copy(list.nodes)?, neighbors: neighbors?, edge_ids: edge_ids? })
     };
     let lists: Vec<_> = lists.map(keys).collect::<Result<_>>()?;
     let make = || ExcludedEdges::new(call, source.nodes().ends(call, edge_type)?, &lists);

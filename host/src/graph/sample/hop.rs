@@ -69,7 +69,7 @@ pub fn sample_nodes(
 }
 
 /// The hop of `request` for these ids, and the dictionary of its neighbours.
-pub(super) fn plan_for<'a>(
+fn plan_for<'a>(
     source: &'a dyn EdgeSource,
     call: &'a Call,
     nodes: Input<u64>,

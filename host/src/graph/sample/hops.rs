@@ -23,8 +23,9 @@ use crate::{Buffer, MAX_BATCH, Result, Stream};
 
 /// Rather than allocate for a higher bound on its edges, a hop waits for their true number.
 const MAX_UNSEEN_EDGES: u64 = 1 << 27;
-/// The same with cut-offs, where a hash set must be cleared for the whole bound.
-const MAX_UNSEEN_TIMED_EDGES: u64 = 1 << 24;
+/// Nodes with cut-offs are not bounded by the graph, and a hash set must be cleared for their whole
+/// bound. If that is higher, every sample waits for its true size.
+const MAX_UNSEEN_TIMED_NODES: usize = 1 << 24;
 
 /// What a call samples.
 pub(super) struct Hops<'a> {
@@ -51,6 +52,8 @@ struct Drawing<'a, 's> {
     excluded: Vec<Option<ExcludedEdges<'a>>>,
     /// The counts that are not handed out yet.
     counts: SpanMut<'a, u32>,
+    /// A sample with a higher bound waits for its size.
+    max_unseen_edges: u64,
 }
 
 impl Hops<'_> {
@@ -79,7 +82,12 @@ impl Hops<'_> {
         );
         let dictionaries = (0..marks.len()).map(|own| self.source.nodes().dictionary(call, own));
         let dictionaries: Vec<_> = dictionaries.collect::<Result<_>>()?;
-        let limits = self.limits(&dictionaries, &lengths, is_timed);
+        let (mut limits, mut max_unseen_edges) =
+            (self.limits(&dictionaries, &lengths, is_timed), MAX_UNSEEN_EDGES);
+        if is_timed && limits.iter().map(|own| own.nodes).sum::<usize>() > MAX_UNSEEN_TIMED_NODES {
+            limits.iter_mut().zip(&lengths).for_each(|(own, &seeds)| own.nodes = seeds);
+            max_unseen_edges = 0;
+        }
 
         let mut index: Vec<_> =
             lengths.iter().map(|&len| Buffer::uninit(stream, len)).collect::<Result<_>>()?;
@@ -100,8 +108,13 @@ impl Hops<'_> {
         }
         let excluded = (0..self.source.bounds().len())
             .map(|own| excluded_of(self.source, self.excluded, call, own));
-        let mut drawing =
-            Drawing { call, labels, excluded: excluded.collect::<Result<_>>()?, counts: unused };
+        let mut drawing = Drawing {
+            call,
+            labels,
+            excluded: excluded.collect::<Result<_>>()?,
+            counts: unused,
+            max_unseen_edges,
+        };
         let samples = (0..self.requests.len()).map(|hop| self.draw_hop(&mut drawing, hop));
         let samples = samples.collect::<Result<_>>()?;
 
@@ -164,9 +177,7 @@ impl Hops<'_> {
             drawing.excluded[request.edge_type].as_ref(),
         )?;
         let mut counted = plan.count(call, None, drawing.counts.take(1))?;
-        if counted.bound()
-            > if frontier.is_distinct() { MAX_UNSEEN_EDGES } else { MAX_UNSEEN_TIMED_EDGES }
-        {
+        if counted.bound() > drawing.max_unseen_edges {
             counted.wait_for_total(call)?;
         }
         let mut edges = edge_buffers(call.stream(), own, counted.bound() as usize, request)?;

@@ -1,6 +1,5 @@
 //! Batches for link prediction.
 
-use super::hop::plan_for;
 use super::mini_batch::typed_batch_excluding;
 use super::results::TypedBatch;
 use crate::error::ensure_len;
@@ -9,7 +8,7 @@ use crate::graph::host::of_type;
 use crate::graph::options::{Hop, Sampling};
 use crate::graph::seeds::{Exclude, Exclusion, LinkSeeds, Seeds};
 use crate::ops::limits::matrix_len;
-use crate::ops::sample::EdgeSpans;
+use crate::ops::sample::{EdgeSpans, Frontier};
 use crate::{Buffer, Error, Input, Result, Stream};
 
 /// Links, their negatives, and the neighbourhood of all their nodes, on the device.
@@ -54,7 +53,10 @@ pub fn link_batch(
 
     let mut drawn = None;
     if request.fanout > 0 {
-        let (plan, dictionary) = plan_for(source, call, nodes, request)?;
+        let [rows, dictionary] = source.nodes().ends(call, edge_type)?;
+        let rows = Frontier::new(rows.locate(call, call.input(nodes)?)?.into_span())?;
+        let rows = rows.with_partners(call, dictionary, call.input(neighbors)?)?;
+        let plan = source.prepare(call, request, rows, None)?;
         drawn = Some((plan.count(call, None, call.temporary(1)?)?, dictionary));
     }
     let total = drawn.as_mut().map_or(Ok(0), |(counted, _)| counted.wait_for_total(call))?;
@@ -95,10 +97,7 @@ fn exclusions<'a>(source: &dyn EdgeSource, links: LinkSeeds<'a>) -> Result<Vec<E
         Exclude::LinksAndReverses => reverse_types(source, edge_type),
         Exclude::LinksAndReversesIn(types) => types.to_vec(),
     };
-    let mut all = vec![match edge_ids {
-        Some(ids) => Exclusion::edge_ids(edge_type, nodes, ids),
-        None => Exclusion::pairs(edge_type, nodes, neighbors),
-    }];
+    let mut all = vec![Exclusion { edge_type, nodes, neighbors: Some(neighbors), edge_ids }];
     for other in reverses {
         let name = &of_type(source.nodes().schema().edge_types(), other)?.name;
         if !runs_back(source, edge_type, other) {
@@ -106,12 +105,16 @@ fn exclusions<'a>(source: &dyn EdgeSource, links: LinkSeeds<'a>) -> Result<Vec<E
                 format!("`{name}` does not lead from the links' neighbours to their nodes");
             return Err(Error::invalid("reverse edge type", reason));
         }
-        let has_same_ids = bounds[other].has_edge_ids
-            && bounds[other].pairs_and_ids.is_mirror_of(bounds[edge_type].pairs_and_ids);
-        all.push(match edge_ids.filter(|_| has_same_ids) {
-            Some(ids) => Exclusion::edge_ids(other, neighbors, ids),
-            None => Exclusion::pairs(other, neighbors, nodes),
+        let edge_ids = edge_ids.filter(|_| bounds[other].has_edge_ids);
+        all.push(Exclusion {
+            edge_type: other,
+            nodes: neighbors,
+            neighbors: Some(nodes),
+            edge_ids,
         });
+        if other != edge_type && mirrors(source, other, other) {
+            all.push(Exclusion { edge_type: other, nodes, neighbors: Some(neighbors), edge_ids });
+        }
     }
     all.retain(|list| times.is_none() || !bounds[list.edge_type].has_times);
     Ok(all)
@@ -119,15 +122,22 @@ fn exclusions<'a>(source: &dyn EdgeSource, links: LinkSeeds<'a>) -> Result<Vec<E
 
 /// As [`Exclude::LinksAndReverses`] describes them.
 fn reverse_types(source: &dyn EdgeSource, edge_type: usize) -> Vec<usize> {
-    let bounds = source.bounds();
-    let running_back = |of| (0..bounds.len()).filter(move |&other| runs_back(source, of, other));
-    let exact = |of: usize| {
-        running_back(of).filter(move |&other| bounds[other].pairs.is_mirror_of(bounds[of].pairs))
+    let types = || 0..source.bounds().len();
+    let has_mirror = |own| types().any(|other| mirrors(source, own, other));
+    let (is_mirrored, is_undirected) =
+        (has_mirror(edge_type), mirrors(source, edge_type, edge_type));
+    let may_hold_one = |other| {
+        mirrors(source, edge_type, other)
+            || (!is_undirected && mirrors(source, other, other))
+            || (!is_mirrored && !has_mirror(other))
     };
-    match exact(edge_type).next() {
-        Some(_) => exact(edge_type).collect(),
-        None => running_back(edge_type).filter(|&other| exact(other).next().is_none()).collect(),
-    }
+    types().filter(|&other| runs_back(source, edge_type, other) && may_hold_one(other)).collect()
+}
+
+/// Whether `other` holds exactly the edges of `edge_type`, turned round.
+fn mirrors(source: &dyn EdgeSource, edge_type: usize, other: usize) -> bool {
+    let bounds = source.bounds();
+    runs_back(source, edge_type, other) && bounds[other].pairs.is_mirror_of(bounds[edge_type].pairs)
 }
 
 fn runs_back(source: &dyn EdgeSource, edge_type: usize, other: usize) -> bool {

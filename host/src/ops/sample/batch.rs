@@ -31,8 +31,6 @@ use crate::{MAX_BATCH, Result};
 const CACHED_MARKS: u64 = 6 << 20;
 /// Beyond this, reading the edges once for each window costs more than it saves.
 const MAX_WINDOWS: u64 = 8;
-/// Up to this many nodes with cut-offs get their room at the start, and more as they come.
-const RESERVED_NODES: usize = 1 << 24;
 
 /// The nodes of one type in a mini-batch so far. Only the device knows how many they are.
 pub struct BatchLabels<'a> {
@@ -54,7 +52,7 @@ pub struct BatchLabels<'a> {
 
 #[derive(Clone, Copy)]
 pub struct BatchLimits {
-    /// The most nodes of the type.
+    /// The most nodes of the type. With cut-offs it is only their first room, which grows.
     pub nodes: usize,
     /// The most seeds, and the most edges in one sample.
     pub positions: usize,
@@ -107,9 +105,14 @@ impl<'a> BatchLabels<'a> {
         };
         let (mut vertices, mut timed) = (Ptr::NULL, None);
         if cutoffs.is_some() {
-            let room = if limits.nodes <= RESERVED_NODES { limits.nodes } else { len };
             // SAFETY: there are no labels yet.
-            unsafe { timed.insert(TimedSet::new(all_cutoffs)).reserve(call, Len::known(0), room)? };
+            unsafe {
+                timed.insert(TimedSet::new(all_cutoffs)).reserve(
+                    call,
+                    Len::known(0),
+                    limits.nodes,
+                )?
+            };
             located.vertices = call.temporary(len)?.ptr();
         } else {
             let cells = dictionary.len() + set_cells(len);

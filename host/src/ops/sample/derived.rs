@@ -42,6 +42,22 @@ pub fn sort_rows(offsets: &[u64], neighbors: &mut [u32]) {
     });
 }
 
+/// Each sorted row's running totals of its neighbours' weights, of which `totals` are the running
+/// totals. A neighbour beyond those weighs nothing.
+pub fn neighbor_totals(offsets: &[u64], sorted: &[u32], totals: &[u64]) -> Vec<u64> {
+    let before = |vertex: usize| vertex.checked_sub(1).map_or(0, |earlier| totals[earlier]);
+    let weight = |vertex: usize| totals.get(vertex).map_or(0, |total| total - before(vertex));
+    let mut sums = vec![0; sorted.len()];
+    for_each_row(offsets, &mut sums, |start, sums| {
+        let mut total = 0;
+        for (sum, &vertex) in sums.iter_mut().zip(&sorted[start..]) {
+            total += weight(vertex as usize);
+            *sum = total;
+        }
+    });
+    sums
+}
+
 /// How many edges lead to each of some vertices.
 pub struct InDegrees(Vec<AtomicU64>);
 
@@ -63,16 +79,14 @@ impl InDegrees {
     }
 }
 
-/// The digest of the edges as pairs of vertices, each together with `tag` of its number.
-pub fn digest(offsets: &[u64], neighbors: &[u32], tag: impl Fn(usize) -> u64 + Sync) -> Digest {
+/// The digest of the edges as pairs of vertices.
+pub fn digest(offsets: &[u64], neighbors: &[u32]) -> Digest {
     let of_chunk = |start: usize| {
         let mut sum = Digest::default();
         for (row, edges) in rows_in(offsets, start..neighbors.len().min(start + CHUNK)) {
             for edge in edges {
                 let pair = (row as u64) << 32 | u64::from(neighbors[edge]);
-                sum = sum.add(Digest(
-                    [pair, pair.rotate_left(32)].map(|own| splitmix64(own ^ tag(edge))),
-                ));
+                sum = sum.add(Digest([pair, pair.rotate_left(32)].map(splitmix64)));
             }
         }
         sum

@@ -48,6 +48,17 @@ pub enum OnDevice<'a> {
     Chosen(&'a [bool]),
 }
 
+impl OnDevice<'_> {
+    /// As much of each of these edge types as fits into `bytes` in all, apart from the offsets.
+    pub fn within(types: &[HostEdges], bytes: usize) -> Self {
+        let of =
+            |edges: &EdgeColumns| EdgeBuffers::bytes_for_an_edge(edges) * edges.neighbors.len();
+        Self::Share(
+            bytes as f64 / types.iter().map(|own| of(own.columns())).sum::<usize>().max(1) as f64,
+        )
+    }
+}
+
 impl DeviceEdges {
     pub fn new(
         stream: &Stream,
@@ -75,11 +86,6 @@ impl DeviceEdges {
         };
         let (bounds, targets) = (host.bounds(), host.targets());
         Ok(Self { near, far, bounds, targets, candidates, degrees: Lazy::default() })
-    }
-
-    /// What all the edges would take of a device's memory, apart from their offsets.
-    pub fn bytes_for(host: &HostEdges) -> usize {
-        EdgeBuffers::bytes_for_an_edge(host.columns()) * host.columns().neighbors.len()
     }
 
     /// Makes these edges a part of more, with those bounds and with those in-degrees of the
@@ -133,7 +139,9 @@ impl DeviceEdges {
         if request.is_negative() {
             let [near, far] = parts.map(|part| part.sorted(call.stream()));
             adjacency.sorted = split(call, [Some(near?), Some(far?)])?;
-            candidates = Some(self.candidates(call, request)?);
+            // Cut-offs are partners here, and hide no edge.
+            adjacency.times = Zeroable::zeroed();
+            candidates = Some(self.candidates(call, request, parts)?);
         }
         // SAFETY: both parts are borrowed copies of rows of checked edges, and the bounds are theirs
         // or wider.
@@ -152,10 +160,19 @@ impl DeviceEdges {
         [&self.near].into_iter().chain(&self.far)
     }
 
-    fn candidates(&self, call: &Call, request: HopRequest) -> Result<Candidates> {
+    fn candidates(
+        &self,
+        call: &Call,
+        request: HopRequest,
+        parts: [&EdgeBuffers; 2],
+    ) -> Result<Candidates> {
         let (NegativeNodes { len, include_rows }, stream) = (self.candidates, call.stream());
-        let uniform =
-            Candidates { sums: Ptr::NULL, len: len as u32, positive: len as u32, include_rows };
+        let uniform = Candidates {
+            len: len as u32,
+            positive: len as u32,
+            include_rows,
+            ..Candidates::zeroed()
+        };
         if request.method != HopRequest::NEGATIVES_BY_DEGREE {
             return Ok(uniform);
         }
@@ -166,7 +183,14 @@ impl DeviceEdges {
             }
             degree_totals(stream, &degrees.into_vec())
         })?;
-        Ok(Candidates { sums: sums.span(call)?.ptr(), positive: *positive, ..uniform })
+        let [near, far] = parts.map(|part| part.neighbor_sums(stream, sums));
+        let neighbor_sums = split(call, [Some(near?), Some(far?)])?;
+        Ok(Candidates {
+            sums: sums.span(call)?.ptr(),
+            neighbor_sums,
+            positive: *positive,
+            ..uniform
+        })
     }
 }
 

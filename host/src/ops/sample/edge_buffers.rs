@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 
 use bytemuck::Pod;
 
-use super::derived::{running_totals, sort_rows};
+use super::derived::{neighbor_totals, running_totals, sort_rows};
 use super::host_edges::EdgeColumns;
 use crate::device::lock;
 use crate::{Buffer, Placement, Result, Stream};
@@ -19,6 +19,7 @@ pub(super) struct EdgeBuffers {
     pub edge_ids: Option<Buffer<u64>>,
     pub times: Option<Buffer<i64>>,
     sorted: Lazy<Buffer<u32>>,
+    neighbor_sums: Lazy<Buffer<u64>>,
     placement: Placement,
 }
 
@@ -78,6 +79,7 @@ impl EdgeBuffers {
             edge_ids: copy(to, &columns.edge_ids)?,
             times: copy(to, &columns.times)?,
             sorted: Lazy::default(),
+            neighbor_sums: Lazy::default(),
             placement,
         })
     }
@@ -103,6 +105,20 @@ impl EdgeBuffers {
         })
     }
 
+    /// The running totals of the sorted neighbours' weights. Every call must pass the same `totals` of
+    /// those weights.
+    pub fn neighbor_sums(&self, stream: &Stream, totals: &Buffer<u64>) -> Result<&Buffer<u64>> {
+        self.neighbor_sums.get_or_make(|| {
+            let (offsets, sorted) =
+                (self.offsets.to_vec(stream)?, self.sorted(stream)?.to_vec(stream)?);
+            Buffer::placed(
+                stream,
+                &neighbor_totals(&offsets, &sorted, &totals.to_vec(stream)?),
+                self.placement,
+            )
+        })
+    }
+
     pub fn to_host(&self, stream: &Stream) -> Result<EdgeColumns> {
         Ok(EdgeColumns {
             offsets: self.offsets.to_vec(stream)?,
@@ -120,6 +136,7 @@ impl EdgeBuffers {
             self.edge_ids.as_ref().map(Buffer::device_bytes),
             self.times.as_ref().map(Buffer::device_bytes),
             self.sorted.get().map(Buffer::device_bytes),
+            self.neighbor_sums.get().map(Buffer::device_bytes),
         ];
         self.offsets.device_bytes()
             + self.neighbors.device_bytes()

@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
+use warpstore_kernels::Ptr;
 use warpstore_kernels::graph::exclude::{
     ClaimExcluded, CountKept, ExcludedEdge, LayOutMasks, ListExcluded, MarkKept, Masks,
 };
 
-use super::edges::EdgeView;
+use super::edges::{EdgeView, address};
 use crate::Result;
 use crate::device::{Call, Span};
 use crate::error::{ensure_at_most, ensure_len};
@@ -19,13 +20,12 @@ use crate::ops::unique::{set_cells, set_in};
 /// Rather than allocate for a higher bound on the masks' words, a call waits for their true number.
 const MAX_UNSEEN_WORDS: u64 = 1 << 23;
 
-/// Edges by the ids of their nodes, and by those of their neighbours or their own.
+/// Edges by the ids of their nodes, and by those of their neighbours, their own, or both.
 #[derive(Clone, Copy)]
 pub struct EdgeKeys<'a> {
     pub nodes: Span<'a, u64>,
-    pub keys: Span<'a, u64>,
-    /// Whether the keys are the edges' own ids.
-    pub by_id: bool,
+    pub neighbors: Option<Span<'a, u64>>,
+    pub edge_ids: Option<Span<'a, u64>>,
 }
 
 /// Edges of one type. Any list is valid.
@@ -53,11 +53,28 @@ impl<'a> ExcludedEdges<'a> {
         let total = lists.iter().map(|list| list.nodes.len()).sum();
         let mut all = call.temporary(batch_len("the number of excluded edges", total)? as usize)?;
         let (mut rest, dictionaries) = (all.reborrow(), dictionaries.map(DictionaryView::raw));
-        for &EdgeKeys { nodes, keys, by_id } in lists {
+        for &EdgeKeys { nodes, neighbors, edge_ids } in lists {
             let len = nodes.len();
-            ensure_len("the list of excluded neighbours or edge ids", keys.len(), len)?;
-            let (nodes, keys, list) = (nodes.ptr(), keys.ptr(), rest.take(len).ptr());
-            let kernel = ListExcluded { dictionaries, nodes, keys, list, len: len as u32, by_id };
+            ensure_len(
+                "the list of excluded neighbours",
+                neighbors.map_or(len, |all| all.len()),
+                len,
+            )?;
+            ensure_len(
+                "the list of excluded edge ids",
+                edge_ids.map_or(len, |all| all.len()),
+                len,
+            )?;
+            let ([neighbors, edge_ids], list) =
+                ([neighbors, edge_ids].map(address), rest.take(len).ptr());
+            let kernel = ListExcluded {
+                dictionaries,
+                nodes: nodes.ptr(),
+                neighbors,
+                edge_ids,
+                list,
+                len: len as u32,
+            };
             // SAFETY: each array has `len` elements, and the views vouch for the dictionaries.
             unsafe { call.stream().launch(kernel, len)? };
         }
@@ -89,21 +106,23 @@ impl<'a> ExcludedEdges<'a> {
     fn make_masks(&self, call: &Call, view: &EdgeView) -> Result<Masks> {
         let (adjacency, bounds) = (view.valid(), view.bounds());
         let len = batch_len("the number of excluded edges", self.list.len())? as usize;
-        let mut cells = call.temporary(2 * set_cells(len))?;
+        let (mut cells, by_id) = (call.temporary(3 * set_cells(len))?, bounds.has_edge_ids);
         call.fill(cells.reborrow(), 0xff)?;
-        let (nodes, edges) = (set_in(cells.take(set_cells(len))), set_in(cells));
+        let [nodes, ids, pairs] = [(); 3].map(|()| set_in(cells.take(set_cells(len))));
         let mut starts = call.temporary(len + 1)?;
-        let mut masks = Masks {
+        let masks = Masks {
             list: self.list.ptr(),
             nodes,
             starts: starts.ptr(),
             len: len as u32,
             ..Masks::NONE
         };
-        // SAFETY: the list has `len` edges, both sets are vacant, and there is a start for each edge
+        let found = if by_id { call.zeros(len.div_ceil(2))?.ptr().cast() } else { Ptr::NULL };
+        let mut claimed = ClaimExcluded { masks, ids, pairs, found, by_id };
+        // SAFETY: the list has `len` edges, the sets are vacant, and there is a start for each edge
         // and one more.
         unsafe {
-            call.stream().launch(ClaimExcluded { masks, edges }, len)?;
+            call.stream().launch(claimed, len)?;
             sum(call, LayOutMasks { masks, adjacency }, len)?;
         }
 
@@ -114,14 +133,17 @@ impl<'a> ExcludedEdges<'a> {
             words = call.download(starts.as_span().slice(len..len + 1))?[0].into();
         }
         let words = batch_len("the size of the excluded edges' nodes", words as usize)? as usize;
-        masks.words = call.temporary(words)?.ptr();
-        let (claimed, by_id) = (ClaimExcluded { masks, edges }, bounds.has_edge_ids);
+        claimed.masks.words = call.temporary(words)?.ptr();
         // SAFETY: each distinct vertex has a word for every 32 of its edges and one more, for all of
-        // which there is room. The bounds say whether there are edge ids.
+        // which there is room. There is a round by id only if the bounds say that there are edge ids.
         unsafe {
-            call.stream().launch(MarkKept { claimed, adjacency, by_id }, 32 * words)?;
-            sum(call, CountKept(masks), words)?;
+            call.stream().launch(MarkKept { claimed, adjacency }, 32 * words)?;
+            if std::mem::take(&mut claimed.by_id) {
+                call.stream().launch(claimed, len)?;
+                call.stream().launch(MarkKept { claimed, adjacency }, 32 * words)?;
+            }
+            sum(call, CountKept(claimed.masks), words)?;
         }
-        Ok(masks)
+        Ok(claimed.masks)
     }
 }

@@ -4,12 +4,13 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use warpstore_kernels::Ptr;
-use warpstore_kernels::graph::column::{Column, Len};
+use warpstore_kernels::graph::column::{Column, Len, Take};
 use warpstore_kernels::graph::rows::Rows;
 
 use crate::Result;
-use crate::device::Span;
+use crate::device::{Call, Span};
 use crate::error::ensure_len;
+use crate::ops::dictionary::DictionaryView;
 use crate::ops::limits::batch_len;
 
 /// The rows of a hop. A vertex that the graph lacks has no edges.
@@ -26,6 +27,24 @@ impl<'a> Frontier<'a> {
     pub fn new<T: Pod>(vertices: Span<'a, T>) -> Result<Self> {
         let len = batch_len("the number of nodes", vertices.len())?;
         Ok(Self::of_rows(Rows::new(Column::of(vertices.ptr()), len), vertices.len()))
+    }
+
+    /// For negative samples: gives each row a partner, which it must not get either. `partners` are ids
+    /// in `dictionary`.
+    pub fn with_partners(
+        mut self,
+        call: &'a Call,
+        dictionary: DictionaryView,
+        partners: Span<u64>,
+    ) -> Result<Self> {
+        ensure_len("the list of partners", partners.len(), self.len())?;
+        let (vertices, mut wide) =
+            (dictionary.locate(call, partners)?.into_span(), call.temporary(partners.len())?);
+        self.rows.cutoffs = wide.ptr();
+        let (from, to) = (Column::of(vertices.ptr()), Column::of(self.rows.cutoffs));
+        let widen = Take { from, by: Column::IDENTITY, to, len: partners.len() as u32, shift: 0 };
+        // SAFETY: both arrays have that many elements.
+        unsafe { call.stream().launch(widen, partners.len()) }.map(|()| self)
     }
 
     /// Vertex 0 alone.

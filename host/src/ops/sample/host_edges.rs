@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use warpstore_kernels::graph::adjacency::MAX_DEGREE;
-use warpstore_kernels::hash::splitmix64;
 
 use super::derived::digest;
 use super::request::EdgeBounds;
@@ -106,8 +105,6 @@ impl HostEdges {
         if !rows_ascend(offsets, times.as_deref().unwrap_or_default()) {
             return Err(Error::invalid("times", "those of one node do not ascend"));
         }
-        let with_ids =
-            edge_ids.as_ref().map(|ids| digest(offsets, neighbors, |edge| splitmix64(ids[edge])));
         let bounds = EdgeBounds {
             max_degree: max_degree as u32,
             max_edges: len as u64,
@@ -115,8 +112,7 @@ impl HostEdges {
             all_eligible,
             has_edge_ids: edge_ids.is_some(),
             has_times: times.is_some(),
-            pairs: digest(offsets, neighbors, |_| 0),
-            pairs_and_ids: with_ids.unwrap_or_default(),
+            pairs: digest(offsets, neighbors),
         };
         Ok(Self { columns, targets, bounds })
     }

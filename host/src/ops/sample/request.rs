@@ -67,8 +67,6 @@ pub struct EdgeBounds {
     pub has_times: bool,
     /// Of the edges as pairs of vertices.
     pub pairs: Digest,
-    /// Of the pairs together with the edges' ids.
-    pub pairs_and_ids: Digest,
 }
 
 /// The sum of a hash of each edge, and the same sum for the edges turned round.
@@ -108,7 +106,6 @@ impl EdgeBounds {
             max_edges: self.max_edges.saturating_add(other.max_edges),
             all_eligible: self.all_eligible && other.all_eligible,
             pairs: self.pairs.add(other.pairs),
-            pairs_and_ids: self.pairs_and_ids.add(other.pairs_and_ids),
             ..self
         }
     }
