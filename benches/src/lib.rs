@@ -39,6 +39,7 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("sample-typed", graph::typed::run_typed),
     ("sample-temporal", graph::typed::run_temporal),
     ("sample-links", graph::typed::run_links),
+    ("loader", graph::loader::run),
     ("walks and negatives", graph::queries::run),
     ("build", graph::build::run),
     ("gather", features::run),

@@ -2,6 +2,7 @@
 
 pub mod batches;
 pub mod build;
+pub mod loader;
 mod products;
 pub mod queries;
 pub mod reindex;
