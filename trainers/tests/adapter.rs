@@ -205,7 +205,7 @@ fn each_node_type_has_its_own_slot_and_rows(bridge: &Bridge) -> Result<()> {
 
     // The items' gradients are 1/2, 1/2 and 1, and users of the same ids have none.
     let mut config = TableConfig::plain([1, 1], Optimizer::Sgd, 1.0);
-    config.spaces.iter_mut().for_each(|space| space.initializer = Initializer::Constant(1.0));
+    config.spaces.iter_mut().for_each(|space| space.initializer = Some(Initializer::Constant(1.0)));
     let mut layer = Embedding::new(bridge, config)?;
     let items = layer.forward_slots(&batch.nodes, &batch.node_counts)?.narrow(0, 2, 3)?;
     layer.step(&block.mean(&items)?.sum_all()?.backward()?)?;

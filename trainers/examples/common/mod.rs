@@ -16,7 +16,11 @@ pub struct Layers {
 
 impl Layers {
     pub fn new(device: &Device) -> Self {
-        Self { device: device.clone(), rng: Rng::with_seed(0), variables: Vec::new() }
+        Self::with_seed(device, 0)
+    }
+
+    pub fn with_seed(device: &Device, seed: u64) -> Self {
+        Self { device: device.clone(), rng: Rng::with_seed(seed), variables: Vec::new() }
     }
 
     pub fn linear(&mut self, inputs: usize, outputs: usize) -> Result<Linear> {
@@ -58,4 +62,10 @@ pub fn undirected(edges: &[(u64, u64)]) -> warpstore::graph::EdgeList {
 pub fn read_pairs(path: &str) -> anyhow::Result<Vec<(u64, u64)>> {
     let edges = warpstore::data::read_edges(&[path], &Default::default())?;
     Ok(edges.nodes.into_iter().zip(edges.neighbors).collect())
+}
+
+/// The number in the environment variable `SEED`, or 0.
+pub fn seed() -> anyhow::Result<u64> {
+    let parse = |text: String| anyhow::Context::context(text.parse(), "SEED is not a number");
+    std::env::var("SEED").map_or(Ok(0), parse)
 }
