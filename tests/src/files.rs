@@ -9,6 +9,8 @@ use std::str::FromStr;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use parquet::column::writer::ColumnWriter;
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use tempfile::TempDir;
@@ -44,12 +46,27 @@ pub fn zstd(contents: impl AsRef<[u8]>) -> Vec<u8> {
 /// `rows` of cells between commas as a Parquet file, with `group_rows` in each row group. Each of
 /// `fields` is as `optional int64 a;`, or is `repeated` and has bars between its values.
 pub fn parquet(fields: &str, rows: &[impl AsRef<str>], group_rows: usize) -> Vec<u8> {
+    parquet_with(fields, rows, group_rows, WriterProperties::default())
+}
+
+/// As [`parquet`], with the metadata that pandas writes for a frame with these `index_columns`.
+pub fn pandas_parquet(fields: &str, rows: &[&str], index_columns: &str) -> Vec<u8> {
+    let pair = KeyValue::new("pandas".into(), format!(r#"{{"index_columns": [{index_columns}]}}"#));
+    let properties = WriterProperties::builder().set_key_value_metadata(Some(vec![pair]));
+    parquet_with(fields, rows, rows.len(), properties.build())
+}
+
+fn parquet_with(
+    fields: &str,
+    rows: &[impl AsRef<str>],
+    group_rows: usize,
+    properties: WriterProperties,
+) -> Vec<u8> {
     fn parsed<T: FromStr<Err: Debug>>(values: &[&str]) -> Vec<T> {
         values.iter().map(|value| value.parse().unwrap()).collect()
     }
     let schema = parse_message_type(&format!("message rows {{ {fields} }}")).unwrap();
-    let mut file =
-        SerializedFileWriter::new(Vec::new(), schema.into(), Default::default()).unwrap();
+    let mut file = SerializedFileWriter::new(Vec::new(), schema.into(), properties.into()).unwrap();
     for rows in rows.chunks(group_rows) {
         let mut rows = Vec::from_iter(rows.iter().map(|row| row.as_ref().split(',')));
         let mut group = file.next_row_group().unwrap();

@@ -192,6 +192,20 @@ pub enum Cause {
         "`{line}` may be an edge or {other}; add --no-header if it is an edge, or else --header"
     )]
     EdgeOrHeader { line: String, other: &'static str },
+    #[error(
+        "the rows have one field more than the header ({found}); add --row-numbers if each starts \
+         with a row number, or else number the columns of node ids, as in --columns 1,2"
+    )]
+    UnnamedField { found: String },
+    #[error("`{name}` is only in a folder's name, and partition folders are not read as columns")]
+    PartitionColumn { name: String },
+    #[error(
+        "`{value}` may have been rounded, as spreadsheets round long numbers; save the ids with \
+         all their digits"
+    )]
+    RoundedId { value: String },
+    #[error("column {column} has a null or a list; expected one node id")]
+    MissingId { column: usize },
     #[error("the header is repeated here; give the files one by one, and do not join them")]
     RepeatedHeader,
     #[error("{reason} ({found}); name the two columns of node ids, as in --columns {example}")]
@@ -215,7 +229,7 @@ pub enum Cause {
     BadTime { value: String },
     #[error(
         "the time `{value}` is not exactly a whole number of 64 bits, and rounding could change \
-         the order of edges; write times as integers in a unit that fits, such as milliseconds"
+         the order of edges; if times have up to N decimal places, add --time-decimals N"
     )]
     InexactTime { value: String },
     #[error("some times are dates and others are numbers, whose unit is not known")]

@@ -22,7 +22,7 @@ pub fn spelled(file: &EdgeFile) -> String {
 
 /// Checks each text also as Windows saves it.
 #[track_caller]
-fn assert_read(reader: &EdgeReader, expected: &str, texts: &[&str]) {
+pub fn assert_read(reader: &EdgeReader, expected: &str, texts: &[&str]) {
     for text in texts {
         for text in [text.to_string(), format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"))] {
             let found = read(reader, &text).map(|file| spelled(&file));
@@ -32,7 +32,7 @@ fn assert_read(reader: &EdgeReader, expected: &str, texts: &[&str]) {
 }
 
 #[track_caller]
-fn assert_refused(reader: &EdgeReader, message: &str, texts: &[&str]) {
+pub fn assert_refused(reader: &EdgeReader, message: &str, texts: &[&str]) {
     for text in texts {
         let found = read(reader, text).map_or_else(|it| it.to_string(), |file| spelled(&file));
         assert!(found.contains(message), "{text:?} gives {found}");
@@ -100,7 +100,6 @@ fn row_numbers_counts_and_titles_are_no_edges() {
         "\"\",\"a\",\"b\"\n\"1\",7,5\n\"2\",7,6\n",
         "\"V1\" \"V2\"\n\"4\" 7 5\n\"9\" 7 6\n",
         "\"who\"\t\"whom\"\n\"x\"\t7\t5\n\"y\"\t7\t6\n",
-        "to from\n1 5 7\n2 6 7\n",
         "src dst\n7 5 1\n7 6 1\n",
         "2\n7 5 0\n7 6 0\n",
         "8\n2\n7 5\n7 6\n",

@@ -8,6 +8,7 @@ mod command;
 mod csc;
 mod distribution;
 mod edge_cases;
+mod edge_doubts;
 mod edge_reader;
 mod features;
 mod golden;

@@ -72,7 +72,7 @@ fn edge_lists_are_read_from_parquet() {
     }
     for (row, message) in [
         ("-1,2", "line 3: `-1` is not a node id"),
-        (",2", "line 3: `` is not a node id"),
+        (",2", "line 3: column 1 has a null or a list"),
         ("1,2.5", "line 3: `2.5` is not a node id"),
         ("1,9007199254740993", "line 3: `9007199254740992` is not a node id"),
     ] {

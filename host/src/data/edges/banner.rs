@@ -57,6 +57,12 @@ impl Banner {
         self.format == Some(Format::MatrixMarket)
     }
 
+    /// The banner, with its sizes in the order of the columns `ends`.
+    pub fn for_ends(mut self, ends: [usize; 2]) -> Self {
+        self.sizes.iter_mut().filter(|_| ends == [1, 0]).for_each(|sizes| sizes.nodes.reverse());
+        self
+    }
+
     /// What the format calls its columns.
     pub fn names(&self) -> Option<Vec<String>> {
         let names: &[_] = match self.format? {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::comments::{FirstCell, has_comment_mark};
 use super::options::Options;
 use super::{delimiter, foreign};
 use crate::data::error::{Cause, DataError};
@@ -14,21 +15,32 @@ use crate::data::source::split::Splitter;
 /// A line, and what is wrong with it.
 pub type Fault = (u64, Cause);
 
+/// Comments and empty rows are read past until there are this many rows.
+const ENOUGH_ROWS: usize = 100;
+
 pub struct Head {
     /// The first comments above the rows, and the last one.
     pub comments: Vec<HeadLine>,
     /// The rows that are neither comments nor empty.
     pub rows: Vec<Row>,
+    /// Why no more rows were read, if the file has more.
+    pub fault: Option<DataError>,
+    /// Whether a line starts with the mark of a comment, and was not taken for one.
+    pub has_tags: bool,
     lines: Vec<HeadLine>,
 }
 
 impl Head {
-    pub fn read(input: &Input, options: &Options) -> Result<Self, DataError> {
+    pub fn read(
+        input: &Input,
+        first_cell: FirstCell,
+        options: &Options,
+    ) -> Result<Self, DataError> {
         let open = || Lines::open(input, options.text.encoding.as_deref());
         // A quote in a comment opens no cell, so the comments are read on their own.
         let (mut above, mut comments) = (open()?, Vec::new());
         while let Some(line) = above.next_line()? {
-            if !is_comment(line.text, options) {
+            if !first_cell.is_comment(line.text) {
                 break;
             }
             comments.truncate(MAX_TITLE_LINES);
@@ -36,18 +48,36 @@ impl Head {
         }
         let mut below = open()?;
         below.skip_to(comments.last().map_or(0, |(number, _)| number + 1))?;
-        let (later, lines): (Vec<_>, Vec<_>) = (next_lines(&mut below, &options.text)?.into_iter())
-            .partition(|(_, text)| is_comment(text, options));
-        if let Some(format) = foreign::format_of(&lines) {
-            return Err(input.failed(Cause::OtherFormat { format }));
-        }
-        let rows = split(&lines, options);
+        let (mut later, mut lines, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        let mut has_tags = false;
+        let fault = loop {
+            let more = match next_lines(&mut below, &options.text) {
+                Ok(more) if more.is_empty() => break None,
+                Ok(more) => more,
+                Err(error) if rows.is_empty() => return Err(error),
+                Err(error) => break Some(error),
+            };
+            let read = lines.len() + more.len();
+            let (marked, others) = more.into_iter().partition(|it| first_cell.is_comment(&it.1));
+            later.truncate(MAX_TITLE_LINES);
+            later.extend::<Vec<_>>(marked);
+            lines.extend(others);
+            has_tags |= lines.iter().any(|line| has_comment_mark(&line.1));
+            if let Some(format) = foreign::format_of(&lines) {
+                return Err(input.failed(Cause::OtherFormat { format }));
+            }
+            rows = split(&lines, options);
+            lines.retain(|line| rows.binary_search_by_key(&line.0, |row| row.number).is_ok());
+            if rows.len() >= ENOUGH_ROWS || rows.len() == read && read > 1 {
+                break None;
+            }
+        };
         // Empty rows or a title may stand above a banner.
         let first =
             rows.iter().find(|row| row.cells.iter().filter(|it| is_numeric(it)).count() > 1);
         let is_above = |line: &HeadLine| first.is_some_and(|row| line.0 < row.number);
         comments.extend(later.into_iter().filter(is_above));
-        Ok(Self { comments, rows, lines })
+        Ok(Self { comments, rows, fault, has_tags, lines })
     }
 
     pub fn starts_with_quote(&self, row: &Row) -> bool {
@@ -74,7 +104,7 @@ fn split(lines: &[HeadLine], options: &Options) -> Vec<Row> {
             splitters.entry(own).or_insert_with(|| Splitter::new(own, options.text.quotes));
         rows.push((Row::new(*number, own, splitter.split(text)), has_comment_mark(text)));
     }
-    rows.retain(|(row, _)| row.filled() > 0);
+    rows.retain(|(row, is_marked)| row.filled() > usize::from(*is_marked));
     let width = usual_width(rows.iter().filter(|(_, is_marked)| !is_marked).map(|it| &it.0));
     rows.retain(|(row, is_marked)| !is_marked || width.is_none_or(|it| it == used(row).len()));
     rows.into_iter().map(|(row, _)| row).collect()
@@ -83,31 +113,6 @@ fn split(lines: &[HeadLine], options: &Options) -> Vec<Row> {
 /// Text ids may hold what would be another line's delimiter.
 pub fn may_mix_delimiters(options: &Options) -> bool {
     !options.has_text_ids && options.text.delimiter.is_none()
-}
-
-/// Whether the line is a comment, whatever its length. A text id may be a tag such as `#rust`.
-pub fn is_comment(line: &[u8], options: &Options) -> bool {
-    let is_tag = || {
-        let rest = &unquoted_start(line)[1..];
-        let words: [&[u8]; 4] = [b"matrixmarket", b"sym ", b"asym ", b"bip "];
-        let is_banner = words.iter().any(|word| {
-            rest.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
-        });
-        !is_banner && rest.first().is_some_and(|it| it.is_ascii_alphanumeric() || !it.is_ascii())
-    };
-    has_comment_mark(line) && !(options.has_text_ids && is_tag())
-}
-
-/// A spreadsheet's error values also begin with `#`, but stand for a damaged id.
-pub fn has_comment_mark(line: &[u8]) -> bool {
-    const ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
-    let line = unquoted_start(line);
-    matches!(line, [b'#' | b'%', ..]) && !ERRORS.iter().any(|it| line.starts_with(it.as_bytes()))
-}
-
-fn unquoted_start(line: &[u8]) -> &[u8] {
-    let line = line.trim_ascii_start();
-    line.strip_prefix(b"\"").unwrap_or(line)
 }
 
 /// A row's cells, without empty ones at its end, and without a closing remark.

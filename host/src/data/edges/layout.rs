@@ -1,8 +1,11 @@
 //! Chooses the columns that are read.
 
+use std::path::Path;
+
 use super::names;
 use super::options::{Options, number};
 use crate::data::error::{Cause, listing};
+use crate::data::source::blocks::BlockReader;
 use crate::data::source::number::Marks;
 
 /// The index of each column in its file.
@@ -49,8 +52,26 @@ impl Layout {
         })
     }
 
-    /// That of a file whose every row has a cell for each of `names`.
-    pub fn of_typed(names: &[String], options: &Options) -> Result<Self, Cause> {
+    /// That of the Parquet file at `path`.
+    pub fn of_typed(file: &BlockReader, path: &Path, options: &Options) -> Result<Self, Cause> {
+        let names = file.names();
+        let folders = path.ancestors().skip(1);
+        let keys =
+            folders.map_while(|it| Some(it.file_name()?.to_str()?.split_once('=')?.0.into()));
+        let keys = Vec::<String>::from_iter(keys);
+        let has = |header: &[String], name: &str| names::position(header, name).is_some();
+        if let Some(name) = options.names().find(|name| has(&keys, name) && !has(names, name)) {
+            return Err(Cause::PartitionColumn { name: name.clone() });
+        }
+        let reason = match file.has_data_in_index() {
+            true => Some("pandas has moved some columns into the index, which it stores last"),
+            false => (!keys.is_empty()).then_some("partition folders are not read as columns"),
+        };
+        if let Some(reason) = reason.filter(|_| options.ends.is_none() && !names::are_plain(names))
+        {
+            let (found, example) = (listing(names), "A,B".into());
+            return Err(Cause::UnclearColumns { reason, found, example });
+        }
         let layout = Self::new(names, options)?;
         layout.ensure_width(names.len())?;
         Ok(layout)

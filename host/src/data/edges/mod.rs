@@ -5,19 +5,23 @@
 
 mod banner;
 mod collect;
+mod comments;
 mod counts;
 mod delimiter;
+mod doubts;
 mod evidence;
 mod file;
 mod foreign;
 mod head;
 mod layout;
+mod matrix;
 mod names;
 mod options;
 mod parse;
 mod reader;
 mod reverse;
 mod row_names;
+mod signs;
 mod start;
 mod text;
 mod time;

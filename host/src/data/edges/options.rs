@@ -22,6 +22,7 @@ pub struct Options {
     pub ends: Option<[String; 2]>,
     pub weights: Option<String>,
     pub times: Option<String>,
+    pub time_decimals: u8,
     pub has_text_ids: bool,
     pub is_bipartite: bool,
     pub has_header: Option<bool>,

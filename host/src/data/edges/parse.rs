@@ -33,11 +33,12 @@ pub enum Field {
 pub struct Parser<'a> {
     pub layout: &'a Layout,
     pub has_text_ids: bool,
+    time_decimals: u8,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(layout: &'a Layout, options: &Options) -> Self {
-        Self { layout, has_text_ids: options.has_text_ids }
+        Self { layout, has_text_ids: options.has_text_ids, time_decimals: options.time_decimals }
     }
 
     /// Has room for the ids of this many rows.
@@ -88,10 +89,11 @@ impl<'a> Parser<'a> {
             None => None,
         };
         if self.layout.times.is_some() {
-            let (kind, time) = match Time::of(self.ungrouped(cell(Field::Time))?)? {
-                Time::Number(time) => (0, time),
-                Time::Date(time) => (1, time),
-            };
+            let (kind, time) =
+                match Time::of(self.ungrouped(cell(Field::Time))?, self.time_decimals)? {
+                    Time::Number(time) => (0, time),
+                    Time::Date(time) => (1, time),
+                };
             to.first_times[kind].get_or_insert(line);
             to.times.push(time);
         }
@@ -110,6 +112,9 @@ impl<'a> Parser<'a> {
 
     #[inline(always)]
     fn id(&self, cell: Cell, side: usize) -> Result<u64, Cause> {
+        if matches!(cell, Cell::Missing) {
+            return Err(Cause::MissingId { column: self.layout.ends[side] + 1 });
+        }
         match (self.ungrouped(cell)?.node_id()?, self.layout.sizes) {
             (id, Some(sizes)) if id == 0 || id > sizes[side] => {
                 Err(Cause::OutsideMatrix { id, size: sizes[side] })
@@ -122,7 +127,11 @@ impl<'a> Parser<'a> {
     #[inline(always)]
     fn ungrouped<'c>(&self, cell: Cell<'c>) -> Result<Cell<'c>, Cause> {
         match cell {
-            Cell::Text(text) if self.layout.marks.expects_commas && text.contains(&b'.') => {
+            Cell::Text(text)
+                if self.layout.marks.expects_commas
+                    && text.contains(&b'.')
+                    && !cell.may_be_rounded() =>
+            {
                 match self.layout.marks.read(text) {
                     Reading::Number(value) => Ok(Cell::Double(value)),
                     Reading::Ambiguous => Err(Cause::AmbiguousMark { value: cell.excerpt() }),

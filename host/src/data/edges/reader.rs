@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::banner::Banner;
 use super::collect::Collector;
+use super::doubts::Widths;
 use super::file::EdgeFile;
 use super::layout::Layout;
 use super::options::{Direction, Options};
@@ -80,6 +81,12 @@ impl EdgeReader {
         Self(Options { times: Some(column.into()), ..self.0 })
     }
 
+    /// Allows times this many decimal places, and multiplies them by 10 for each, so that they are
+    /// whole. [`Time::with_decimals`](super::Time::with_decimals) does the same for a cut-off.
+    pub fn time_decimals(self, time_decimals: u8) -> Self {
+        Self(Options { time_decimals, ..self.0 })
+    }
+
     /// Says that each text file has a header, even if that looks like an edge.
     pub fn with_header(self) -> Self {
         Self(Options { has_header: Some(true), ..self.0 })
@@ -109,10 +116,12 @@ impl EdgeReader {
         }
         let inputs = paths::inputs(paths)?;
         let (mut edges, decoders) = (Collector::new(&self.0), Decoders::new());
+        let mut widths = Widths::default();
         for input in &inputs {
             if Container::of(input)? == Container::Parquet {
                 self.read_typed(input, &decoders, &mut edges)?;
             } else if let Some(file) = TextFile::open(input, &self.0)? {
+                widths.add(&file)?;
                 file.read(&mut edges)?;
             }
         }
@@ -125,8 +134,9 @@ impl EdgeReader {
         decoders: &Decoders,
         edges: &mut Collector,
     ) -> Result<(), DataError> {
-        let names = BlockReader::open(input, Some(Vec::new()), decoders)?.names().to_vec();
-        let layout = Layout::of_typed(&names, &self.0).map_err(|cause| input.failed(cause))?;
+        let file = BlockReader::open(input, Some(Vec::new()), decoders)?;
+        let layout =
+            Layout::of_typed(&file, &input.name, &self.0).map_err(|it| input.failed(it))?;
         edges.begin(&Banner::default()).map_err(|cause| input.failed(cause))?;
         let mut blocks = BlockReader::open(input, Some(layout.fields().collect()), decoders)?;
         let (parser, mut rows) = (Parser::new(&layout, &self.0), 0);

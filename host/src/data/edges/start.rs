@@ -3,7 +3,11 @@
 use super::banner::Banner;
 use super::counts::Counts;
 use super::head::{Fault, Head, is_numeric, used, usual_width};
+use super::layout::Layout;
 use super::options::Options;
+use super::signs::{
+    has_known_names, has_letters, have_one_form, is_frame_header, may_be_sentence, names_columns,
+};
 use super::{evidence, names, row_names};
 use crate::data::error::{Cause, excerpt, listing};
 use crate::data::source::header::{MAX_TITLE_LINES, Row};
@@ -28,7 +32,13 @@ impl Start {
         let (header, first) = match (options.has_header, finder.named_header()?) {
             (_, Some(at)) => (Some(at), at + 1),
             (Some(false), _) => (None, 0),
-            _ if !options.has_text_ids => finder.above_numbers()?,
+            // The header that the caller means is the banner.
+            _ if banner.format.is_some()
+                && rows.first().is_some_and(|it| is_numeric(&it.cells[0])) =>
+            {
+                (None, 0)
+            }
+            _ if !options.has_text_ids => finder.above_numbers(commented.as_ref())?,
             (None, _) if commented.is_some() || banner.format.is_some() => (None, 0),
             _ => finder.above_texts()?,
         };
@@ -56,7 +66,7 @@ impl Finder<'_> {
         let is_given = options.names().next().is_some();
         for (at, row) in rows.iter().enumerate().take(MAX_TITLE_LINES + 1) {
             let is_certain = is_frame_header(row) || is_given && self.has_given_names(row);
-            if is_certain || row_names::are_quoted(self.head, at) {
+            if is_certain || row_names::are_likely(self.head, at, options) {
                 return Ok(Some(at));
             }
             let is_lettered = !options.has_text_ids && has_letters(row, rows.get(at + 1));
@@ -97,10 +107,13 @@ impl Finder<'_> {
     }
 
     /// The header and the first edge, where ids are numbers and the names are not known.
-    fn above_numbers(&self) -> Result<(Option<usize>, usize), Fault> {
+    fn above_numbers(&self, commented: Option<&Row>) -> Result<(Option<usize>, usize), Fault> {
         let Self { rows, options, .. } = *self;
+        let named = commented.and_then(|row| Layout::new(&row.cells, options).ok());
+        let named = named.map(|layout| layout.ends).filter(|ends| !ends.contains(&0));
         let is_data = |row: &Row| {
-            let ends = options.numbered_ends().filter(|&[a, b]| a.max(b) < row.cells.len());
+            let ends =
+                options.numbered_ends().or(named).filter(|&[a, b]| a.max(b) < row.cells.len());
             let ends = ends.into_iter().flatten();
             let first = row.cells.iter().find(|cell| !cell.is_empty());
             ends.filter_map(|at| row.cells.get(at)).chain(first).any(|cell| is_numeric(cell))
@@ -116,7 +129,13 @@ impl Finder<'_> {
         let is_full = |row: &Row| rows.get(first).is_some_and(|edge| have_one_form(row, edge));
         let is_damaged = matches!(used(last), [a, b, ..] if !a.is_empty() && is_numeric(b))
             || is_full(last) && used(last).iter().any(|cell| is_numeric(cell));
-        if let Some(row) = is_damaged.then_some(last).or(titles.iter().find(|row| is_full(row))) {
+        // A title may have a comma, as in "My graph, exported today".
+        let has_phrase = |row: &Row| row.cells.iter().any(|cell| cell.contains(' '));
+        let edge_above = match Vec::from_iter(titles.iter().filter(|row| is_full(row)))[..] {
+            [title] if has_phrase(title) && !has_phrase(last) => None,
+            ref full => full.first().copied(),
+        };
+        if let Some(row) = is_damaged.then_some(last).or(edge_above) {
             let id = row.cells.iter().find(|cell| cell.parse::<u64>().is_err());
             let value = excerpt(id.map_or(&[], |cell| cell.as_bytes()));
             return Err((row.number, Cause::BadNodeId { value }));
@@ -158,8 +177,7 @@ impl Finder<'_> {
         let row = self.head.commented_row().filter(|row| row.filled() > 1)?;
         let is_named = match self.options.names().next() {
             Some(_) => self.has_given_names(&row),
-            None => names::ends(&row.cells)
-                .is_some_and(|[a, b]| a.max(b) == 1 || row.delimiter != Delimiter::Spaces),
+            None => names_columns(&row),
         };
         (is_named && Some(used(&row).len()) == usual_width(self.rows.iter())).then_some(row)
     }
@@ -171,52 +189,6 @@ impl Finder<'_> {
     fn ends(&self) -> [usize; 2] {
         self.options.numbered_ends().unwrap_or([0, 1])
     }
-}
-
-/// pandas writes `,0,1` above a frame whose columns have no names.
-fn is_frame_header(row: &Row) -> bool {
-    let [first, numbers @ ..] = used(row) else { return false };
-    let counts = numbers.iter().zip(0_usize..).all(|(cell, at)| cell.parse() == Ok(at));
-    names::is_unnamed(first) && numbers.len() > 1 && counts
-}
-
-fn has_known_names(row: &Row, next: Option<&Row>) -> bool {
-    let (cells, width) = (used(row), next.map(|next| used(next).len()));
-    let fits = width.is_none_or(|width| width == cells.len() || width == cells.len() + 1);
-    match names::ends(cells) {
-        Some(_) if row.delimiter != Delimiter::Spaces => true,
-        // A title such as "Links from users to pages" is words between spaces too.
-        Some([a, b]) if a.abs_diff(b) == 1 => fits || width > Some(a.max(b)),
-        Some(_) => width.is_none_or(|width| width == cells.len()),
-        None => {
-            let mut named = cells.iter().filter(|cell| !names::is_unnamed(cell));
-            fits && row.filled() > 1 && named.all(|cell| names::is_usual(cell))
-        }
-    }
-}
-
-/// As `u v` has.
-fn has_letters(row: &Row, next: Option<&Row>) -> bool {
-    let is_letter = |cell: &String| matches!(cell.as_bytes(), [b'a'..=b'z' | b'A'..=b'Z']);
-    used(row).iter().all(is_letter) && next.is_some_and(|next| have_one_form(row, next))
-}
-
-/// As "Links from users to pages" is, even above five columns.
-fn may_be_sentence(row: &Row) -> bool {
-    let is_word =
-        |at: usize| row.cells.get(at).is_some_and(|it| it.chars().all(char::is_alphabetic));
-    row.delimiter == Delimiter::Spaces
-        && names::ends(&row.cells).is_some_and(|[a, b]| {
-            row.cells[a].eq_ignore_ascii_case("from")
-                && b > a + 1
-                && is_word(a + 1)
-                && is_word(b + 1)
-        })
-}
-
-/// Whether two rows could both be edges of one file.
-fn have_one_form(row: &Row, other: &Row) -> bool {
-    row.delimiter == other.delimiter && row.filled() > 1 && used(row).len() == used(other).len()
 }
 
 fn in_doubt(row: &Row, other: &'static str) -> Fault {

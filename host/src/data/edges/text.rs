@@ -1,19 +1,20 @@
 //! Reads the edges of a text file, a run of lines on each thread.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::banner::Banner;
 use super::collect::Collector;
+use super::comments::{FirstCell, has_comment_mark};
 use super::counts::Counts;
-use super::head::{
-    Fault, Head, column, has_comment_mark, is_comment, may_mix_delimiters, starts_remark,
-};
+use super::doubts::{ensure_aligned, ensure_pairs};
+use super::head::{Fault, Head, column, may_mix_delimiters, starts_remark};
 use super::layout::Layout;
 use super::options::Options;
 use super::parse::{Field, Parsed, Parser};
 use super::start::Start;
-use super::{delimiter, evidence};
-use crate::data::error::{Cause, DataError, listing};
+use super::{delimiter, time};
+use crate::data::error::{Cause, DataError};
 use crate::data::source::cell::{Cell, CellTexts};
 use crate::data::source::header::Row;
 use crate::data::source::input::Input;
@@ -28,39 +29,39 @@ use crate::data::source::tile::Tile;
 const RUNS_AHEAD: usize = 64;
 
 pub struct TextFile<'a> {
-    input: &'a Input,
-    options: &'a Options,
-    banner: Banner,
+    pub input: &'a Input,
+    pub options: &'a Options,
+    pub banner: Banner,
     counts: Option<Counts>,
-    layout: Layout,
+    pub layout: Layout,
     /// The first edge. Most rows have its delimiter and its number of cells.
-    first: Row,
+    pub first: Row,
     /// The number of names in the header.
-    named: usize,
+    pub named: usize,
 }
 
 impl<'a> TextFile<'a> {
     /// It is `None` if the file has no edges, and claims none.
     pub fn open(input: &'a Input, options: &'a Options) -> Result<Option<Self>, DataError> {
         let at = |(line, cause): Fault| cause.at(&input.name, line);
-        let head = Head::read(input, options)?;
-        let banner = Banner::of(&head, options).map_err(at)?;
-        let Start { header, first, counts } = Start::find(&head, &banner, options).map_err(at)?;
+        let (head, banner, Start { header, first, counts }) = read_top(input, options)?;
         let rows = &head.rows[first..];
         let Some(mut first) = rows.first().cloned() else {
-            return banner.check_edges(input, 0).map(|()| None);
+            return head.fault.map_or_else(|| banner.check_edges(input, 0).map(|()| None), Err);
         };
         let line = header.as_ref().unwrap_or(&first).number;
         let named = header.as_ref().map_or(0, |row| row.cells.len());
         let names = header.map(|row| row.cells).or(banner.names()).unwrap_or_default();
-        if names.is_empty() && options.ends.is_none() {
-            ensure_pairs(rows, options).map_err(|cause| at((line, cause)))?;
+        if options.ends.is_none() {
+            ensure_pairs(&names, rows, options).map_err(|cause| at((line, cause)))?;
         }
         let mut layout = Layout::new(&names, options).map_err(|cause| at((line, cause)))?;
+        ensure_aligned(&first, named, &layout, options).map_err(|cause| at((line, cause)))?;
         let weights = layout.weights.into_iter().flat_map(|index| column(rows, index));
         let shown = || Marks::shown_by(first.delimiter, weights);
         layout.marks = options.text.decimal.map_or_else(shown, Marks::stated);
-        layout.sizes = banner.sizes.filter(|_| banner.is_matrix()).map(|sizes| sizes.nodes);
+        let sizes = banner.for_ends(layout.ends).sizes;
+        layout.sizes = sizes.filter(|_| banner.is_matrix()).map(|sizes| sizes.nodes);
         if let (Some(a), Some(b)) = layout.ends.map(|end| names.get(end).cloned()).into() {
             layout.end_names = (options.has_header.is_none() && named > 0).then_some([a, b]);
         }
@@ -74,7 +75,9 @@ impl<'a> TextFile<'a> {
 
     pub fn read(&self, edges: &mut Collector) -> Result<(), DataError> {
         let Self { input, options, first, .. } = self;
-        edges.begin(&self.banner).map_err(|cause| input.failed(cause))?;
+        edges
+            .begin(&self.banner.for_ends(self.layout.ends))
+            .map_err(|cause| input.failed(cause))?;
         let mut lines = Lines::open(input, options.text.encoding.as_deref())?;
         lines.skip_to(first.number)?;
         let (delimiter, width) = (Some(first.delimiter), Some(first.cells.len()));
@@ -101,10 +104,14 @@ impl<'a> TextFile<'a> {
             return None;
         }
         // A comment is no number, so it can only be missed where the first cell need not be one.
-        let may_miss_comment = parser.has_text_ids || !self.layout.ends.contains(&0);
+        let may_miss_comment = FirstCell::of(self.layout.ends, self.options) != FirstCell::Number;
+        let time = self.spaced_time().filter(|at| at + 1 < width);
         let mut parsed = parser.start(tile.rows());
         for (row, line) in (0..tile.rows()).zip(run.first_line..) {
-            if may_miss_comment && has_comment_mark(tile.text(row, 0)) {
+            let is_parted = |at| time::continues(tile.text(row, at), tile.text(row, at + 1), true);
+            if may_miss_comment && has_comment_mark(tile.text(row, 0))
+                || time.is_some_and(is_parted)
+            {
                 return None;
             }
             let cell = |field| match field {
@@ -147,8 +154,10 @@ impl<'a> TextFile<'a> {
         to: &mut Parsed,
     ) -> Result<(), Cause> {
         let is_usual = cells.len() == self.first.cells.len();
-        let is_remark =
-            has_comment_mark(line.text) && (!is_usual || is_comment(line.text, self.options));
+        let is_remark = has_comment_mark(line.text)
+            && (!is_usual
+                || (1..cells.len()).all(|at| cells.get(at) == Some(b""))
+                || FirstCell::of(self.layout.ends, self.options).is_comment(line.text));
         if is_remark || cells.are_all_empty() {
             return Ok(());
         }
@@ -157,8 +166,28 @@ impl<'a> TextFile<'a> {
             let (found, expected) = (cells.len(), self.first.cells.len());
             return Err(Cause::UnevenLines { found, expected });
         }
-        let cell = |field| Cell::Text(cells.get(parser.index(field)).unwrap_or_default());
+        let time = self.spaced_time().map(|at| self.whole_time(cells, at));
+        let cell = |field| match (field, &time) {
+            (Field::Time, Some(time)) => Cell::Text(time),
+            _ => Cell::Text(cells.get(parser.index(field)).unwrap_or_default()),
+        };
         parser.row(line.number, cell, to)
+    }
+
+    /// The column of times, if the spaces within a date would part it.
+    fn spaced_time(&self) -> Option<usize> {
+        self.layout.times.filter(|_| self.first.delimiter == Delimiter::Spaces)
+    }
+
+    fn whole_time<'c>(&self, cells: &'c CellTexts, at: usize) -> Cow<'c, [u8]> {
+        let mut time = Cow::Borrowed(cells.get(at).unwrap_or_default());
+        for next in (at + 1..).map_while(|at| cells.get(at)) {
+            if !time::continues(&time, next, cells.len() > self.named) {
+                break;
+            }
+            time = [&time, next].join(&b' ').into();
+        }
+        time
     }
 
     /// Whether a row that is longer or shorter than the first differs in cells that may be ids.
@@ -177,13 +206,25 @@ impl<'a> TextFile<'a> {
     }
 }
 
-/// Fails if rows without a header seem not to start with the two ends of an edge.
-fn ensure_pairs(rows: &[Row], options: &Options) -> Result<(), Cause> {
-    let are_triples = options.has_text_ids && evidence::may_be_triples(rows);
-    let (reason, example) = match evidence::matrix_form(rows) {
-        Some(form) => (form, "1,2"),
-        None if are_triples => ("the second column may be a relation", "1,3 or --columns 1,2"),
-        None => return Ok(()),
+/// Only the header shows whether the first column has ids, and so whether `#1,2,3` is a comment.
+fn read_top(input: &Input, options: &Options) -> Result<(Head, Banner, Start), DataError> {
+    let judge = |head: Head| {
+        let at = |(line, cause): Fault| cause.at(&input.name, line);
+        let banner = Banner::of(&head, options).map_err(at)?;
+        let start = Start::find(&head, &banner, options).map_err(at)?;
+        Ok((head, banner, start))
     };
-    Err(Cause::UnclearColumns { reason, found: listing(&rows[0].cells), example: example.into() })
+    let first_cell = FirstCell::of(options.numbered_ends().unwrap_or([1, 2]), options);
+    let head = Head::read(input, first_cell, options)?;
+    if !head.has_tags || options.has_text_ids || options.numbered_ends().is_some() {
+        return judge(head);
+    }
+    let has_later_ends = |(_, _, start): &(Head, Banner, Start)| {
+        let layout = start.header.as_ref().and_then(|row| Layout::new(&row.cells, options).ok());
+        layout.is_some_and(|layout| !layout.ends.contains(&0))
+    };
+    match judge(head).ok().filter(has_later_ends) {
+        Some(top) => Ok(top),
+        None => judge(Head::read(input, FirstCell::Number, options)?),
+    }
 }

@@ -16,6 +16,7 @@ use crate::data::source::number::finite;
 ///
 /// assert_eq!("250.0".parse::<Time>()?, Time::Number(250));
 /// assert_eq!("1970-01-01 01:00:02+01:00".parse::<Time>()?, Time::Date(2_000_000_000));
+/// assert_eq!(Time::with_decimals("2.5", 3)?, Time::Number(2500));
 /// assert!("2.5".parse::<Time>().is_err());
 /// # Ok::<(), warpstore::data::Cause>(())
 /// ```
@@ -29,14 +30,24 @@ pub enum Time {
 }
 
 impl Time {
-    #[inline(always)]
-    pub(super) fn of(cell: Cell) -> Result<Self, Cause> {
-        cell.integer().map_or_else(|| Self::of_other(cell), |number| Ok(Self::Number(number)))
+    /// Reads a time as [`EdgeReader::time_decimals`](super::EdgeReader::time_decimals) does. A date
+    /// is read as always.
+    pub fn with_decimals(text: &str, decimals: u8) -> Result<Self, Cause> {
+        Self::of(Cell::Text(text.as_bytes()), decimals)
     }
 
-    fn of_other(cell: Cell) -> Result<Self, Cause> {
+    #[inline(always)]
+    pub(super) fn of(cell: Cell, decimals: u8) -> Result<Self, Cause> {
+        let number = cell.integer().filter(|_| decimals == 0 && !cell.may_be_rounded());
+        number.map_or_else(|| Self::of_other(cell, decimals), |number| Ok(Self::Number(number)))
+    }
+
+    fn of_other(cell: Cell, decimals: u8) -> Result<Self, Cause> {
         cell.with_text(|text| match finite(text) {
-            Some(_) => Err(Cause::InexactTime { value: cell.excerpt() }),
+            Some(_) => scaled(text, decimals)
+                .filter(|_| decimals > 0 && !cell.may_be_rounded())
+                .map(Self::Number)
+                .ok_or_else(|| Cause::InexactTime { value: cell.excerpt() }),
             None => (nanoseconds(text).or_else(|| nanoseconds(respelled(text)?.as_bytes())))
                 .map(Self::Date)
                 .ok_or_else(|| Cause::BadTime { value: cell.excerpt() }),
@@ -48,8 +59,36 @@ impl FromStr for Time {
     type Err = Cause;
 
     fn from_str(text: &str) -> Result<Self, Cause> {
-        Self::of(Cell::Text(text.as_bytes()))
+        Self::with_decimals(text, 0)
     }
+}
+
+/// Whether `next`, after a space, is a further part of the date `start`: its time of day or, if
+/// `may_be_zone`, what changes the meaning of that.
+pub fn continues(start: &[u8], next: &[u8], may_be_zone: bool) -> bool {
+    const WORDS: &str = "AM PM am pm BST CET CEST IST JST EST EDT CST CDT MST MDT PST PDT";
+    if !matches!(start, [b'0'..=b'9', _, _, _, b'-' | b'/', ..]) {
+        return false;
+    } else if !start.contains(&b':') {
+        return matches!(next, [b'0'..=b'9', b':', ..] | [b'0'..=b'9', _, b':', ..]);
+    }
+    let is_offset = matches!(
+        next,
+        [b'+' | b'-', b'0' | b'1', _, b':', _, _]
+            | [b'+' | b'-', b'0' | b'1', _, b'0' | b'3' | b'4', b'0' | b'5']
+    );
+    may_be_zone && (is_offset || WORDS.split(' ').any(|word| word.as_bytes() == next))
+}
+
+/// A number with its point moved `decimals` places to the right, if it is then whole.
+fn scaled(text: &[u8], decimals: u8) -> Option<i64> {
+    let text = str::from_utf8(text).ok()?;
+    let (number, power) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let fraction = fraction.trim_end_matches('0');
+    let zeros = i64::from(power.parse::<i32>().ok()?) + i64::from(decimals) - fraction.len() as i64;
+    let digits: i64 = format!("{whole}{fraction}").parse().ok()?;
+    digits.checked_mul(10_i64.checked_pow(zeros.try_into().ok()?)?)
 }
 
 fn nanoseconds(text: &[u8]) -> Option<i64> {

@@ -35,6 +35,7 @@ pub struct BlockReader {
     input: Input,
     rows: u64,
     names: Vec<String>,
+    has_data_in_index: bool,
     blocks: Blocks,
 }
 
@@ -56,12 +57,18 @@ impl BlockReader {
             input: input.clone(),
             rows,
             names,
+            has_data_in_index: file.has_data_in_index(),
             blocks: Blocks::new(file, &fields, decoders.pool()),
         })
     }
 
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    /// Whether pandas moved columns into the index, so that they are not in their places.
+    pub fn has_data_in_index(&self) -> bool {
+        self.has_data_in_index
     }
 
     /// The rows of the whole file.
@@ -94,6 +101,10 @@ impl BlockReader {
     }
 
     pub fn names(&self) -> &[String] {
+        match *self {}
+    }
+
+    pub fn has_data_in_index(&self) -> bool {
         match *self {}
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::number::{Marks, Reading, is_exact, whole};
+use super::number::{Marks, Reading, is_exact, may_be_rounded, whole};
 use crate::data::error::{Cause, excerpt};
 
 /// A value as its file has it. In a text file every cell is `Text`.
@@ -99,7 +99,16 @@ impl Cell<'_> {
 
     #[inline(always)]
     pub fn node_id(self) -> Result<u64, Cause> {
-        self.integer().ok_or_else(|| Cause::BadNodeId { value: self.excerpt() })
+        match self.integer() {
+            Some(_) if self.may_be_rounded() => Err(Cause::RoundedId { value: self.excerpt() }),
+            id => id.ok_or_else(|| Cause::BadNodeId { value: self.excerpt() }),
+        }
+    }
+
+    /// Whether it is a number that was written without its last digits.
+    #[inline(always)]
+    pub fn may_be_rounded(self) -> bool {
+        matches!(self, Self::Text(text) if may_be_rounded(text))
     }
 
     /// The cell, fit to be quoted in a message.

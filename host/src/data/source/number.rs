@@ -147,6 +147,15 @@ pub fn whole(text: &[u8]) -> Option<i64> {
     finite(text).filter(|&value| is_exact(value)).map(|value| value as i64)
 }
 
+/// Whether a number such as `1.23457E+11` may have lost digits, as in a spreadsheet or with C's `%g`.
+/// R's `1e+05` and Java's `1.234567E7` have not.
+pub fn may_be_rounded(text: &[u8]) -> bool {
+    let Some(plus) = text.iter().rposition(|&byte| byte == b'+') else { return false };
+    let digits = text[..plus].iter().filter(|byte| byte.is_ascii_digit()).count() as u64;
+    let is_short = unsigned(text[plus + 1..].trim_ascii()).is_some_and(|power| power >= digits);
+    is_short && (text[..plus].ends_with(b"E") || digits >= 6)
+}
+
 /// Whether `value` is whole, and too small for a float to have rounded it.
 pub fn is_exact(value: f64) -> bool {
     value.fract() == 0.0 && value.abs() < 2f64.powi(53)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use warpstore::data::{Direction, EdgeReader, Time};
+use warpstore::data::{DataError, Direction, EdgeReader, Time};
 use warpstore::graph::{Fanout, Method};
 
 use crate::flags::{DeviceChoice, Sharding, TextArguments};
@@ -15,10 +15,10 @@ pub struct Arguments {
     /// The neighbours to sample for each node at each hop; `all` or -1 takes all.
     #[arg(long, value_name = "N,...", required = true, value_delimiter = ',', allow_hyphen_values = true, value_parser = fanout)]
     pub fanouts: Vec<Fanout>,
-    /// Sample only edges that are earlier than this, at every hop: a whole number, or a date such
+    /// Sample only edges that are earlier than this, at every hop: a number, or a date such
     /// as 2024-01-31 if the times are dates.
     #[arg(long, value_name = "T", requires = "time", allow_negative_numbers = true)]
-    pub before: Option<Time>,
+    before: Option<String>,
     /// Take each node's latest edges, and not random ones.
     #[arg(long, requires = "time", conflicts_with = "weights")]
     latest: bool,
@@ -65,6 +65,9 @@ pub struct EdgeArguments {
     /// The column of the edges' times, for --before and --latest.
     #[arg(long, value_name = "COLUMN")]
     time: Option<String>,
+    /// The most decimal places that the times and --before have.
+    #[arg(long, value_name = "N", requires = "time", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=18))]
+    time_decimals: u8,
     /// The first row is a header, even if it looks like an edge.
     #[arg(long)]
     header: bool,
@@ -85,6 +88,11 @@ enum Ids {
 }
 
 impl Arguments {
+    pub fn before(&self) -> Result<Option<Time>, DataError> {
+        let time = |text| Time::with_decimals(text, self.edges.time_decimals);
+        Ok(self.before.as_deref().map(time).transpose()?)
+    }
+
     pub fn method(&self) -> Method {
         match (self.latest, &self.edges.weights) {
             (true, _) => Method::Latest,
@@ -108,7 +116,7 @@ impl EdgeArguments {
         let mut reader = EdgeReader::new().direction(direction).text_format(self.text.to_format());
         reader = self.columns.iter().fold(reader, |reader, [a, b]| reader.columns(a, b));
         reader = self.weights.iter().fold(reader, EdgeReader::weights);
-        reader = self.time.iter().fold(reader, EdgeReader::times);
+        reader = self.time.iter().fold(reader, EdgeReader::times).time_decimals(self.time_decimals);
         let switches: [(bool, fn(_) -> _); 4] = [
             (self.has_text_ids(), EdgeReader::text_ids),
             (self.bipartite, EdgeReader::bipartite),

@@ -20,6 +20,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if !arguments.edges.has_text_ids() {
         ids::numbers(&arguments.nodes)?;
     }
+    arguments.before()?;
     arguments.sharding.run(arguments.device, |cluster| run_on(cluster, arguments))
 }
 
@@ -32,7 +33,7 @@ fn run_on(cluster: &Cluster, arguments: &Arguments) -> Result<()> {
         ranks => reader.part(cluster.rank(), ranks).read(&arguments.edges.edges)?,
     };
     cluster.ensure_same("the contents of its edge files", &file.digest)?;
-    let cutoff = arguments.before.map(|time| file.cutoff(time)).transpose()?;
+    let cutoff = arguments.before()?.map(|time| file.cutoff(time)).transpose()?;
     let part = Arc::new(file.into_graph()?);
     let start = StartNodes::new(&arguments.nodes, part.schema())?;
     warn_of_unknown(cluster, &part, &start)?;

@@ -10,6 +10,7 @@ use parquet::file::metadata::{
     ParquetStatisticsPolicy,
 };
 use parquet::file::reader::{ChunkReader, Length};
+use serde_json::Value;
 
 use super::damage::{contain, ensure};
 use super::file::SharedFile;
@@ -41,6 +42,19 @@ impl ParquetFile {
 
     pub fn rows(&self) -> u64 {
         self.rows
+    }
+
+    /// Whether pandas moved columns into the index, which it stores last or not at all.
+    pub fn has_data_in_index(&self) -> bool {
+        let mut pairs = self.metadata.file_metadata().key_value_metadata().into_iter().flatten();
+        let text = pairs.find(|pair| pair.key == "pandas").and_then(|pair| pair.value.as_deref());
+        let frame: Value = text.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        match frame["index_columns"].as_array().map_or(&[][..], Vec::as_slice) {
+            [] => false,
+            [Value::String(name)] => !names::is_index(name),
+            [range] => range["name"].is_string(),
+            _ => true,
+        }
     }
 
     /// The columns that pandas wrote for an index without a name.
