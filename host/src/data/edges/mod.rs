@@ -25,6 +25,7 @@ mod signs;
 mod start;
 mod text;
 mod time;
+mod widths;
 
 pub use file::{EdgeFile, FileNodes, ReverseEdges};
 pub use options::Direction;

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use super::banner::Banner;
 use super::collect::Collector;
-use super::doubts::Widths;
 use super::file::EdgeFile;
 use super::layout::Layout;
 use super::options::{Direction, Options};
 use super::parse::Parser;
 use super::text::TextFile;
+use super::widths::Widths;
 use crate::cluster::MAX_SHARDS;
 use crate::data::error::{Cause, DataError};
 use crate::data::source::blocks::{BlockReader, Decoders};
