@@ -44,6 +44,14 @@ impl<'a> NewUser<'a> {
         let rustlib = kept.join("sysroot/lib/rustlib");
         crate::fresh_folder(&rustlib)?;
         link(host, &rustlib.join(host.file_name().unwrap_or_default()))?;
+        // Cargo takes a git checkout for unchanged, and so would reuse our crates as an earlier run had them.
+        for entry in
+            fs::read_dir(kept.join("build/debug/.fingerprint")).into_iter().flatten().flatten()
+        {
+            if entry.file_name().to_string_lossy().starts_with(PRODUCT) {
+                fs::remove_dir_all(entry.path())?;
+            }
+        }
         Ok(Self { home, kept })
     }
 
