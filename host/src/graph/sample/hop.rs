@@ -76,7 +76,7 @@ fn plan_for<'a>(
     request: HopRequest,
 ) -> Result<(HopPlan<'a>, DictionaryView<'a>)> {
     let [rows, neighbors] = source.nodes().ends(call, request.edge_type)?;
-    let frontier = Frontier::new(rows.locate(call, call.input(nodes)?)?.into_span())?;
+    let frontier = Frontier::locate(call, rows, nodes)?;
     Ok((source.prepare(call, request, frontier, None)?, neighbors))
 }
 

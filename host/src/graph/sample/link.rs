@@ -54,7 +54,7 @@ pub fn link_batch(
     let mut drawn = None;
     if request.fanout > 0 {
         let [rows, dictionary] = source.nodes().ends(call, edge_type)?;
-        let rows = Frontier::new(rows.locate(call, call.input(nodes)?)?.into_span())?;
+        let rows = Frontier::locate(call, rows, nodes)?;
         let rows = rows.with_partners(call, dictionary, call.input(neighbors)?)?;
         let plan = source.prepare(call, request, rows, None)?;
         drawn = Some((plan.count(call, None, call.temporary(1)?)?, dictionary));

@@ -13,7 +13,7 @@ pub fn degrees(
 ) -> Result<Buffer<u32>> {
     let call = &source.nodes().begin(stream)?;
     let [dictionary, _] = source.nodes().ends(call, edge_type)?;
-    let frontier = Frontier::new(dictionary.locate(call, call.input(nodes)?)?.into_span())?;
+    let frontier = Frontier::locate(call, dictionary, nodes)?;
     let (mut degrees, request) =
         (Buffer::uninit(stream, nodes.len())?, Sampling::new(0).request(0, edge_type, Fanout::All));
     source.count(call, request, frontier, degrees.span_mut(call)?.cast())?;

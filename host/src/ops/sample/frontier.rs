@@ -7,11 +7,11 @@ use warpstore_kernels::Ptr;
 use warpstore_kernels::graph::column::{Column, Len, Take};
 use warpstore_kernels::graph::rows::Rows;
 
-use crate::Result;
 use crate::device::{Call, Span};
 use crate::error::ensure_len;
 use crate::ops::dictionary::DictionaryView;
 use crate::ops::limits::batch_len;
+use crate::{Input, Result};
 
 /// The rows of a hop. A vertex that the graph lacks has no edges.
 #[derive(Clone, Copy)]
@@ -27,6 +27,11 @@ impl<'a> Frontier<'a> {
     pub fn new<T: Pod>(vertices: Span<'a, T>) -> Result<Self> {
         let len = batch_len("the number of nodes", vertices.len())?;
         Ok(Self::of_rows(Rows::new(Column::of(vertices.ptr()), len), vertices.len()))
+    }
+
+    /// The vertices that `ids` have in `dictionary`.
+    pub fn locate(call: &'a Call, dictionary: DictionaryView, ids: Input<u64>) -> Result<Self> {
+        Self::new(dictionary.locate(call, call.input(ids)?)?.into_span())
     }
 
     /// For negative samples: gives each row a partner, which it must not get either. `partners` are ids
