@@ -88,6 +88,10 @@ impl Sampling {
         Self { device_only: true, ..self }
     }
 
+    pub(super) fn random_seed(self) -> u64 {
+        self.seed
+    }
+
     pub(super) fn wants_edge_ids(self) -> bool {
         self.edge_ids
     }

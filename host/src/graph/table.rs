@@ -39,7 +39,7 @@ pub struct GraphTable {
 impl GraphTable {
     /// Copies a whole graph to the stream's device. `graph` may be dropped afterwards.
     pub fn new(stream: &Stream, graph: &HostGraph) -> Result<Self> {
-        Ok(Self { edges: ResidentEdges::new(stream, graph, OnDevice::All)? })
+        Self::limited(stream, graph, usize::MAX)
     }
 
     /// Copies up to `edge_bytes` of edges to the device, for a graph that does not fit it. The others

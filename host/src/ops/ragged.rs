@@ -92,6 +92,22 @@ pub fn rows_in(
     (first..).zip(parts).filter(|(_, part)| !part.is_empty())
 }
 
+/// The valid offsets of consecutive groups of whole rows, for threads to share. A group has up to
+/// `len` elements, or is one longer row.
+pub fn row_groups(mut offsets: &[u64], len: usize) -> impl Iterator<Item = &[u64]> {
+    std::iter::from_fn(move || {
+        let rows = offsets.partition_point(|&end| end <= offsets[0] + len as u64).max(2) - 1;
+        let group = offsets.get(..=rows)?;
+        offsets = &offsets[rows..];
+        Some(group)
+    })
+}
+
+/// Splits off the first `len` elements.
+pub fn cut<'a, T>(rest: &mut &'a mut [T], len: usize) -> &'a mut [T] {
+    rest.split_off_mut(..len).expect("there are that many")
+}
+
 /// 0 and the running totals of `lengths`.
 pub fn offsets_of(lengths: impl Iterator<Item = u64>) -> Vec<u64> {
     let totals = lengths.scan(0, |total, len| {

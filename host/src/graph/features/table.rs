@@ -91,11 +91,11 @@ impl<T: Value> FeatureTable<T> {
         let (nodes, call) = (nodes.into(), &begin(stream)?);
         let _span = tracing::debug_span!("gather_feature", nodes = nodes.len()).entered();
         let (offsets, values) = self.rows.spans(call)?;
-        let vertices = self.dictionary.view(call)?.locate(call, call.input(nodes)?)?;
+        let frontier = Frontier::locate(call, self.dictionary.view(call)?, nodes)?;
         // A node's values are taken as all its neighbours would be.
         let (edges, request) =
             (EdgeView::unchecked(offsets, values)?, Sampling::new(0).request(0, 0, Fanout::All));
-        let plan = HopPlan::new(edges, request, Frontier::new(vertices.as_span())?)?;
+        let plan = HopPlan::new(edges, request, frontier)?;
         let found = draw_all(call, plan, None)?;
         Ok(FeatureRows { values: found.neighbors, counts: found.counts })
     }

@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::group::cut;
 use crate::device::for_each_task;
+use crate::ops::ragged::{cut, row_groups};
 use crate::ops::sample::EdgeColumns;
 
 /// The edges of one task. A longer row is sorted by several threads.
@@ -24,12 +24,8 @@ pub fn sort_by_time(columns: &mut EdgeColumns) {
     };
     let (weights, edge_ids) = (weights.as_deref_mut(), edge_ids.as_deref_mut());
     let mut rest = Edges { times, neighbors, weights, edge_ids };
-    let (mut offsets, mut tasks) = (&offsets[..], Vec::new());
-    while offsets.len() > 1 {
-        let rows = offsets.partition_point(|&end| end <= offsets[0] + CHUNK as u64).max(2) - 1;
-        tasks.push((&offsets[..=rows], rest.cut(offsets[rows] - offsets[0])));
-        offsets = &offsets[rows..];
-    }
+    let groups = row_groups(offsets, CHUNK);
+    let tasks = Vec::from_iter(groups.map(|rows| (rows, rest.cut(rows[rows.len() - 1] - rows[0]))));
     for_each_task(tasks.into_iter(), |(offsets, mut rest)| {
         let mut order = Vec::new();
         offsets.windows(2).for_each(|pair| rest.cut(pair[1] - pair[0]).sort(&mut order));

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use rayon::prelude::*;
 
 use crate::device::{for_each_task, map_tasks, zeroed_vec};
-use crate::ops::ragged::offsets_of;
+use crate::ops::ragged::{cut, offsets_of};
 use crate::ops::sequence::{BLOCK, Sequence, converted, generated, stored};
 
 /// The edges that a range should have, unless that makes more than [`MAX_RANGES`].
@@ -142,11 +142,4 @@ fn widened(keys: &impl Sequence<u16>) -> impl Sequence<u32> {
     converted(keys, |keys, wide: &mut [u32]| {
         wide.iter_mut().zip(keys).for_each(|(wide, &key)| *wide = key.into());
     })
-}
-
-/// Takes the first `len` values off `rest`.
-pub fn cut<'a, T>(rest: &mut &'a mut [T], len: usize) -> &'a mut [T] {
-    let first;
-    (first, *rest) = std::mem::take(rest).split_at_mut(len);
-    first
 }

@@ -2,7 +2,7 @@
 
 use warpstore_kernels::hash::{Random, reduce};
 
-use crate::graph::options::{Fanout, Sampling};
+use crate::graph::options::Sampling;
 
 /// How a loader's seeds are cut into batches.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,7 @@ pub(super) struct Order {
 impl Order {
     /// Each rank has draws of its own, or all would choose the same negatives.
     pub fn new(batching: Batching, sampling: Sampling, rank: usize, epoch: u64) -> Self {
-        let seed = sampling.request(0, 0, Fanout::All).seed;
+        let seed = sampling.random_seed();
         // A first branch is symmetric in the seed and its counter, so the epoch comes later.
         let root = Random::new(seed).branch(u64::MAX).branch(epoch).branch(rank as u64);
         let (swaps, draws) = (root.branch(0), root.branch(1));

@@ -44,16 +44,15 @@ pub(super) fn check<T: Pod>(
 /// The excluded edges of one type, if there are any.
 pub(super) fn excluded_of<'c>(
     source: &dyn EdgeSource,
-    excluded: &[Exclusion],
+    excluded: &[Exclusion<'c>],
     call: &'c Call,
     edge_type: usize,
 ) -> Result<Option<ExcludedEdges<'c>>> {
     let lists = excluded.iter().filter(|list| list.edge_type == edge_type);
-    let keys = |list: &Exclusion| {
-        let copy = |ids| call.joined(&[ids]).map(SpanMut::into_span);
+    let keys = |list: &Exclusion<'c>| {
         let [neighbors, edge_ids] =
-            [list.neighbors, list.edge_ids].map(|ids| ids.map(copy).transpose());
-        Ok(EdgeKeys { nodes: copy(list.nodes)?, neighbors: neighbors?, edge_ids: edge_ids? })
+            [list.neighbors, list.edge_ids].map(|ids| ids.map(|ids| call.input(ids)).transpose());
+        Ok(EdgeKeys { nodes: call.input(list.nodes)?, neighbors: neighbors?, edge_ids: edge_ids? })
     };
     let lists: Vec<_> = lists.map(keys).collect::<Result<_>>()?;
     let make = || ExcludedEdges::new(call, source.nodes().ends(call, edge_type)?, &lists);

@@ -7,7 +7,7 @@ use warpstore_kernels::hash::splitmix64;
 
 use super::request::Digest;
 use crate::device::{for_each_task, map_tasks};
-use crate::ops::ragged::rows_in;
+use crate::ops::ragged::{cut, row_groups, rows_in};
 
 /// The edges that one task works on.
 const CHUNK: usize = 1 << 16;
@@ -95,22 +95,15 @@ pub fn digest(offsets: &[u64], neighbors: &[u32]) -> Digest {
     chunks.into_iter().fold(Digest::default(), Digest::add)
 }
 
-/// Gives `work` the start and the values of each row that has any, in parallel.
+/// Gives `work` the start and the values of each row, in parallel.
 fn for_each_row<T: Send>(
     offsets: &[u64],
     mut values: &mut [T],
     work: impl Fn(usize, &mut [T]) + Sync,
 ) {
-    let (mut tasks, mut start) = (Vec::new(), 0);
-    while !values.is_empty() {
-        let next = offsets.partition_point(|&offset| (offset as usize) < start + CHUNK);
-        let len = offsets.get(next).map_or(values.len(), |&end| end as usize - start);
-        tasks.push((start, values.split_off_mut(..len).expect("the offsets end with the values")));
-        start += len;
-    }
-    for_each_task(tasks.into_iter(), |(start, values)| {
-        for (_, edges) in rows_in(offsets, start..start + values.len()) {
-            work(edges.start, &mut values[edges.start - start..edges.end - start]);
-        }
+    let len = |rows: &[u64]| (rows[rows.len() - 1] - rows[0]) as usize;
+    let groups = row_groups(offsets, CHUNK).map(|rows| (rows, cut(&mut values, len(rows))));
+    for_each_task(Vec::from_iter(groups).into_iter(), |(rows, mut values)| {
+        rows.windows(2).for_each(|row| work(row[0] as usize, cut(&mut values, len(row))));
     });
 }

@@ -41,7 +41,6 @@ pub struct NegativeNodes {
 /// The rows whose edges go to the device's own memory. The others go to the host's.
 #[derive(Clone, Copy)]
 pub enum OnDevice<'a> {
-    All,
     /// The first rows, up to this share of the edges.
     Share(f64),
     /// Those that are true here.
@@ -82,7 +81,7 @@ impl DeviceEdges {
                 let near = copy(&all.only(|row| chosen[row]), Placement::Device)?;
                 (near, Some(copy(&all.only(|row| !chosen[row]), Placement::Host)?))
             }
-            OnDevice::All | OnDevice::Share(_) => (copy(all, Placement::Device)?, None),
+            OnDevice::Share(_) => (copy(all, Placement::Device)?, None),
         };
         let (bounds, targets) = (host.bounds(), host.targets());
         Ok(Self { near, far, bounds, targets, candidates, degrees: Lazy::default() })
