@@ -4,8 +4,10 @@ pub mod cpu;
 pub mod growing;
 pub mod lookup;
 pub mod pooled;
+pub mod serving;
 pub mod sharded;
 pub mod step;
+pub mod upkeep;
 
 mod batch;
 mod check;

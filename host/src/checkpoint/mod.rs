@@ -42,6 +42,7 @@ mod plan;
 mod position;
 mod reader;
 mod save;
+mod serving;
 mod share;
 mod source;
 mod survey;
@@ -53,6 +54,7 @@ pub use kind::Save;
 pub use manifest::{Contents, GraphInfo, LayerInfo, LayerKind, NodeTypeInfo, TableInfo, VERSION};
 pub(crate) use merge::add_rows;
 pub use reader::Checkpoint;
+pub use serving::*;
 pub(crate) use source::{KeyBlock, RowSource};
 pub use writer::Writer;
 

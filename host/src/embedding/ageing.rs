@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use warpstore_kernels::embedding::sweep::{Quantity, Thresholds};
 
+use super::config::Eviction;
 use super::local::{ListEraser, Local, Scope};
 use super::store::Trainable;
 use super::table::TableOf;
@@ -57,15 +58,6 @@ impl Serving {
             unseen_days: max_unseen_days,
         })
     }
-}
-
-/// Which rows [`TableOf::evict`] erases first. Ties go to the lowest key space, then the lowest key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Eviction {
-    /// Those whose latest use is the oldest. A push, an assignment and a row's creation are uses.
-    LeastRecent,
-    /// Those whose keys have occurred least often in pushes.
-    LeastFrequent,
 }
 
 /// A row's place in the order of eviction: its quantity, its key space and its key.

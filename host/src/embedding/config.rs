@@ -50,6 +50,13 @@ pub struct TableConfig {
     /// A key gets a row in the training pull that brings its occurrences to this many. Until then it
     /// pulls zeros and its gradients are dropped. The default is 1.
     pub min_count: u32,
+    /// If set, a table at its memory limit makes room for new keys by evicting these rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eviction: Option<Eviction>,
+    /// If set, the rows and the index are in host memory, and the device keeps the rows that are in
+    /// use within this many bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_memory: Option<usize>,
 }
 
 /// The settings of one key space.
@@ -67,6 +74,16 @@ pub struct SpaceConfig {
     pub weight_decay: f32,
     /// A key that pulls zeros, is never stored and does not count in a mean. For `ctr` it is 0.
     pub padding_key: Option<u64>,
+}
+
+/// Which rows an [eviction](super::TableOf::evict) erases first. Ties go to the lowest key space, then the lowest key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Eviction {
+    /// Those whose latest use is the oldest. A push, an assignment and a row's creation are uses.
+    LeastRecent,
+    /// Those whose keys have occurred least often in pushes.
+    LeastFrequent,
 }
 
 /// How a new vector starts.
@@ -170,6 +187,8 @@ impl TableConfig {
             memory_limit: None,
             track_usage: false,
             min_count: 1,
+            eviction: None,
+            device_memory: None,
         }
     }
 

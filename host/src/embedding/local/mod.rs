@@ -5,6 +5,7 @@
 //! stores happens in all or in none.
 
 mod admission;
+mod change;
 mod editor;
 mod growth;
 mod list_eraser;

@@ -24,14 +24,14 @@ use crate::{Error, Input, Result, Stream};
 /// on one device.
 pub struct Local {
     pub(super) settings: Settings,
-    rows: KeyedRows,
-    growth: Growth,
-    admission: Admission,
-    editor: Editor,
-    merger: Merger,
-    batches: Arc<BatchPool>,
+    pub(super) rows: KeyedRows,
+    pub(super) growth: Growth,
+    pub(super) admission: Admission,
+    pub(super) editor: Editor,
+    pub(super) merger: Merger,
+    pub(super) batches: Arc<BatchPool>,
     /// The numbering that the batches of live handles have been brought up to.
-    refreshed: Stamp,
+    pub(super) refreshed: Stamp,
     /// The stream of the latest capture, with the batches that its replays overwrite.
     capture: Option<(Stream, Arc<BatchPool>)>,
     pub(super) taken_up: Option<TakenUp>,

@@ -1,0 +1,1 @@
+//! Loading a table for serving, and keeping it up to date.

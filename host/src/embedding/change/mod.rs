@@ -1,0 +1,1 @@
+//! Changing the settings of a table that has rows.

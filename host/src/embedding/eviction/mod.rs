@@ -1,0 +1,1 @@
+//! Choosing the rows that go, on request or at the memory limit.

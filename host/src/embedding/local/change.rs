@@ -1,0 +1,1 @@
+//! Giving a local table other settings.

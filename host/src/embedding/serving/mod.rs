@@ -1,0 +1,1 @@
+//! The read-only table of a server.

@@ -1,0 +1,1 @@
+//! Writing and reading rows that are stored for serving.

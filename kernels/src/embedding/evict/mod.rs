@@ -1,0 +1,1 @@
+//! Chooses the rows that an eviction erases.

@@ -1,0 +1,1 @@
+//! Writes and reads rows that are stored for serving.

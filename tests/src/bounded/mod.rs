@@ -1,0 +1,1 @@
+//! Tables that evict by themselves, and exports in bounded memory.

@@ -1,0 +1,1 @@
+//! Serving tables, and the saves that they follow.

@@ -1,0 +1,1 @@
+//! Vectors in and out of the command, and its daily loop.
