@@ -42,6 +42,7 @@ mod plan;
 mod position;
 mod reader;
 mod save;
+mod scan;
 mod serving;
 mod share;
 mod source;

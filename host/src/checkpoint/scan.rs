@@ -1,0 +1,1 @@
+//! Reading a saved table's rows without loading it.
