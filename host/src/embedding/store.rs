@@ -1,7 +1,7 @@
 //! Where a table's rows are. Everything that a table does is written once, over these traits.
 
-/// Where the rows of a [`TableOf`](super::TableOf) are: [`Local`](super::Local), or the
-/// [`Sharded`](crate::cluster::Sharded) of a cluster.
+/// Where the rows of a [`TableOf`](super::TableOf) are: [`Local`](super::Local), the
+/// [`Sharded`](crate::cluster::Sharded) of a cluster, or a server's [`ReadOnly`](super::ReadOnly).
 ///
 /// It has no methods of its own and cannot be implemented elsewhere. Code that only reads can take
 /// a `&TableOf<impl Store>`.
@@ -13,13 +13,35 @@ pub trait Store: sealed::Reads + Send + Sync {}
 /// with a single table, a sharded one, and that of a [`HostTier`](super::HostTier)'s passes.
 pub trait Trainable: Store + sealed::Writes {}
 
+/// A table's size and memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Keys stored.
+    pub len: usize,
+    /// Rows that have memory, of all dims together.
+    pub capacity: usize,
+    /// Pushes so far.
+    pub steps: u64,
+    /// Slots in the index.
+    pub index_slots: usize,
+    /// Device memory for values and optimizer state.
+    pub row_bytes: usize,
+    /// Device memory for the index and the stacks of free rows.
+    pub index_bytes: usize,
+    /// Device memory that is kept for batches, apart from that of live pulls.
+    pub scratch_bytes: usize,
+}
+
 pub mod sealed {
     use std::sync::Arc;
 
+    use super::Stats;
     use crate::device::{Call, Span};
     use crate::embedding::batch::BatchPool;
     use crate::embedding::config::TableConfig;
     use crate::embedding::local::{Local, RowSink, RowStream, Scope};
+    use crate::embedding::rows::Rows;
     use crate::embedding::work::{EditRequest, Step};
     use crate::ops::rows::{Batch, Direct, GivenBags};
     use crate::{Error, Fault, Input, Result, Stream};
@@ -31,6 +53,11 @@ pub mod sealed {
 
         /// The parts in this process, each with a stream for it.
         fn parts(&self, stream: &Stream) -> Vec<(Stream, &Local)>;
+
+        /// Present if the rows are in no part, so that the store answers for them itself.
+        fn whole(&self) -> Option<&dyn Whole> {
+            None
+        }
 
         /// The number of parts in all processes.
         fn part_count(&self) -> usize {
@@ -83,6 +110,30 @@ pub mod sealed {
             let parts = self.parts(stream).into_iter();
             parts.map(|(stream, part)| RowStream::new(stream, part)).collect()
         }
+    }
+
+    /// All rows of a store without parts. Each call sees them as they were at one moment.
+    pub trait Whole {
+        fn stats(&self) -> Stats;
+
+        fn digest(&self, stream: &Stream) -> Result<u64>;
+
+        /// Gives `each` the rows of one key space or of all, up to `bytes` at a time and in ascending
+        /// order of space and key. It may keep them.
+        fn for_each_sorted(
+            &self,
+            stream: &Stream,
+            wanted: (Option<usize>, usize),
+            each: &mut dyn FnMut(usize, &mut Rows) -> Result<()>,
+        ) -> Result<()>;
+
+        /// Gives `each` every row, up to `bytes` at a time and in no fixed order.
+        fn for_each_rows(
+            &self,
+            stream: &Stream,
+            bytes: usize,
+            each: &mut dyn FnMut(usize, Rows) -> Result<()>,
+        ) -> Result<()>;
     }
 
     /// Every process asks for its parts in the same calls.
