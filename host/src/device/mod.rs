@@ -15,6 +15,7 @@ mod counters;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod download;
 #[cfg(feature = "lockstep")]
 mod failures;
 mod faults;

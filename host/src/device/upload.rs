@@ -44,7 +44,7 @@ impl Stream {
             && let Some(area) = self.device().upload_area()
         {
             for part in from.chunks(PART_BYTES) {
-                let Some(staged) = area.claim(Arc::as_ptr(&self.0).addr(), part.len())? else {
+                let Some(staged) = area.claim(self.identity(), part.len())? else {
                     break;
                 };
                 // SAFETY: the claim is as long as the part, and is ours until the mark behind the
@@ -57,6 +57,11 @@ impl Stream {
         }
         // SAFETY: this is the rest of the range that our caller vouches for.
         unsafe { self.upload_plainly(from, to) }
+    }
+
+    /// Tells it from other live streams.
+    pub(super) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     /// Copies to `staged`, and queues the copies from there to `to`. Only this thread queues them,
@@ -132,7 +137,7 @@ unsafe fn copy_past_caches(mut from: &[u8], mut to: *mut u8) {
 
 impl Device {
     /// Allocated on first use. A refusal is final, since each attempt may wait for the device.
-    fn upload_area(&self) -> Option<&UploadArea> {
+    pub(super) fn upload_area(&self) -> Option<&UploadArea> {
         let allocate = || {
             let memory = PinnedWords::new(self, AREA_BYTES / size_of::<u64>())
                 .inspect_err(|error| tracing::warn!(%error, "uploads get no page-locked memory"))

@@ -1,20 +1,17 @@
-//! Setting, erasing and reading out whole rows.
+//! Setting and erasing whole rows.
 
 use warpstore_kernels::embedding::store::NonFinite;
 
 use super::local::Scope;
 use super::request::Keys;
 use super::rows::Rows;
-use super::store::{Store, Trainable};
+use super::store::Trainable;
 use super::table::TableOf;
 use super::work::{Edit, EditRequest};
 use crate::device::Call;
 use crate::error::ensure_len;
 use crate::ops::rows::{Intent, SlotMode};
 use crate::{Input, Result, Stream};
-
-/// The size of the rows that [`TableOf::for_each_rows`] gives at a time.
-const CHUNK_BYTES: usize = 32 << 20;
 
 /// # Setting and erasing rows
 ///
@@ -77,45 +74,4 @@ fn run(
         store.refresh(call)?;
     }
     store.edit(call, &mut batch, keys, edit)
-}
-
-/// # Reading every row
-///
-/// Among ranks, each gets the rows of its own shard.
-impl<S: Store + ?Sized> TableOf<S> {
-    /// Copies every row to the host: one [`Rows`] for each key space, in ascending order of key.
-    /// Waits and [checks](TableOf::check).
-    pub fn export(&self, stream: &Stream) -> Result<Vec<Rows>> {
-        let _span = tracing::debug_span!("export").entered();
-        self.check(stream)?;
-        let exports = self.store.row_streams(stream).into_iter().map(|part| part.export());
-        let mut exports = exports.collect::<Result<Vec<_>>>()?;
-        if exports.len() == 1 {
-            return Ok(exports.remove(0));
-        }
-        let join = |space: usize| {
-            let lists = exports.iter().map(|export| &export[space]);
-            let mut order =
-                Vec::from_iter(lists.flat_map(|of| (0..of.keys.len()).map(move |at| (of, at))));
-            order.sort_by_key(|&(of, at)| of.keys[at]);
-            let (mut all, layout) = (Rows::default(), self.config().row_layout(space));
-            order.into_iter().for_each(|(of, at)| all.push(of, at, layout));
-            all
-        };
-        Ok((0..self.config().spaces.len()).map(join).collect())
-    }
-
-    /// Gives `each` every row with its key space, some tens of megabytes at a time and in no fixed
-    /// order. It is [`export`](TableOf::export) for a table that does not fit the host, and does not check.
-    pub fn for_each_rows(
-        &self,
-        stream: &Stream,
-        mut each: impl FnMut(usize, Rows) -> Result<()>,
-    ) -> Result<()> {
-        drop(self.store.begin(stream, Scope::AllRows("reading every row"))?);
-        self.store.row_streams(stream).into_iter().try_for_each(|mut part| {
-            part.leave_out_waiting_keys();
-            part.for_each(CHUNK_BYTES, false, |space, rows, _| each(space, rows))
-        })
-    }
 }

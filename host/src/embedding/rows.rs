@@ -2,7 +2,11 @@
 
 use std::borrow::Cow;
 
+use bytemuck::Pod;
+use rayon::prelude::*;
+
 use crate::Result;
+use crate::device::{for_each_task, zeroed_vec};
 use crate::error::ensure_len;
 use crate::ops::rows::{Pools, RowFormat};
 
@@ -85,11 +89,48 @@ impl Rows {
         Ok(Cow::Owned(words))
     }
 
-    /// Appends state and tags that are given as by [`state_words`](Rows::state_words).
-    pub(super) fn extend_state(&mut self, words: &[f32], layout: RowLayout) {
-        for row in words.chunks((layout.state + layout.tags).max(1)) {
-            self.state.extend(&row[..layout.state]);
-            self.tags.extend(row[layout.state..].iter().map(|word| word.to_bits()));
+    /// Makes it `len` rows of arbitrary contents. Its memory is kept if that is enough.
+    pub(super) fn reshape(&mut self, len: usize, layout: RowLayout) {
+        fn reshape<T: Pod>(list: &mut Vec<T>, len: usize) {
+            if list.capacity() < len {
+                *list = zeroed_vec(len)
+            } else {
+                list.resize(len, T::zeroed())
+            }
         }
+        reshape(&mut self.keys, len);
+        reshape(&mut self.values, len * layout.values);
+        reshape(&mut self.state, len * layout.state);
+        reshape(&mut self.tags, len * layout.tags);
     }
+
+    /// Makes it the rows of some lists, in ascending order of key.
+    pub(super) fn interleave(&mut self, lists: &[Rows], layout: RowLayout) {
+        let places = |(list, rows): (usize, &Rows)| {
+            Vec::from_iter(rows.keys.iter().enumerate().map(|(at, &key)| (key, list, at)))
+        };
+        let mut order = Vec::from_iter(lists.iter().enumerate().flat_map(places));
+        order.par_sort_unstable();
+        self.reshape(order.len(), layout);
+        gather(&mut self.keys, &order, |list| &lists[list].keys);
+        gather(&mut self.values, &order, |list| &lists[list].values);
+        gather(&mut self.state, &order, |list| &lists[list].state);
+        gather(&mut self.tags, &order, |list| &lists[list].tags);
+    }
+}
+
+/// Fills a matrix with the rows of others, which are given as (key, matrix, row).
+fn gather<'a, T: Pod + Send + Sync>(
+    matrix: &mut [T],
+    order: &[(u64, usize, usize)],
+    from: impl Fn(usize) -> &'a [T] + Sync,
+) {
+    const ROWS_IN_A_TASK: usize = 1 << 12;
+    let Some(columns @ 1..) = matrix.len().checked_div(order.len()) else { return };
+    let tasks = matrix.chunks_mut(ROWS_IN_A_TASK * columns).zip(order.chunks(ROWS_IN_A_TASK));
+    for_each_task(tasks, |(rows, order)| {
+        for (row, &(_, list, at)) in rows.chunks_mut(columns).zip(order) {
+            row.copy_from_slice(&from(list)[at * columns..][..columns]);
+        }
+    });
 }

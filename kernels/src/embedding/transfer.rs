@@ -12,9 +12,9 @@ use crate::{Kernel, Ptr, Steps, Warp, entry};
 pub struct Collect {
     /// The table.
     pub table: TableView,
-    /// Receives the entries: room for `len`.
+    /// Receives the entries, as far as there is `room`.
     pub entries: Ptr<Entry>,
-    /// Receives their number; zero before the launch.
+    /// Counts them all, from the place of the first.
     pub count: Ptr<u32>,
     /// Null, or for each slot of the index whether to pass over it.
     pub skip_mask: Ptr<u8>,
@@ -22,6 +22,15 @@ pub struct Collect {
     pub start: u64,
     /// The number of slots.
     pub len: u32,
+    /// The length of the list.
+    pub room: u32,
+    /// The only key space to list, or [`Collect::ANY_SPACE`].
+    pub space: u32,
+}
+
+impl Collect {
+    /// Stands for every key space.
+    pub const ANY_SPACE: u32 = u32::MAX;
 }
 
 impl Kernel for Collect {
@@ -34,10 +43,11 @@ impl Kernel for Collect {
                 let entry = self.table.index().entry(self.start + u64::from(at.min(self.len - 1)));
                 let occupied = at < self.len
                     && entry.is_occupied()
+                    && (self.space == Self::ANY_SPACE || entry.space == self.space)
                     && (self.skip_mask.is_null()
                         || self.skip_mask.read(self.start + u64::from(at)) == 0);
                 let to = warp.take(self.count, occupied);
-                if occupied {
+                if occupied && to < self.room {
                     self.entries.at(to).store16(entry);
                 }
             }
@@ -55,8 +65,14 @@ pub struct ReadRows {
     pub rows: Ptr<Row>,
     /// Receives their values.
     pub values: Ptr<f32>,
-    /// Receives their state.
+    /// Receives the first `state_words` of each one's state.
     pub state: Ptr<f32>,
+    /// Receives the `tag_words` that follow those.
+    pub tags: Ptr<u32>,
+    /// See `state`.
+    pub state_words: u32,
+    /// See `tags`.
+    pub tag_words: u32,
     /// The key space.
     pub space: u32,
     /// The number of rows.
@@ -81,10 +97,15 @@ impl Kernel for ReadRows {
                     for part in Quad::share(team, shape.width()) {
                         values.store(part, shape.columns(arrays.values(shape, row), part));
                     }
+                    let from = arrays.state(shape, row);
                     let state =
-                        Numbers::from(self.state.at(u64::from(at) * u64::from(shape.state_words)));
-                    for part in Quad::share(team, shape.state_words) {
-                        state.store(part, Numbers::from(arrays.state(shape, row)).load(part));
+                        Numbers::from(self.state.at(u64::from(at) * u64::from(self.state_words)));
+                    for part in Quad::share(team, self.state_words) {
+                        state.store(part, Numbers::from(from).load(part));
+                    }
+                    let tags = self.tags.at(u64::from(at) * u64::from(self.tag_words));
+                    for word in Steps::new(team.lane(), self.tag_words, team.size()) {
+                        tags.write(word, from.cast::<u32>().read(self.state_words + word));
                     }
                 }
             }

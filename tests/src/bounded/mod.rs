@@ -1,1 +1,3 @@
 //! Tables that evict by themselves, and exports in bounded memory.
+
+mod export;

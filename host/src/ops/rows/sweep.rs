@@ -1,5 +1,8 @@
 //! Going through all rows of a table, in bounded memory.
 
+use std::ops::Range;
+
+use bytemuck::Pod;
 use rayon::prelude::*;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::index::Entry;
@@ -10,18 +13,27 @@ use warpstore_kernels::embedding::transfer::{Collect, Digest, ReadRows};
 use super::keyed::KeyedRows;
 use super::pools::KernelAccessor;
 use super::stamp::Stamp;
-use crate::device::Call;
+use crate::device::{Call, Span, SpanMut, zeroed_vec};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Error, MAX_BATCH, Result, Stream};
 
-/// Index slots, or row words, that a sweep holds on the device at a time.
+/// Index slots that a sweep holds on the device at a time.
 const CHUNK: usize = 1 << 22;
+/// Likewise, the words of rows.
+const READ_WORDS: usize = 1 << 24;
 
 /// Which rows of a table a sweep takes: at first, all. It is void once keys are added or erased.
 #[derive(Default)]
 pub struct Selection {
     /// For each index slot, whether it is passed over.
     skip_mask: Option<(Buffer<u8>, Stamp)>,
+}
+
+/// Where [`Entries::read`] puts rows. `state` and `tags` are both empty to leave them out.
+pub struct Matrices<'a> {
+    pub values: &'a mut [f32],
+    pub state: &'a mut [f32],
+    pub tags: &'a mut [u32],
 }
 
 impl Selection {
@@ -107,41 +119,74 @@ pub fn for_each_entries<'a>(
     selection: &Selection,
     mut each: impl FnMut(Entries<'a>) -> Result<()>,
 ) -> Result<()> {
-    let (call, slots) = (&Call::new(stream), rows.index_slots());
+    let call = &Call::new(stream);
+    for_each_found(call, rows, (selection, None), |found| {
+        let mut list = zeroed_vec(found.len());
+        call.download_long(found, &mut list)?;
+        each(Entries { rows, list })
+    })
+}
+
+/// Gives `each` the selected entries of one key space or of all, on the device.
+fn for_each_found(
+    call: &Call,
+    rows: &KeyedRows,
+    wanted: (&Selection, Option<usize>),
+    mut each: impl FnMut(Span<Entry>) -> Result<()>,
+) -> Result<()> {
+    let slots = rows.index_slots();
     let (mut entries, mut count) = (call.temporary(slots.min(CHUNK))?, call.temporary(1)?);
     for start in (0..slots).step_by(CHUNK) {
-        let len = CHUNK.min(slots - start);
-        call.fill(count.reborrow(), 0)?;
-        let collect = Collect {
-            table: rows.read(call)?,
-            entries: entries.ptr(),
-            count: count.ptr(),
-            skip_mask: selection.mask(call, rows)?,
-            start: start as u64,
-            len: len as u32,
-        };
-        // SAFETY: the range lies in the index, the mask covers it, and the list has room for it all.
-        unsafe { stream.launch(collect, len)? };
-        let found = call.download(count.as_span())?[0] as usize;
-        each(Entries { rows, list: call.download(entries.as_span().slice(0..found))? })?;
+        let range = start..slots.min(start + CHUNK);
+        let found = collect(call, rows, (wanted, range), (entries.reborrow(), count.reborrow()))?;
+        each(entries.as_span().slice(0..found))?;
     }
     Ok(())
 }
 
+/// Lists the wanted entries in a range of index slots, as far as there is room, and waits for the
+/// number of all of them. `count` is a word of scratch.
+pub(super) fn collect(
+    call: &Call,
+    rows: &KeyedRows,
+    ((selection, space), range): ((&Selection, Option<usize>), Range<usize>),
+    (mut entries, mut count): (SpanMut<Entry>, SpanMut<u32>),
+) -> Result<usize> {
+    assert!(range.end <= rows.index_slots() && range.len() <= MAX_BATCH && count.len() == 1);
+    call.fill(count.reborrow(), 0)?;
+    let collect = Collect {
+        table: rows.read(call)?,
+        entries: entries.ptr(),
+        count: count.ptr(),
+        skip_mask: selection.mask(call, rows)?,
+        start: range.start as u64,
+        len: range.len() as u32,
+        room: entries.len().min(range.len()) as u32,
+        space: space.map_or(Collect::ANY_SPACE, |space| space as u32),
+    };
+    // SAFETY: the range lies in the index, the mask covers it, and the list has that room.
+    unsafe { call.stream().launch(collect, range.len())? };
+    Ok(call.download(count.as_span())?[0] as usize)
+}
+
 impl<'a> Entries<'a> {
-    pub fn none(rows: &'a KeyedRows) -> Self {
-        Self { rows, list: Vec::new() }
+    /// Those of one key space or of all, in no fixed order.
+    pub fn all(stream: &Stream, rows: &'a KeyedRows, space: Option<usize>) -> Result<Self> {
+        let (call, pools) = (&Call::new(stream), rows.pools());
+        let lengths = rows.lengths(call)?;
+        // The pages beyond what a key space has of its pool are never touched.
+        let most = space.map_or(lengths.iter().sum(), |space| lengths[pools.pool_of(space)]);
+        let (mut list, mut len) = (zeroed_vec(most), 0);
+        for_each_found(call, rows, (&Selection::default(), space), |found| {
+            len += found.len();
+            call.download_long(found, &mut list[len - found.len()..len])
+        })?;
+        list.truncate(len);
+        Ok(Self { rows, list })
     }
 
     pub fn list(&self) -> &[Entry] {
         &self.list
-    }
-
-    /// # Panics
-    /// If `other` is of another table.
-    pub fn append(&mut self, other: Self) {
-        assert!(std::ptr::eq(self.rows, other.rows));
-        self.list.extend(other.list);
     }
 
     pub fn sort_by_key<K: Ord>(&mut self, key: impl Fn(&Entry) -> K + Sync) {
@@ -153,7 +198,7 @@ impl<'a> Entries<'a> {
     pub fn measure(
         &self,
         stream: &Stream,
-        range: std::ops::Range<usize>,
+        range: Range<usize>,
         quantity: Quantity,
     ) -> Result<Vec<u64>> {
         assert!(
@@ -169,43 +214,55 @@ impl<'a> Entries<'a> {
         call.download(numbers.as_span())
     }
 
-    /// Appends the values of some entries, which are of one key space, to `values`. `state` is
-    /// given their state with its tags, a bounded number of rows at a time.
-    pub fn read(
-        &self,
-        stream: &Stream,
-        range: std::ops::Range<usize>,
-        values: &mut Vec<f32>,
-        mut state: impl FnMut(Vec<f32>),
-    ) -> Result<()> {
+    /// Copies out the rows of some entries, which are of one key space.
+    pub fn read(&self, stream: &Stream, range: Range<usize>, to: Matrices) -> Result<()> {
         let (entries, pools) = (&self.list[range], self.rows.pools());
         let Some(&Entry { space, .. }) = entries.first() else { return Ok(()) };
-        assert!(entries.iter().all(|entry| entry.space == space));
         let shape = pools.shape(pools.pool_of(space as usize));
-        let (width, words) = (shape.width() as usize, shape.state_words as usize);
-        values.reserve(entries.len() * width);
-        for chunk in entries.chunks(CHUNK / (1 + width + words)) {
-            let (call, len) = (&Call::new(stream), chunk.len());
-            let numbers: Vec<Row> = chunk.iter().map(|entry| entry.row).collect();
-            let (mut own_values, mut own_state) =
-                (call.temporary(len * width)?, call.temporary(len * words)?);
+        let [width, state_words, tag_words] =
+            [to.values.len(), to.state.len(), to.tags.len()].map(|len| len / entries.len());
+        assert!(width == shape.width() as usize);
+        assert!([0, shape.state_words as usize].contains(&(state_words + tag_words)));
+        let most = (READ_WORDS / (1 + width + state_words + tag_words)).min(entries.len());
+        let call = &Call::new(stream);
+        let (mut numbers, mut values) = (call.temporary(most)?, call.temporary(most * width)?);
+        let (mut state, mut tags) =
+            (call.temporary(most * state_words)?, call.temporary(most * tag_words)?);
+        for (chunk, first) in entries.chunks(most).zip((0..).step_by(most)) {
+            assert!(chunk.iter().all(|entry| entry.space == space));
+            let (len, listed) = (chunk.len(), Vec::from_iter(chunk.iter().map(|entry| entry.row)));
+            call.copy_input::<Row>((&listed).into(), numbers.reborrow().slice(0..len))?;
             let read = ReadRows {
                 table: self.rows.read(call)?,
-                rows: call.input(&numbers)?.ptr(),
-                values: own_values.ptr(),
-                state: own_state.ptr(),
+                rows: numbers.ptr(),
+                values: values.ptr(),
+                state: state.ptr(),
+                tags: tags.ptr(),
+                state_words: state_words as u32,
+                tag_words: tag_words as u32,
                 space,
                 len: len as u32,
             };
-            // SAFETY: the rows are real ones of that space, and the outputs have room for them.
+            // SAFETY: the rows are real ones of that space with these words, and the outputs have
+            // room for them.
             unsafe { stream.launch(read, len)? };
-            let filled = values.len();
-            values.resize(filled + own_values.len(), 0.0);
-            call.download_into(own_values.as_span(), &mut values[filled..])?;
-            state(call.download(own_state.as_span())?);
+            download_rows(call, values.as_span(), to.values, (first..first + len, width))?;
+            download_rows(call, state.as_span(), to.state, (first..first + len, state_words))?;
+            download_rows(call, tags.as_span(), to.tags, (first..first + len, tag_words))?;
         }
         Ok(())
     }
+}
+
+/// Copies the first rows of `from` to some rows of a matrix with this many columns.
+fn download_rows<T: Pod>(
+    call: &Call,
+    from: Span<T>,
+    matrix: &mut [T],
+    (rows, columns): (Range<usize>, usize),
+) -> Result<()> {
+    let to = &mut matrix[rows.start * columns..rows.end * columns];
+    call.download_long(from.slice(0..to.len()), to)
 }
 
 /// The wrapping sum of a hash of every key with its row.

@@ -11,7 +11,7 @@ use crate::embedding::local::origin::Origin;
 use crate::embedding::local::store::Local;
 use crate::embedding::rows::{RowLayout, Rows};
 use crate::ops::rows::{
-    Batch, Direct, Entries, Intent, KeyedRows, RowTest, Selection, SlotMode, find,
+    Batch, Direct, Entries, Intent, KeyedRows, Matrices, RowTest, Selection, SlotMode, find,
     for_each_entries, select,
 };
 use crate::{Result, Stream};
@@ -169,7 +169,9 @@ impl RowStream<'_> {
                             false => Vec::new(),
                         };
                         let list = member * self.spaces() + space;
-                        each(list, read(stream, &entries, chunk, layout)?, fingerprints)?;
+                        let mut rows = Rows::default();
+                        read(stream, &entries, (chunk, layout), &mut rows)?;
+                        each(list, rows, fingerprints)?;
                     }
                 }
                 Ok(())
@@ -178,21 +180,11 @@ impl RowStream<'_> {
         Ok(())
     }
 
-    /// The rows of each key space, in ascending order of key.
-    pub fn export(&self) -> Result<Vec<Rows>> {
-        let (rows, selection) = &self.members[0];
-        let mut entries = Entries::none(rows);
-        for_each_entries(&self.stream, rows, selection, |found| {
-            entries.append(found);
-            Ok(())
-        })?;
-        entries.sort_by_key(|entry| (entry.space, entry.key));
-        let mut spaces = vec![Rows::default(); self.spaces()];
-        for (space, run) in runs(&entries) {
-            let layout = RowLayout::of_space(rows.pools(), space);
-            spaces[space] = read(&self.stream, &entries, run, layout)?;
-        }
-        Ok(spaces)
+    /// All rows of one key space or of all, to be read in ascending order of space and key.
+    pub fn sorted(&self, space: Option<usize>) -> Result<SortedRows<'_>> {
+        let mut entries = Entries::all(&self.stream, self.part.rows(), space)?;
+        entries.sort_by_key(|entry| u128::from(entry.space) << 64 | u128::from(entry.key));
+        Ok(SortedRows { stream: &self.stream, entries, done: 0 })
     }
 
     /// Adds the keys that are not selected to those that `changes` drops.
@@ -214,21 +206,45 @@ impl RowStream<'_> {
     }
 }
 
+/// The rows of a part, in ascending order of key space and key.
+pub struct SortedRows<'a> {
+    stream: &'a Stream,
+    entries: Entries<'a>,
+    /// How many have been read.
+    done: usize,
+}
+
+impl SortedRows<'_> {
+    /// The key space and the key of the row that follows the next `skipped`.
+    pub fn peek(&self, skipped: usize) -> Option<(usize, u64)> {
+        let entry = self.entries.list().get(self.done.saturating_add(skipped))?;
+        Some((entry.space as usize, entry.key))
+    }
+
+    /// Reads the next rows up to `last`, all of which must be of its key space.
+    pub fn read(&mut self, last: (usize, u64), layout: RowLayout, rows: &mut Rows) -> Result<()> {
+        let list = self.entries.list();
+        let end = list.partition_point(|entry| (entry.space as usize, entry.key) <= last);
+        read(
+            self.stream,
+            &self.entries,
+            (std::mem::replace(&mut self.done, end)..end, layout),
+            rows,
+        )
+    }
+}
+
+/// Makes `rows` those of some entries. A layout without state and tags leaves them out.
 fn read(
     stream: &Stream,
     entries: &Entries,
-    range: Range<usize>,
-    layout: RowLayout,
-) -> Result<Rows> {
-    let (len, mut values) = (range.len(), Vec::new());
-    let mut rows = Rows {
-        keys: entries.list()[range.clone()].iter().map(|entry| entry.key).collect(),
-        values: Vec::new(),
-        state: Vec::with_capacity(len * layout.state),
-        tags: Vec::with_capacity(len * layout.tags),
-    };
-    entries.read(stream, range, &mut values, |words| rows.extend_state(&words, layout))?;
-    Ok(Rows { values, ..rows })
+    (range, layout): (Range<usize>, RowLayout),
+    rows: &mut Rows,
+) -> Result<()> {
+    rows.reshape(range.len(), layout);
+    let Rows { keys, values, state, tags } = rows;
+    keys.iter_mut().zip(&entries.list()[range.clone()]).for_each(|(key, entry)| *key = entry.key);
+    entries.read(stream, range, Matrices { values, state, tags })
 }
 
 /// Each key space of entries that are in order of space, and where its entries are.
