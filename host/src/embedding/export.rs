@@ -1,7 +1,7 @@
 //! Reading every row.
 
 use crate::embedding::local::Scope;
-use crate::embedding::rows::{RowLayout, Rows};
+use crate::embedding::rows::Rows;
 use crate::embedding::store::Store;
 use crate::embedding::table::TableOf;
 use crate::{Result, Stream};
@@ -87,6 +87,9 @@ impl<S: Store + ?Sized> TableOf<S> {
         mut each: impl FnMut(usize, Rows) -> Result<()>,
     ) -> Result<()> {
         drop(self.store.begin(stream, Scope::AllRows("reading every row"))?);
+        if let Some(whole) = self.store.whole() {
+            return whole.for_each_rows(stream, CHUNK_BYTES, &mut each);
+        }
         self.store.row_streams(stream).into_iter().try_for_each(|mut part| {
             part.leave_out_waiting_keys();
             part.for_each(CHUNK_BYTES, false, |space, rows, _| each(space, rows))
@@ -103,14 +106,16 @@ impl<S: Store + ?Sized> TableOf<S> {
         let _span = tracing::debug_span!("export").entered();
         self.check(stream)?;
         export.space.map_or(Ok(()), |space| self.config().ensure_space(space))?;
+        if let Some(whole) = self.store.whole() {
+            return whole.for_each_sorted(stream, (export.space, bytes), &mut each);
+        }
         let streams = self.store.row_streams(stream);
         let parts = streams.iter().map(|part| part.sorted(export.space));
         let mut parts = parts.collect::<Result<Vec<_>>>()?;
         let (mut rows, mut shares) = (Rows::default(), vec![Rows::default(); parts.len()]);
         while let Some((space, _)) = parts.iter().filter_map(|part| part.peek(0)).min() {
             let whole = self.config().row_layout(space);
-            let layout =
-                if export.omits_state { RowLayout { state: 0, tags: 0, ..whole } } else { whole };
+            let layout = if export.omits_state { whole.without_state() } else { whole };
             // The chunk ends where the first part has given its share.
             let share = (bytes / layout.bytes() / parts.len()).max(1);
             let ends = parts.iter().filter_map(|part| part.peek(share - 1));

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bytemuck::Pod;
 use rayon::prelude::*;
+use warpstore_kernels::embedding::row::Shape;
 
 use crate::Result;
 use crate::device::{for_each_task, zeroed_vec};
@@ -29,7 +30,7 @@ pub struct Rows {
 
 /// The columns of each list in [`Rows`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct RowLayout {
+pub struct RowLayout {
     pub values: usize,
     pub state: usize,
     pub tags: usize,
@@ -37,12 +38,21 @@ pub(crate) struct RowLayout {
 
 impl RowLayout {
     pub fn of(format: RowFormat, dim: usize) -> Self {
-        let (shape, tags) = (format.shape(dim), format.tag_words());
-        Self { values: shape.width() as usize, state: shape.state_words as usize - tags, tags }
+        Self::of_shape(format, format.shape(dim))
     }
 
     pub fn of_space(pools: &Pools, space: usize) -> Self {
-        Self::of(pools.format(), pools.shape(pools.pool_of(space)).dim as usize)
+        Self::of_shape(pools.format(), pools.shape(pools.pool_of(space)))
+    }
+
+    fn of_shape(format: RowFormat, shape: Shape) -> Self {
+        let tags = format.tag_words();
+        Self { values: shape.width() as usize, state: shape.state_words as usize - tags, tags }
+    }
+
+    /// Only the values.
+    pub fn without_state(self) -> Self {
+        Self { state: 0, tags: 0, ..self }
     }
 
     /// The size of a row in [`Rows`], with its key.

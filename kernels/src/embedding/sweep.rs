@@ -11,10 +11,10 @@ use super::usage::Usage;
 use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Warp, entry};
 
-/// A hash of a row's values, widened to `f32`, and its state. Checkpoints hold it, so it must
-/// never change.
+/// A hash of a row's values, widened to `f32`, and perhaps its state. Checkpoints hold it, so it
+/// must never change.
 #[inline(always)]
-unsafe fn fingerprint(table: &TableView, space: &Space, row: Row) -> u64 {
+unsafe fn fingerprint(table: &TableView, space: &Space, row: Row, with_state: bool) -> u64 {
     let term = |index: u32, word: u32| splitmix64(u64::from(index) << 32 | u64::from(word));
     let (shape, mut sum) = (space.shape, 0_u64);
     // SAFETY: the caller's row is real.
@@ -24,7 +24,7 @@ unsafe fn fingerprint(table: &TableView, space: &Space, row: Row) -> u64 {
         for column in 0..shape.width() {
             sum = sum.wrapping_add(term(column, shape.column(values, column).to_bits()));
         }
-        for word in 0..shape.state_words {
+        for word in 0..if with_state { shape.state_words } else { 0 } {
             sum = sum.wrapping_add(term(shape.width() + word, state.read(word)));
         }
     }
@@ -37,6 +37,8 @@ unsafe fn fingerprint(table: &TableView, space: &Space, row: Row) -> u64 {
 pub enum Quantity {
     /// The hash by which a checkpoint knows whether the row has changed.
     Fingerprint,
+    /// Likewise, for its values alone.
+    ValueFingerprint,
     /// The occurrences of its key in pushes. The row must have a [`Usage`].
     Count,
     /// How late its latest use was. Likewise.
@@ -70,7 +72,8 @@ impl Kernel for Measure {
                 let space = self.table.spaces.read(space);
                 let usage = || Usage::of(self.table.arrays(space.pool), space.shape, row);
                 let number = match self.quantity {
-                    Quantity::Fingerprint => fingerprint(&self.table, &space, row),
+                    Quantity::Fingerprint => fingerprint(&self.table, &space, row, true),
+                    Quantity::ValueFingerprint => fingerprint(&self.table, &space, row, false),
                     Quantity::Count => usage().count(),
                     Quantity::Recency => usage().recency(),
                 };
@@ -98,6 +101,8 @@ pub struct Compare {
     pub space: u32,
     /// The number of keys.
     pub len: u32,
+    /// Whether the fingerprints cover the rows' state.
+    pub with_state: bool,
 }
 
 impl Kernel for Compare {
@@ -112,7 +117,8 @@ impl Kernel for Compare {
                 self.found.write(at, row.exists().into());
                 if row.exists() {
                     let matches = !self.fingerprints.is_null()
-                        && self.fingerprints.read(at) == fingerprint(&self.table, &space, row);
+                        && self.fingerprints.read(at)
+                            == fingerprint(&self.table, &space, row, self.with_state);
                     self.skip_mask.write(slot, matches.into());
                 }
             }

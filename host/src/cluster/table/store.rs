@@ -24,7 +24,7 @@ pub struct Sharded {
     /// The shards of this process.
     shards: Vec<Table>,
     /// One for each caller. A lone shard has none, and takes the calls itself.
-    clients: Vec<ShardClient>,
+    pub(super) clients: Vec<ShardClient>,
     /// Present once a shard may have erased keys: the shards' numberings before that.
     numberings_before: Option<Vec<Stamp>>,
     /// Whether a call has failed since the last refresh. Then other ranks may have got further in

@@ -66,7 +66,7 @@ impl Selection {
         stream: &Stream,
         rows: &KeyedRows,
         (space, keys): (usize, &[u64]),
-        fingerprints: Option<&[u64]>,
+        (fingerprints, with_state): (Option<&[u64]>, bool),
     ) -> Result<Vec<u8>> {
         let (call, len) = (&Call::new(stream), keys.len());
         assert!(space < rows.pools().widths().len());
@@ -82,6 +82,7 @@ impl Selection {
             found: found.ptr(),
             space: space as u32,
             len: len as u32,
+            with_state,
         };
         // SAFETY: the space exists, the mask has a byte for each index slot, and the other arrays
         // have an element for each key.
@@ -202,7 +203,8 @@ impl<'a> Entries<'a> {
         quantity: Quantity,
     ) -> Result<Vec<u64>> {
         assert!(
-            matches!(quantity, Quantity::Fingerprint) || self.rows.pools().format().tracks_usage()
+            matches!(quantity, Quantity::Fingerprint | Quantity::ValueFingerprint)
+                || self.rows.pools().format().tracks_usage()
         );
         let (call, len) = (&Call::new(stream), range.len());
         ensure_at_most("the number of entries", len, MAX_BATCH)?;

@@ -21,6 +21,8 @@ pub struct RowStream<'a> {
     stream: Stream,
     part: &'a Local,
     members: Vec<(&'a KeyedRows, Selection)>,
+    /// Whether rows and fingerprints include the state.
+    with_state: bool,
 }
 
 /// How much a part holds.
@@ -36,7 +38,7 @@ pub struct Size {
 impl<'a> RowStream<'a> {
     pub fn new(stream: Stream, part: &'a Local) -> Self {
         let members = part.members().map(|(rows, _)| (rows, Selection::default())).collect();
-        Self { stream, part, members }
+        Self { stream, part, members, with_state: true }
     }
 
     /// The settings to save. A host tier's table gets the rates that were set on the device since its last pass.
@@ -111,6 +113,12 @@ impl RowStream<'_> {
         self.members.truncate(1);
     }
 
+    /// Likewise, and from now on rows and their fingerprints are of the values alone.
+    pub fn leave_out_state(&mut self) {
+        self.leave_out_waiting_keys();
+        self.with_state = false;
+    }
+
     pub fn select_none(&mut self) -> Result<()> {
         self.members.iter_mut().try_for_each(|(rows, selection)| {
             Selection::none(&self.stream, rows).map(|none| *selection = none)
@@ -139,7 +147,12 @@ impl RowStream<'_> {
         }
         let spaces = self.spaces();
         let (rows, selection) = &mut self.members[list / spaces];
-        selection.compare(&self.stream, rows, (list % spaces, keys), fingerprints)
+        selection.compare(
+            &self.stream,
+            rows,
+            (list % spaces, keys),
+            (fingerprints, self.with_state),
+        )
     }
 }
 
@@ -158,14 +171,16 @@ impl RowStream<'_> {
             for_each_entries(stream, rows, selection, |mut entries| {
                 entries.sort_by_key(|entry| (entry.space, entry.row.0));
                 for (space, run) in runs(&entries) {
-                    let layout = RowLayout::of_space(rows.pools(), space);
+                    let whole = RowLayout::of_space(rows.pools(), space);
+                    let (layout, quantity) = match self.with_state {
+                        true => (whole, Quantity::Fingerprint),
+                        false => (whole.without_state(), Quantity::ValueFingerprint),
+                    };
                     let count = (bytes / (8 + layout.bytes())).max(1);
                     for start in run.clone().step_by(count) {
                         let chunk = start..run.end.min(start + count);
                         let fingerprints = match with_fingerprints {
-                            true => {
-                                entries.measure(stream, chunk.clone(), Quantity::Fingerprint)?
-                            }
+                            true => entries.measure(stream, chunk.clone(), quantity)?,
                             false => Vec::new(),
                         };
                         let list = member * self.spaces() + space;
