@@ -69,6 +69,7 @@ modules!(
     push,
     push_per_weight,
     push_unaligned,
+    push_per_space,
     ctr,
     ctr_per_weight,
     store,

@@ -2,7 +2,7 @@
 
 use super::TableInfo;
 use super::transfer::Totals;
-use crate::embedding::TableConfig;
+use crate::embedding::{Conversion, TableConfig};
 
 /// The limit that a checkpoint was saved with.
 #[derive(Clone, Copy)]
@@ -12,11 +12,18 @@ pub struct SavedLimit {
 }
 
 impl SavedLimit {
-    /// None unless a table with these settings inherits one. With another precision, the limit
+    /// None unless a table with these settings inherits one. With another precision or other
+    /// state, the limit
     /// would not stand for the same keys.
-    pub fn inherited_by(config: &TableConfig, saved: &TableInfo) -> Option<Self> {
+    pub fn inherited_by(
+        config: &TableConfig,
+        saved: &TableInfo,
+        conversion: &Conversion,
+    ) -> Option<Self> {
         let terms = |of: &TableConfig| (of.memory_limit, of.precision);
-        let bytes = config.memory_limit.filter(|_| terms(config) == terms(&saved.config))?;
+        let bytes = config
+            .memory_limit
+            .filter(|_| terms(config) == terms(&saved.config) && conversion.keeps_layouts())?;
         Some(Self { bytes, shards: saved.shards })
     }
 

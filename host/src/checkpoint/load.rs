@@ -1,13 +1,18 @@
 //! Loading tables.
 
+use foldhash::HashSet;
+
+use super::Checkpoint;
 use super::layers::Layers;
 use super::limit::SavedLimit;
 use super::part::Extent;
 use super::pieces::Pieces;
-use super::source::DistinctKeys;
+use super::source::{DistinctKeys, KeyBlock, RowSource};
 use super::transfer::{Holding, Totals, transfer};
-use super::{Checkpoint, TableInfo};
-use crate::embedding::{Changes, Parts, PartsMut, Scope, Table, TableConfig, TableOf, Trainable};
+use crate::device::Call;
+use crate::embedding::{
+    Changes, Conversion, Parts, PartsMut, Rows, Scope, Table, TableConfig, TableOf, Trainable,
+};
 use crate::{Result, Stream};
 
 const SCOPE: Scope = Scope::AllRows("a load");
@@ -24,10 +29,17 @@ impl Checkpoint {
         self.load_table_as(stream, self.table()?.config.clone())
     }
 
-    /// Likewise with other settings, such as rates, slots, a memory limit or a precision. The rows
-    /// of each key space must have as many values and as much state as the saved ones.
+    /// Likewise with other settings. All may differ but the accessor and the dims.
     ///
-    /// If the memory limit or the precision is not the saved one, the limit is taken as it is. The
+    /// - A key space finds its rows by its name or, if either side has none, by its number. One that
+    ///   finds none starts empty.
+    /// - Saved spaces may be left out if all of the table's are found by name, as those of
+    ///   [`TableConfig::only_spaces`] are.
+    /// - Under another kind of optimizer a space's state starts fresh, and so does Adam's step count.
+    /// - Usage that was not tracked starts as that of a new row. A space without a minimum count
+    ///   forgets its waiting keys.
+    ///
+    /// If the memory limit or the size of a row is not the saved one, the limit is taken as it is. The
     /// load then fails with [`Error::MemoryLimit`](crate::Error::MemoryLimit) unless all keys fit.
     pub fn load_table_as(&self, stream: &Stream, config: TableConfig) -> Result<Table> {
         self.load_into(stream, Table::new(stream, config)?)
@@ -79,24 +91,32 @@ impl Checkpoint {
         &self,
         store: &mut S,
         stream: &Stream,
-        forecast: fn(&Layers, &S, usize) -> Result<Forecast>,
+        forecast: fn(&Converted, &S, usize) -> Result<Forecast>,
     ) -> Result<()> {
         let _span = tracing::info_span!("load", folder = %self.folder.display()).entered();
-        self.ensure_suits(store)?;
-        let saved @ &TableInfo { steps, powers, .. } = self.table()?;
-        let inherited = SavedLimit::inherited_by(store.config(), saved);
+        let saved = self.table()?;
+        let conversion = Conversion::by_name(&saved.config, store.config())
+            .map_err(|reason| self.unsuitable(reason))?;
+        self.ensure_shared(store)?;
+        let inherited = SavedLimit::inherited_by(store.config(), saved, &conversion);
+        let clocks = conversion.clocks(&saved.clocks());
+        for (stream, part) in store.parts_mut(stream) {
+            part.set_clocks(&Call::new(&stream), &clocks)?;
+        }
         let mut parts = store.row_sinks(stream);
-        parts.iter_mut().try_for_each(|part| part.set_clock(steps, powers))?;
         if inherited.is_some() {
             // It depends on how the keys fall, which is known only afterwards.
             parts.iter_mut().try_for_each(|part| part.set_memory_limit(None))?;
         }
         let (parts, layers) = (parts.len(), Layers::open(self, 0)?);
-        let Forecast { changes, left_out } = forecast(&layers, store, parts)?;
-        transfer(&layers, store, stream, changes)?;
+        let source = Converted { layers, conversion: &conversion, steps: saved.steps };
+        let Forecast { changes, left_out } = forecast(&source, store, parts)?;
+        transfer(&source, store, stream, changes)?;
 
         let held = Totals::of(store, stream)?;
-        self.ensure_key_count(held.keys + left_out.keys)?;
+        if conversion.keeps_every_space() {
+            self.ensure_key_count(held.keys + left_out.keys)?;
+        }
         let is_whole = left_out.keys + left_out.waiting_keys == 0;
         if let Some(saved) = inherited {
             let limit = if is_whole {
@@ -109,8 +129,53 @@ impl Checkpoint {
                 .iter_mut()
                 .try_for_each(|part| part.set_memory_limit(Some(limit)))?;
         }
-        self.note_origin(store, stream, if is_whole { Holding::Exactly } else { Holding::Less });
+        let is_copy = is_whole && conversion.changes_nothing();
+        self.note_origin(store, stream, if is_copy { Holding::Exactly } else { Holding::Less });
         store.gather("end a load", &[]).map(drop)
+    }
+}
+
+/// The rows of a checkpoint, in the lists and the layout of the table that loads it.
+struct Converted<'a> {
+    layers: Layers<'a>,
+    conversion: &'a Conversion<'a>,
+    steps: u64,
+}
+
+impl Converted<'_> {
+    /// Each saved list that is taken over, with the table's list.
+    fn lists(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.layers.layouts().len())
+            .filter_map(|list| Some((list, self.conversion.list(list)?)))
+    }
+
+    fn for_each_keys(
+        &self,
+        extent: Extent,
+        mut each: impl FnMut(KeyBlock) -> Result<()>,
+    ) -> Result<()> {
+        self.layers.for_each_keys(extent, |block| match self.conversion.list(block.list) {
+            Some(list) => each(KeyBlock { list, ..block }),
+            None => Ok(()),
+        })
+    }
+}
+
+impl RowSource for Converted<'_> {
+    fn erased(&self, list: usize) -> HashSet<u64> {
+        let saved = self.lists().find(|&(_, own)| own == list);
+        saved.map_or_else(HashSet::default, |(saved, _)| self.layers.erased(saved))
+    }
+
+    fn verify(&self, each: impl FnMut(KeyBlock) -> Result<()>) -> Result<()> {
+        self.for_each_keys(Extent::All, each)
+    }
+
+    fn for_each_rows(&self, mut each: impl FnMut(usize, Rows) -> Result<()>) -> Result<()> {
+        self.layers.for_each_rows(|list, rows| {
+            let converted = self.conversion.rows(list, rows, self.steps)?;
+            converted.map_or(Ok(()), |(list, rows)| each(list, rows))
+        })
     }
 }
 
@@ -130,23 +195,23 @@ struct LeftOut {
 
 impl Forecast {
     /// For a store that spreads all keys by their hash, and has `parts` in this process.
-    fn by_equal_shares(layers: &Layers, store: &impl Parts, parts: usize) -> Result<Self> {
+    fn by_equal_shares(source: &Converted, store: &impl Parts, parts: usize) -> Result<Self> {
         // A share varies by about its square root. Room for that must not break a limit.
         let has_margin = store.part_count() > 1 && store.config().memory_limit.is_none();
-        let mut changes = Changes::none(layers.layouts().len());
-        for (list, change) in changes.lists.iter_mut().enumerate() {
-            let share = layers.fewest_keys(list) / store.part_count();
-            change.added = share + if has_margin { 5 * share.isqrt() } else { 0 };
+        let mut changes = Changes::none(store.config().list_layouts().len());
+        for (saved, list) in source.lists() {
+            let share = source.layers.fewest_keys(saved) / store.part_count();
+            changes.lists[list].added = share + if has_margin { 5 * share.isqrt() } else { 0 };
         }
         Ok(Self { changes: vec![changes; parts], left_out: LeftOut::default() })
     }
 
     /// For a store whose rule is unknown.
-    fn by_reading_keys(layers: &Layers, store: &impl Parts, parts: usize) -> Result<Self> {
-        let (spaces, lists) = (store.config().spaces.len(), layers.layouts().len());
+    fn by_reading_keys(source: &Converted, store: &impl Parts, parts: usize) -> Result<Self> {
+        let (spaces, lists) = (store.config().spaces.len(), store.config().list_layouts().len());
         let mut distinct = DistinctKeys::new(lists);
         let (mut changes, mut left_out) = (vec![Changes::none(lists); parts], LeftOut::default());
-        layers.for_each_keys(Extent::Keys, |block| {
+        source.for_each_keys(Extent::Keys, |block| {
             let mut unowned = Vec::new();
             for &key in &block.keys {
                 match store.part_of(block.list % spaces, key) {

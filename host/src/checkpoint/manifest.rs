@@ -12,8 +12,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Problem;
 use super::id::{IdRange, SaveId};
 use super::part::{Part, hex, malformed, open};
-use crate::Result;
-use crate::embedding::TableConfig;
+use crate::device::Call;
+use crate::embedding::{Clocks, Local, RowStream, TableConfig, clock};
+use crate::{Result, Stream};
 
 /// The newest format version. A checkpoint is written in the oldest version that can hold it.
 pub const VERSION: u64 = 2;
@@ -143,13 +144,24 @@ pub struct LayerInfo {
     pub bytes: u64,
 }
 
-impl Contents {
-    /// The format version that it is written in.
-    fn version(&self) -> u64 {
-        match self {
-            Self::Graph(graph) if !graph.node_types.is_empty() => 2,
-            _ => 1,
-        }
+impl TableInfo {
+    /// One part of a table, as it is now.
+    pub(super) fn of_part(stream: &Stream, part: &Local) -> Result<Self> {
+        let rows = RowStream::new(stream.clone(), part);
+        let Clocks { table, .. } = part.clocks(&Call::new(stream))?;
+        let keys = rows.size()?.keys as u64;
+        Ok(Self {
+            config: rows.config(),
+            shards: Some(1),
+            keys,
+            steps: table.steps,
+            powers: table.powers,
+        })
+    }
+
+    pub(super) fn clocks(&self) -> Clocks {
+        let table = clock(self.steps, self.powers);
+        Clocks { table, spaces: vec![table; self.config.spaces.len()] }
     }
 }
 
@@ -242,9 +254,13 @@ impl Manifest {
             return Err(Problem::Checksum);
         }
         let manifest: Self = serde_json::from_str(checkpoint.get()).map_err(malformed)?;
-        let needed = manifest.contents.version();
+        let needed = manifest.version();
         if version < needed {
-            return Err(malformed(format!("version {version} has no node types")));
+            let lacks = match manifest.contents {
+                Contents::Graph(_) => "node types",
+                Contents::Table(_) => "such table",
+            };
+            return Err(malformed(format!("version {version} has no {lacks}")));
         }
         if let Contents::Table(table) = &manifest.contents {
             if version > needed {
@@ -259,11 +275,24 @@ impl Manifest {
         Ok(manifest)
     }
 
+    /// The format version that it is written in.
+    fn version(&self) -> u64 {
+        let suits_first_release = match &self.contents {
+            Contents::Graph(graph) => graph.node_types.is_empty(),
+            // A `plain` table's saves for serving have no state.
+            Contents::Table(table) => {
+                table.config.suits_first_release()
+                    && (!self.is_for_serving() || table.config.ensure_ctr().is_ok())
+            }
+        };
+        if suits_first_release { 1 } else { 2 }
+    }
+
     /// One line with no ending, which no conversion of line endings can change.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Problem> {
         let checkpoint = &*serde_json::value::to_raw_value(self).map_err(malformed)?;
         let xxh3 = hex(xxh3_64(checkpoint.get().as_bytes()));
-        let version = self.contents.version();
+        let version = self.version();
         let envelope = Envelope { format: FORMAT.to_owned(), version, xxh3, checkpoint };
         let text = serde_json::to_vec(&envelope).map_err(malformed)?;
         if text.len() as u64 > MAX_BYTES {

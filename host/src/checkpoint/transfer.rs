@@ -3,9 +3,8 @@
 use super::part::malformed;
 use super::source::RowSource;
 use super::{Checkpoint, Problem};
-use crate::Result;
-use crate::Stream;
 use crate::embedding::{Changes, Origin, Parts, PartsMut, RowLayout, RowSink, Rows, Size, Staging};
+use crate::{Error, Result, Stream};
 
 /// How a table's keys compare with those of the checkpoint that it has taken up.
 #[derive(Clone, Copy, PartialEq)]
@@ -13,20 +12,27 @@ pub enum Holding {
     Exactly,
     /// It has kept keys of its own.
     More,
-    /// Some were left out, so no later save can continue what it has.
+    /// Some were left out or converted, so no later save can continue what it has.
     Less,
 }
 
 impl Checkpoint {
     /// Fails unless the table's rows are like the saved ones, and all processes have this checkpoint.
     pub(super) fn ensure_suits(&self, store: &(impl Parts + ?Sized)) -> Result<()> {
-        let (saved, config) = (self.table()?, store.config());
-        if saved.config.spaces.len() != config.spaces.len()
-            || saved.config.list_layouts() != config.list_layouts()
-        {
-            let reason = "its rows differ from the table's in their key spaces, dims or optimizer";
-            return Err(self.error(Problem::Unsuitable(reason.into())));
+        match self.table()?.config.difference(store.config()) {
+            Some(reason) => Err(self.unsuitable(reason)),
+            None => self.ensure_shared(store),
         }
+    }
+
+    /// The error for a table with other settings.
+    pub(super) fn unsuitable(&self, reason: String) -> Error {
+        self.error(Problem::Unsuitable(format!("its rows differ from the table's: {reason}")))
+    }
+
+    /// Fails unless all processes have this checkpoint.
+    pub(super) fn ensure_shared(&self, store: &(impl Parts + ?Sized)) -> Result<()> {
+        let saved = self.table()?;
         let identity = (saved.steps, saved.keys, self.manifest.position().0.map(String::from));
         store.ensure_same("its checkpoint", &format!("{identity:?}"))
     }

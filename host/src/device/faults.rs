@@ -58,6 +58,18 @@ impl FaultLog {
         Ok(faults.collect())
     }
 
+    /// Gives a log that is empty, and in which no queued kernel records, the faults of a [`take`](FaultLog::take).
+    pub fn put_back(&self, stream: &Stream, faults: &[Fault]) -> Result<()> {
+        let (_turn, records) = (lock(&self.reported), self.sink(stream)?.0);
+        faults.iter().try_for_each(|&Fault { kind, count, position }| {
+            let record = Record { count, inverted_position: !position };
+            // SAFETY: there is a record for each kind, and any words are a valid one.
+            unsafe { stream.write_small(&[record], records.at(kind as u32)) }
+        })?;
+        // Kernels on other streams may record next.
+        stream.synchronize()
+    }
+
     /// As [`take`](FaultLog::take), with the faults as an error.
     pub fn check(&self, stream: &Stream) -> Result<()> {
         Error::unless_empty(self.take(stream)?)

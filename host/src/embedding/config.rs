@@ -1,18 +1,20 @@
 //! The settings of a table.
 
+use std::collections::HashSet;
+
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
+use warpstore_kernels::embedding::accessor::Plain;
 use warpstore_kernels::embedding::row::{Format, Shape};
-use warpstore_kernels::embedding::table::Space;
+use warpstore_kernels::embedding::table::{Factors, Space};
 
 use super::accessor::{Accessor, Ctr, Optimizer};
 use super::rows::RowLayout;
-use crate::error::{ensure_at_most, ensure_non_negative};
+use super::space::{Clip, SpaceConfig};
+use crate::error::{ensure_at_most, ensure_non_negative, ensure_positive};
 use crate::ops::rows::RowFormat;
 use crate::{Error, Result};
 
-/// The longest vector.
-pub const MAX_DIM: usize = 8192;
 /// The most slots, and the most key spaces, in one table.
 pub const MAX_SLOTS: usize = 65_536;
 
@@ -57,23 +59,22 @@ pub struct TableConfig {
     /// use within this many bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_memory: Option<usize>,
+    /// It multiplies every learning rate, those of key spaces included. The default is 1, and a
+    /// schedule [sets](super::TableOf::set_rate_factor) it.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub rate_factor: f32,
+    /// It multiplies every merged gradient, but not `ctr`'s shows and clicks. The default is 1. Mixed
+    /// precision [sets](super::TableOf::set_gradient_scale) it to one over the loss scale.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub gradient_scale: f32,
 }
 
-/// The settings of one key space.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SpaceConfig {
-    /// The length of the vectors, from 0 to [`MAX_DIM`].
-    pub dim: usize,
-    /// How new vectors start. The default is uniform within `1 / sqrt(dim)` for `plain`, and
-    /// uniform in `(0, 1e-4]` for `ctr`.
-    pub initializer: Option<Initializer>,
-    /// A learning rate that replaces the accessor's.
-    pub learning_rate: Option<f32>,
-    /// An L2 penalty, added to the gradient of each pushed row.
-    pub weight_decay: f32,
-    /// A key that pulls zeros, is never stored and does not count in a mean. For `ctr` it is 0.
-    pub padding_key: Option<u64>,
+fn one() -> f32 {
+    1.0
+}
+
+fn is_one(factor: &f32) -> bool {
+    *factor == 1.0
 }
 
 /// Which rows an [eviction](super::TableOf::evict) erases first. Ties go to the lowest key space, then the lowest key.
@@ -84,22 +85,6 @@ pub enum Eviction {
     LeastRecent,
     /// Those whose keys have occurred least often in pushes.
     LeastFrequent,
-}
-
-/// How a new vector starts.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Initializer {
-    /// Every coordinate has this value.
-    Constant(f32),
-    /// Each coordinate is uniform in `(low, high]`.
-    Uniform {
-        /// The lower end.
-        low: f32,
-        /// The upper end.
-        high: f32,
-    },
 }
 
 /// How vectors are stored. Arithmetic, optimizer state and the `ctr` scalars are always `f32`.
@@ -122,41 +107,6 @@ impl Precision {
             Self::Bf16 => Format::BF16,
             Self::F16 => Format::F16,
         }
-    }
-}
-
-impl SpaceConfig {
-    /// A space with this dim and the accessor's defaults.
-    pub fn new(dim: usize) -> Self {
-        Self { dim, initializer: None, learning_rate: None, weight_decay: 0.0, padding_key: None }
-    }
-
-    fn initial_range(&self, accessor: &Accessor) -> [f32; 2] {
-        match (self.initializer, accessor) {
-            (Some(Initializer::Constant(value)), _) => [value, value],
-            (Some(Initializer::Uniform { low, high }), _) => [low, high],
-            (None, Accessor::Plain { .. }) => {
-                [-1.0, 1.0].map(|sign| sign / (self.dim.max(1) as f32).sqrt())
-            }
-            (None, Accessor::Ctr(_)) => [0.0, 1e-4],
-        }
-    }
-
-    fn validate(&self, accessor: &Accessor) -> Result<()> {
-        ensure_at_most("a dim", self.dim, MAX_DIM)?;
-        self.learning_rate.map_or(Ok(()), |rate| ensure_non_negative("learning rate", rate))?;
-        ensure_non_negative("weight decay", self.weight_decay)?;
-        let [low, high] = self.initial_range(accessor);
-        if !(low <= high && (high - low).is_finite()) {
-            return Err(Error::invalid(
-                "initializer",
-                format!("{low} to {high} is not a finite range"),
-            ));
-        }
-        if matches!(accessor, Accessor::Ctr(_)) && self.padding_key.is_some_and(|key| key != 0) {
-            return Err(Error::invalid("padding key", "the ctr accessor's is always 0"));
-        }
-        Ok(())
     }
 }
 
@@ -189,7 +139,83 @@ impl TableConfig {
             min_count: 1,
             eviction: None,
             device_memory: None,
+            rate_factor: 1.0,
+            gradient_scale: 1.0,
         }
+    }
+
+    /// Adds a key space with a slot of its own, both after the others. Returns the slot.
+    pub fn add_space(&mut self, space: SpaceConfig) -> usize {
+        self.slots.push(self.spaces.len());
+        self.spaces.push(space);
+        self.slots.len() - 1
+    }
+
+    /// The number of the key space with this name.
+    pub fn space_named(&self, name: &str) -> Result<usize> {
+        let found = self.spaces.iter().position(|space| space.name.as_deref() == Some(name));
+        found.ok_or_else(|| Error::invalid("key space", format!("none is named `{name}`")))
+    }
+
+    /// These settings with only some key spaces, in the given order, and with the slots that use them.
+    ///
+    /// A space without a name is named after its old number. A [load](crate::checkpoint::Checkpoint::load_table_as)
+    /// finds its rows by that.
+    pub fn only_spaces(&self, spaces: &[usize]) -> Result<Self> {
+        let mut only = Self { spaces: Vec::new(), ..self.clone() };
+        let mut numbers = vec![None; self.spaces.len()];
+        for &space in spaces {
+            self.ensure_space(space)?;
+            numbers[space] = Some(only.spaces.len());
+            only.spaces.push(SpaceConfig {
+                name: Some(self.name_of(space)),
+                ..self.spaces[space].clone()
+            });
+        }
+        only.slots = self.slots.iter().filter_map(|&space| *numbers.get(space)?).collect();
+        only.validate().map(|()| only)
+    }
+
+    /// A key space's name, or else its number.
+    pub(crate) fn name_of(&self, space: usize) -> String {
+        self.spaces[space].name.clone().unwrap_or_else(|| space.to_string())
+    }
+
+    /// The optimizer of a key space, unless the table is `ctr`.
+    pub(crate) fn optimizer(&self, space: usize) -> Option<Optimizer> {
+        let Accessor::Plain { optimizer, .. } = self.accessor else { return None };
+        Some(self.spaces[space].optimizer.unwrap_or(optimizer))
+    }
+
+    pub(crate) fn has_adam(&self, space: usize) -> bool {
+        matches!(self.optimizer(space), Some(Optimizer::Adam { .. }))
+    }
+
+    pub(crate) fn min_count_of(&self, space: usize) -> u32 {
+        self.spaces[space].min_count.unwrap_or(self.min_count).max(1)
+    }
+
+    /// Whether some key space has a minimum count.
+    pub(crate) fn keys_wait(&self) -> bool {
+        (0..self.spaces.len()).any(|space| self.min_count_of(space) > 1)
+    }
+
+    /// Whether a training pull may leave a key without a row.
+    pub(crate) fn may_refuse_keys(&self) -> bool {
+        self.keys_wait() || self.memory_limit.is_some() || self.spaces.iter().any(|own| own.frozen)
+    }
+
+    /// Whether release 0.1.0, which passes over the settings that it lacks, would treat the table alike.
+    pub(crate) fn suits_first_release(&self) -> bool {
+        let suits = |(index, space): (usize, &SpaceConfig)| {
+            let is_usual = |own| matches!(self.accessor, Accessor::Plain { optimizer, .. } if optimizer == own);
+            space.optimizer.is_none_or(is_usual)
+                && self.min_count_of(index) == self.min_count.max(1)
+                && !(space.frozen || space.is_normal())
+                && (space.clip, space.decoupled_weight_decay) == (None, 0.0)
+        };
+        (self.eviction, self.rate_factor, self.gradient_scale) == (None, 1.0, 1.0)
+            && self.spaces.iter().enumerate().all(suits)
     }
 
     /// The columns of a pulled row of `slot`: its dim, and three more for `ctr`.
@@ -204,18 +230,23 @@ impl TableConfig {
         self.spaces.iter().map(|space| space.dim).collect()
     }
 
-    pub(super) fn padding_key(&self, space: usize) -> Option<u64> {
+    /// Each key space's dim, and its optimizer if it has one of its own.
+    pub(crate) fn space_rows(&self) -> Vec<(usize, Option<Plain>)> {
+        self.spaces.iter().map(|own| (own.dim, own.optimizer.map(Optimizer::for_kernel))).collect()
+    }
+
+    pub(crate) fn padding_key(&self, space: usize) -> Option<u64> {
         if let Accessor::Ctr(_) = self.accessor { Some(0) } else { self.spaces[space].padding_key }
     }
 
     /// Whether it matters how often a key occurs in a batch.
     pub(crate) fn counts_occurrences(&self) -> bool {
-        self.track_usage || self.min_count > 1
+        self.track_usage || self.keys_wait()
     }
 
-    /// These settings, with every learning rate at zero.
+    /// These settings, with every learning rate at zero and the factors at one.
     pub(super) fn without_rates(&self) -> Self {
-        let mut config = self.clone();
+        let mut config = Self { rate_factor: 1.0, gradient_scale: 1.0, ..self.clone() };
         config.accessor.set_learning_rate(0.0);
         config.spaces.iter_mut().for_each(|space| space.learning_rate = None);
         config
@@ -223,7 +254,7 @@ impl TableConfig {
 
     /// The settings of the table of waiting keys, if there is one.
     pub(super) fn waiting(&self) -> Option<Self> {
-        (self.min_count > 1).then(|| {
+        self.keys_wait().then(|| {
             let mut config = Self::plain(vec![0; self.spaces.len()], Optimizer::Sgd, 0.0);
             for (index, space) in config.spaces.iter_mut().enumerate() {
                 space.padding_key = self.padding_key(index);
@@ -237,9 +268,18 @@ impl TableConfig {
         RowFormat { accessor, numbers, has_usage: self.track_usage }
     }
 
+    fn space_format(&self, space: usize) -> RowFormat {
+        self.row_format().with_optimizer(self.spaces[space].optimizer.map(Optimizer::for_kernel))
+    }
+
+    /// Key spaces of one shape share a pool.
+    pub(crate) fn shape(&self, space: usize) -> Shape {
+        self.space_format(space).shape(self.spaces[space].dim)
+    }
+
     /// The layout of a key space's rows.
     pub(crate) fn row_layout(&self, space: usize) -> RowLayout {
-        RowLayout::of(self.row_format(), self.spaces[space].dim)
+        RowLayout::of(self.space_format(space), self.spaces[space].dim)
     }
 
     /// The layout of each key space's rows and then, if keys wait for a minimum count, of their counts.
@@ -249,7 +289,7 @@ impl TableConfig {
         members.flat_map(|own| (0..own.spaces.len()).map(|space| own.row_layout(space))).collect()
     }
 
-    /// Each key space as the kernels take it, but for its shape and its pool.
+    /// Each key space as the kernels take it, but for its shape, its pool and its optimizer.
     pub(crate) fn kernel_spaces(&self) -> impl Iterator<Item = Space> {
         self.spaces.iter().enumerate().map(|(index, space)| {
             let [head_rate, rate] =
@@ -258,13 +298,33 @@ impl TableConfig {
             Space {
                 padding: padding.unwrap_or(0),
                 has_padding: padding.is_some().into(),
-                initial: space.initial_range(&self.accessor),
+                initial: space.initial_numbers(&self.accessor),
+                is_normal: space.is_normal().into(),
+                is_frozen: space.frozen.into(),
                 rate,
                 head_rate,
+                factors: self.factors(),
                 weight_decay: space.weight_decay,
+                decoupled_decay: space.decoupled_weight_decay,
+                clip_value: if let Some(Clip::Value(bound)) = space.clip {
+                    bound
+                } else {
+                    f32::INFINITY
+                },
+                clip_norm: if let Some(Clip::Norm(bound)) = space.clip {
+                    bound
+                } else {
+                    f32::INFINITY
+                },
+                min_count: self.min_count_of(index),
+                betas: self.optimizer(index).map_or([0.0; 2], Optimizer::betas),
                 ..Space::zeroed()
             }
         })
+    }
+
+    pub(super) fn factors(&self) -> Factors {
+        Factors { rate: self.rate_factor, gradient: self.gradient_scale }
     }
 
     pub(crate) fn ensure_ctr(&self) -> Result<()> {
@@ -280,12 +340,31 @@ impl TableConfig {
         }
         ensure_at_most("the number of slots", self.slots.len(), MAX_SLOTS)?;
         ensure_at_most("the number of key spaces", self.spaces.len(), MAX_SLOTS)?;
+        self.ensure_slots()?;
+        self.accessor.validate()?;
+        RateChange { of: Rate::Factor, value: self.rate_factor }.validate(self)?;
+        RateChange { of: Rate::GradientScale, value: self.gradient_scale }.validate(self)?;
+        let mut names = HashSet::new();
+        for (index, space) in self.spaces.iter().enumerate() {
+            space.validate(&self.accessor).map_err(|error| match error {
+                Error::Invalid { what, reason } => Error::invalid(
+                    what,
+                    format!("{reason}, in key space `{}`", self.name_of(index)),
+                ),
+                other => other,
+            })?;
+            if let Some(name) = space.name.as_ref().filter(|&name| !names.insert(name)) {
+                return Err(Error::invalid("name", format!("two key spaces are named `{name}`")));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn ensure_slots(&self) -> Result<()> {
         if self.slots.is_empty() {
             return Err(Error::invalid("slots", "a table needs at least one"));
         }
-        self.slots.iter().try_for_each(|&space| self.ensure_space(space))?;
-        self.accessor.validate()?;
-        self.spaces.iter().try_for_each(|space| space.validate(&self.accessor))
+        self.slots.iter().try_for_each(|&space| self.ensure_space(space))
     }
 
     pub(crate) fn ensure_space(&self, space: usize) -> Result<()> {
@@ -304,16 +383,40 @@ pub(super) fn row_cost(shape: Shape) -> usize {
     (shape.value_bytes() + 4 * shape.state_words) as usize + 44
 }
 
-/// A new learning rate, for one key space or for those that have none of their own.
+/// A number that a training loop may change between steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rate {
+    /// The learning rate of the key spaces that have none of their own.
+    Table,
+    Space(usize),
+    Factor,
+    GradientScale,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RateChange {
-    pub space: Option<usize>,
-    pub rate: f32,
+    pub of: Rate,
+    pub value: f32,
 }
 
 impl RateChange {
     pub fn validate(self, config: &TableConfig) -> Result<()> {
-        self.space.map_or(Ok(()), |space| config.ensure_space(space))?;
-        ensure_non_negative("learning rate", self.rate)
+        match self.of {
+            Rate::Table => ensure_non_negative("learning rate", self.value),
+            Rate::Space(space) => {
+                config.ensure_space(space).and(ensure_non_negative("learning rate", self.value))
+            }
+            Rate::Factor => ensure_non_negative("rate factor", self.value),
+            Rate::GradientScale => ensure_positive("gradient scale", self.value),
+        }
+    }
+
+    pub fn apply(self, config: &mut TableConfig) {
+        match self.of {
+            Rate::Table => config.accessor.set_learning_rate(self.value),
+            Rate::Space(space) => config.spaces[space].learning_rate = Some(self.value),
+            Rate::Factor => config.rate_factor = self.value,
+            Rate::GradientScale => config.gradient_scale = self.value,
+        }
     }
 }

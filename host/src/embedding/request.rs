@@ -18,8 +18,26 @@ use crate::{Error, Input, MAX_BATCH, Output, Result};
 pub struct Keys<'a> {
     pub(super) values: Input<'a, u64>,
     lengths: Lengths<'a>,
-    /// The slots of the call, unless it has all.
-    only: Option<&'a [usize]>,
+    only: Only<'a>,
+}
+
+/// The slots of a call.
+#[derive(Clone, Copy)]
+enum Only<'a> {
+    All,
+    These(&'a [usize]),
+    One([usize; 1]),
+}
+
+impl Only<'_> {
+    /// None if the call has all.
+    fn list(&self) -> Option<&[usize]> {
+        match self {
+            Self::All => None,
+            Self::These(slots) => Some(slots),
+            Self::One(slot) => Some(slot),
+        }
+    }
 }
 
 /// How many keys each slot of a call has.
@@ -33,12 +51,17 @@ enum Lengths<'a> {
 impl<'a> Keys<'a> {
     /// Keys of which slot `s` has `lengths[s]`. Any slot may have none.
     pub fn new(values: impl Into<Input<'a, u64>>, lengths: &'a [usize]) -> Self {
-        Self { values: values.into(), lengths: Lengths::Each(lengths), only: None }
+        Self { values: values.into(), lengths: Lengths::Each(lengths), only: Only::All }
     }
 
     /// Keys of which every slot has equally many.
     pub fn even(values: impl Into<Input<'a, u64>>) -> Self {
-        Self { values: values.into(), lengths: Lengths::Even, only: None }
+        Self { values: values.into(), lengths: Lengths::Even, only: Only::All }
+    }
+
+    /// The keys of one slot. The call leaves out the others, as with [`only`](Keys::only).
+    pub fn slot(slot: usize, values: impl Into<Input<'a, u64>>) -> Self {
+        Self { only: Only::One([slot]), ..Self::even(values) }
     }
 
     /// Keys for a pooled pull or lookup, of which each slot has those in its [`Bags`](super::Bags). The
@@ -48,13 +71,13 @@ impl<'a> Keys<'a> {
     /// If some slots are [sequences](super::Pooling::Sequence), the output may likewise be longer than
     /// they need, and its end is left as it is.
     pub fn in_bags(values: impl Into<Input<'a, u64>>) -> Self {
-        Self { values: values.into(), lengths: Lengths::InBags, only: None }
+        Self { values: values.into(), lengths: Lengths::InBags, only: Only::All }
     }
 
     /// Leaves out all but these slots, which must be in ascending order. The lengths, the bags and
     /// the output then have a part only for each of these.
     pub fn only(self, slots: &'a [usize]) -> Self {
-        Self { only: Some(slots), ..self }
+        Self { only: Only::These(slots), ..self }
     }
 
     /// The key space and the length of each slot of a table whose slots have these spaces.
@@ -72,7 +95,7 @@ impl<'a> Keys<'a> {
 
     /// The number of slots in the call.
     pub(super) fn slot_count(self, spaces: &[usize]) -> Result<usize> {
-        let Some(only) = self.only else { return Ok(spaces.len()) };
+        let Some(only) = self.only.list() else { return Ok(spaces.len()) };
         if let Some(pair) = only.windows(2).find(|pair| pair[0] >= pair[1]) {
             let reason = format!("{} comes after {}, but they must ascend", pair[1], pair[0]);
             return Err(Error::invalid("slots", reason));
@@ -114,7 +137,8 @@ impl<'a> Keys<'a> {
 
     /// The key space of each of the table's slots, and its index among the call's if it is one of them.
     pub(super) fn spread(self, spaces: &[usize]) -> impl Iterator<Item = (usize, Option<usize>)> {
-        let own = move |slot| self.only.map_or(Some(slot), |only| only.binary_search(&slot).ok());
+        let own =
+            move |slot| self.only.list().map_or(Some(slot), |only| only.binary_search(&slot).ok());
         spaces.iter().enumerate().map(move |(slot, &space)| (space, own(slot)))
     }
 

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::config::{RateChange, TableConfig};
+use super::config::TableConfig;
 use super::local::{Local, Scope};
-use super::store::{Store, Trainable};
+use super::store::{Stats, Store, Trainable};
 use crate::device::Call;
 use crate::error::ensure_len;
 use crate::{Error, Result, Stream};
@@ -38,28 +38,8 @@ pub struct TableOf<S: ?Sized> {
     pub(crate) store: S,
 }
 
-/// A table's size and memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Keys stored.
-    pub len: usize,
-    /// Rows that have memory, of all dims together.
-    pub capacity: usize,
-    /// Pushes so far.
-    pub steps: u64,
-    /// Slots in the index.
-    pub index_slots: usize,
-    /// Device memory for values and optimizer state.
-    pub row_bytes: usize,
-    /// Device memory for the index and the stacks of free rows.
-    pub index_bytes: usize,
-    /// Device memory that is kept for batches, apart from that of live pulls.
-    pub scratch_bytes: usize,
-}
-
 impl<S: Store + ?Sized> TableOf<S> {
-    /// The settings, with the current learning rates.
+    /// The settings, as they are now.
     pub fn config(&self) -> &TableConfig {
         self.store.config()
     }
@@ -78,6 +58,9 @@ impl<S: Store + ?Sized> TableOf<S> {
     /// The number of keys. Waits and [checks](TableOf::check).
     pub fn len(&self, stream: &Stream) -> Result<usize> {
         self.check(stream)?;
+        if let Some(whole) = self.store.whole() {
+            return Ok(whole.stats().len);
+        }
         Ok(self.add_up(stream, "len", |call, part| Ok(part.len(call)? as u64))? as usize)
     }
 
@@ -90,6 +73,9 @@ impl<S: Store + ?Sized> TableOf<S> {
     /// the number of shards. Waits and [checks](TableOf::check).
     pub fn digest(&self, stream: &Stream) -> Result<u64> {
         self.check(stream)?;
+        if let Some(whole) = self.store.whole() {
+            return whole.digest(stream);
+        }
         self.add_up(stream, "digest", |call, part| {
             crate::ops::rows::digest(call.stream(), part.rows())
         })
@@ -108,6 +94,9 @@ impl<S: Store + ?Sized> TableOf<S> {
     /// The size and memory of the table, over all its shards. Waits and [checks](TableOf::check).
     pub fn stats(&self, stream: &Stream) -> Result<Stats> {
         self.check(stream)?;
+        if let Some(whole) = self.store.whole() {
+            return Ok(whole.stats());
+        }
         self.call(stream, Scope::Uncaptured("stats"), |store, _| {
             let (mut own, mut steps) = (Vec::new(), 0);
             for (stream, part) in store.parts(stream) {
@@ -171,31 +160,6 @@ impl<S: Store + ?Sized> TableOf<S> {
 }
 
 impl<S: Trainable + ?Sized> TableOf<S> {
-    /// Sets the learning rate of later pushes, captured ones included. Key spaces that have a
-    /// rate of their own keep it. For `ctr` it sets the rate of both the weight and the vector.
-    pub fn set_learning_rate(&mut self, stream: &Stream, rate: f32) -> Result<()> {
-        self.change_rate(stream, RateChange { space: None, rate })
-    }
-
-    /// Gives one key space a learning rate of its own.
-    pub fn set_space_learning_rate(
-        &mut self,
-        stream: &Stream,
-        space: usize,
-        rate: f32,
-    ) -> Result<()> {
-        self.change_rate(stream, RateChange { space: Some(space), rate })
-    }
-
-    fn change_rate(&mut self, stream: &Stream, change: RateChange) -> Result<()> {
-        self.call_mut(stream, Scope::Uncaptured("a change of learning rate"), |store, _| {
-            change.validate(store.config())?;
-            store.ensure_same("its learning rate", &format!("{change:?}"))?;
-            let mut parts = store.parts_mut(stream).into_iter();
-            parts.try_for_each(|(stream, part)| part.change_rate(&Call::new(&stream), change))
-        })
-    }
-
     /// Makes room for this many more keys in each key space, so that adding them neither
     /// allocates nor waits. Waits for the device.
     ///

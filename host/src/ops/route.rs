@@ -91,6 +91,11 @@ impl RoutedRows {
         })
     }
 
+    /// As [`Pools::configure`].
+    pub fn configure(&mut self, call: &Call, settings: impl Iterator<Item = Space>) -> Result<()> {
+        self.pools.configure(call, settings)
+    }
+
     pub fn pools(&self) -> &Pools {
         &self.pools
     }

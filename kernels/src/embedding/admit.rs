@@ -33,7 +33,8 @@ pub struct Admit<A, const ALIGNED: bool> {
     pub admission: Admission,
     /// Null, unless the caller overwrites the values next. Then it receives for each position
     /// whether it created its row. New rows get no values, and any position that creates none
-    /// counts as unresolved, which tells the caller that keys may repeat.
+    /// counts as unresolved, which tells the caller that keys may repeat. Without it, a frozen
+    /// key space gets no rows.
     pub created: Ptr<u8>,
     /// Whether a row's state ends with a [`Usage`].
     pub has_usage: bool,
@@ -112,7 +113,9 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
         // SAFETY: the host has made room, and the mark of unresolved positions is used only atomically.
         unsafe {
             let mut probe = table.index().probe(warp, space.0, key, Some(launch));
-            if probe.row == Row::PENDING && self.admission.lookup.is_barred(position) {
+            let is_frozen = space.1.is_frozen != 0 && self.created.is_null();
+            if probe.row == Row::PENDING && (is_frozen || self.admission.lookup.is_barred(position))
+            {
                 probe.row = Row::MISSING;
             }
             let mut row = probe.row;
@@ -189,7 +192,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                     team.size(),
                 ) {
                     let state = arrays.state(shape, row).cast::<u32>();
-                    state.write(word, self.accessor.initial_state(shape, word));
+                    state.write(word, self.accessor.of_space(space).initial_state(shape, word));
                 }
             }
             warp.sync();
@@ -278,6 +281,8 @@ pub struct CountNew {
     pub set: FirstSet,
     /// A zero for each pool, which receives its count.
     pub counts: Ptr<u32>,
+    /// Whether the keys of a frozen key space get no rows.
+    pub is_training: bool,
 }
 
 impl Kernel for CountNew {
@@ -302,7 +307,8 @@ impl Kernel for CountNew {
                     let is_new = key.is_some_and(|key| {
                         let same =
                             |other| keys.read(other) == key && batch.in_space_of(&tile.slot, other);
-                        !table.index().find(tile.slot.space, key).1.exists()
+                        !(self.is_training && space.is_frozen != 0)
+                            && !table.index().find(tile.slot.space, key).1.exists()
                             && !bare.is_barred(position)
                             && self
                                 .set

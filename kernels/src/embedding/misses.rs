@@ -1,4 +1,4 @@
-//! Lists the positions of a batch whose key has no row, and adds up each such key's occurrences.
+//! Lists the positions of a batch whose key waits for a row, and adds up each such key's occurrences.
 //!
 //! Only [`ListMisses`] goes through the batch. Nothing is filled beforehand: each miss brings its
 //! own share of the set that groups them.
@@ -80,7 +80,7 @@ impl Misses {
     }
 }
 
-/// Probes the table for every key of a batch.
+/// Probes the table for every key of a batch whose space has a minimum count and is not frozen.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ListMisses {
@@ -112,9 +112,10 @@ impl Kernel for ListMisses {
                 |tile| {
                     let (space, settings) =
                         (tile.slot.space, self.table.spaces.read(tile.slot.space));
+                    let keys_wait = settings.min_count > 1 && settings.is_frozen == 0;
                     for first in tile.rounds::<W>() {
                         let position = first + warp.lane();
-                        let is_miss = tile.has_key(position) && {
+                        let is_miss = keys_wait && tile.has_key(position) && {
                             let key = self.misses.keys.read(position);
                             !settings.is_padding(key)
                                 && !index.find(space, key).1.exists()

@@ -20,7 +20,7 @@ pub const CHUNK: u32 = 256;
 /// The short runs of a piece start within so much work, in which an entry counts as one.
 const WORK: u32 = TERMS - FEW;
 
-/// Starts a push: advances the clock, and lists the pieces.
+/// Starts a push: advances the clocks, and lists the pieces. A frozen key space takes no part.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ListRuns {
@@ -36,8 +36,10 @@ pub struct ListRuns {
     pub sections: Sections,
     /// The counts of an earlier push.
     pub stale: Stale,
-    /// Adam's decay rates, or zeros.
+    /// The decay rates of the table's Adam, or zeros.
     pub betas: [f64; 2],
+    /// The number of key spaces, or zero if none has Adam.
+    pub clocks: u32,
     /// The [tiles](crate::sort::Segments::tiles) of [`CHUNK`] entries.
     pub chunks: u32,
     /// How many runs each team should get of a piece, at least one.
@@ -79,18 +81,28 @@ impl Kernel for ListRuns {
         let heads = warp.scratch(2 * (CHUNK + 1));
         let firsts = heads.at(CHUNK + 1);
         // SAFETY: indices stay within the group, the list has room for every piece, and each word
-        // of the clock has one writer.
+        // of the clocks has one writer.
         unsafe {
             self.stale.clear(warp);
             if warp.is_first() {
                 let clock = field!(self.table.header, clock);
                 clock.set(clock.get().after_push(self.betas));
             }
+            for index in warp.items(self.clocks) {
+                let (space, clock) = (self.table.spaces.at(index), self.table.clocks.at(index));
+                let next = clock.get().after_push(field!(space, betas).get());
+                if field!(space, is_frozen).get() == 0 {
+                    clock.set(next);
+                }
+            }
             for chunk in warp.tasks(self.chunks) {
                 let tile = self.groups.segments().tile::<CHUNK>(warp, chunk);
                 let (group, end) = (tile.segment, tile.start + tile.len);
                 let space = field!(self.groups.slots.at(tile.segment_index), space).get();
                 let shape = field!(self.table.spaces.at(space), shape).get();
+                if field!(self.table.spaces.at(space), is_frozen).get() != 0 {
+                    continue;
+                }
 
                 // The runs that start in this chunk, followed by the end of the last one.
                 let mut runs = 0;

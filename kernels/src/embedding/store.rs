@@ -4,7 +4,7 @@ use super::accessor::{Accessor, Ctr, Plain};
 use super::batch::{Batch, Tile};
 use super::distinct::{Elect, Leaders};
 use super::row::{Numbers, Quad, Row, Shape, quad};
-use super::table::{Arrays, TableView};
+use super::table::{Arrays, Space, TableView};
 use crate::fault::FaultKind;
 use crate::{Kernel, Ptr, Steps, Warp, entry, unroll};
 
@@ -94,7 +94,7 @@ where
                         let leader = if repeats { self.leaders.of(position) } else { position };
                         let leads = row.exists() && leader == position;
                         let given = self.values.at(tile.slot.offset_of(position - tile.slot.start));
-                        let mut is_stored = leads && self.is_fit(shape, position, given, A::HEAD);
+                        let mut is_stored = leads && self.is_fit(&space, position, given, A::HEAD);
                         let own = if is_stored { row } else { Row::MISSING };
                         is_stored &= self.store_vectors(warp, tile, (arrays, shape), first, own);
                         if is_stored {
@@ -107,7 +107,7 @@ where
                         if row.exists()
                             && self.created.read(position) != 0
                             && (leads
-                                || !self.is_fit(shape, leader, self.given(leader), shape.width()))
+                                || !self.is_fit(&space, leader, self.given(leader), shape.width()))
                         {
                             let random =
                                 self.table.random_for(tile.slot.space, self.keys.read(position));
@@ -136,11 +136,12 @@ impl<A: Accessor> Store<A> {
 
     /// Whether a position's state and the first `columns` of its values may be stored.
     #[inline(always)]
-    unsafe fn is_fit(&self, shape: Shape, position: u32, given: Ptr<f32>, columns: u32) -> bool {
+    unsafe fn is_fit(&self, space: &Space, position: u32, given: Ptr<f32>, columns: u32) -> bool {
         // SAFETY: the position has that many values, and its state starts with that many floats.
         let are_finite =
             |from: Ptr<f32>, len| (0..len).all(|at: u32| unsafe { from.read(at) }.is_finite());
-        let floats = self.accessor.state_words(shape.dim) - self.accessor.tag_words();
+        let (shape, accessor) = (space.shape, self.accessor.of_space(space));
+        let floats = accessor.state_words(shape.dim) - accessor.tag_words();
         self.non_finite == NonFinite::Keep
             || are_finite(given, columns)
                 && (self.state.is_null()

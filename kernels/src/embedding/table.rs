@@ -6,11 +6,11 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::index::Index;
-use super::row::{Quad, Row, Shape, quad};
+use super::row::{Row, Shape};
 use crate::arch::math::sqrt_f64;
 use crate::fault::Faults;
 use crate::hash::Random;
-use crate::{Ptr, field};
+use crate::{Kernel, Ptr, Warp, entry, field};
 
 /// What a table has once.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -31,7 +31,7 @@ pub struct Header {
     pub unused: u32,
 }
 
-/// The count of pushes, and what follows from it.
+/// A count of pushes, and what follows from it. A table has one, and so has each of its key spaces.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Clock {
@@ -55,7 +55,7 @@ impl Clock {
     }
 }
 
-/// Where the rows of one dim are.
+/// Where the rows of one shape are.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Arrays {
@@ -92,7 +92,7 @@ impl Arrays {
     }
 }
 
-/// The rows of one dim.
+/// The rows of one shape.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Pool {
@@ -121,16 +121,42 @@ pub struct Space {
     pub has_padding: u32,
     /// Its pool.
     pub pool: u32,
-    /// New vectors are uniform in `(initial[0], initial[1]]`.
+    /// New vectors are uniform in `(initial[0], initial[1]]`, or have that mean and standard deviation.
     pub initial: [f32; 2],
+    /// Not zero if they are normal.
+    pub is_normal: u32,
+    /// Not zero if training neither creates nor changes its rows.
+    pub is_frozen: u32,
     /// The learning rate of the vector.
     pub rate: f32,
     /// The learning rate of a scalar weight in the head.
     pub head_rate: f32,
+    /// The table's factors, which are the same in every space.
+    pub factors: Factors,
     /// The L2 penalty.
     pub weight_decay: f32,
-    /// Keeps the struct free of padding.
-    pub unused: u32,
+    /// The share of a weight that a step at rate 1 takes away.
+    pub decoupled_decay: f32,
+    /// The largest size of a merged gradient's coordinates, or infinity.
+    pub clip_value: f32,
+    /// The largest norm of a merged gradient, or infinity.
+    pub clip_norm: f32,
+    /// The occurrences that earn a key a row.
+    pub min_count: u32,
+    /// The optimizer of `plain` rows, as [`Plain::to_words`](super::accessor::Plain::to_words) gives it.
+    pub optimizer: [u32; 5],
+    /// Adam's decay rates, or zeros.
+    pub betas: [f64; 2],
+}
+
+/// What a training loop may change before every step.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Factors {
+    /// It multiplies the learning rates.
+    pub rate: f32,
+    /// It multiplies merged gradients.
+    pub gradient: f32,
 }
 
 impl Space {
@@ -138,17 +164,6 @@ impl Space {
     #[inline(always)]
     pub fn is_padding(&self, key: u64) -> bool {
         self.has_padding != 0 && key == self.padding
-    }
-
-    /// Part of the first vector of the key that `random` belongs to.
-    #[inline(always)]
-    pub fn initial_values(&self, random: Random, at: Quad) -> [f32; 4] {
-        let [low, high] = self.initial;
-        let bits = [random.bits(at.first), random.bits(at.first + 2)];
-        quad(|i| {
-            high - (high - low)
-                * (((bits[i / 2] >> (i % 2 * 32)) as u32 >> 8) as f32 / (1 << 24) as f32)
-        })
     }
 }
 
@@ -160,6 +175,8 @@ pub struct TableView {
     pub header: Ptr<Header>,
     /// Every key space.
     pub spaces: Ptr<Space>,
+    /// For each key space, the pushes that Adam counts.
+    pub clocks: Ptr<Clock>,
     /// `pool_count` pools.
     pub pools: Ptr<Pool>,
     /// For each pool, host memory to which `offered - live` is reported.
@@ -215,3 +232,27 @@ impl TableView {
         }
     }
 }
+
+/// Gives every key space the same factors.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct SetFactors {
+    /// `len` key spaces.
+    pub spaces: Ptr<Space>,
+    /// The factors.
+    pub factors: Factors,
+    /// The number of key spaces.
+    pub len: u32,
+}
+
+impl Kernel for SetFactors {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        for space in warp.items(self.len) {
+            // SAFETY: the space exists, and one lane writes it.
+            unsafe { field!(self.spaces.at(space), factors).set(self.factors) }
+        }
+    }
+}
+
+entry!(memory: embedding_set_factors => SetFactors);

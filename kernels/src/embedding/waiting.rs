@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::index::BUCKET;
 use super::misses::Misses;
 use super::row::{Row, Shape};
-use super::table::TableView;
+use super::table::{Space, TableView};
 use super::usage::Usage;
 use crate::holes::{self, CloseHoles};
 use crate::slots::ERASED;
@@ -58,8 +58,8 @@ pub struct Judge {
     pub turnover: Turnover,
     /// A flag for each position, which is cleared for each miss whose key has waited enough.
     pub barred: Ptr<u8>,
-    /// The count that earns a row, below which the tallies are exact.
-    pub min_count: u32,
+    /// The key spaces of the table. The tallies are exact below their minimum counts.
+    pub spaces: Ptr<Space>,
 }
 
 impl Kernel for Judge {
@@ -86,7 +86,7 @@ impl Kernel for Judge {
                     let waited =
                         if row.exists() { Usage::of(arrays, shape, row).count() } else { 0 };
                     let is_admitted = waited.saturating_add(misses.tallies.read(miss.cell))
-                        >= self.min_count.into();
+                        >= field!(self.spaces.at(miss.space), min_count).get().into();
                     if is_admitted {
                         self.barred.write(miss.position, 0);
                     }

@@ -2,7 +2,8 @@
 
 use super::store::Sharded;
 use crate::cluster::shards::Cluster;
-use crate::embedding::{Push, Table, TableConfig, TableOf};
+use crate::device::{Call, lock};
+use crate::embedding::{Local, Parts, Push, Rebuilds, Table, TableConfig, TableOf};
 use crate::{Error, Result, Stream};
 
 /// A [`Table`] in which each key is on its [`owner`](crate::cluster::owner). Both are a [`TableOf`],
@@ -66,6 +67,21 @@ impl ShardedTable {
         pushes: impl IntoIterator<Item = (&'s Stream, Push<'a>)>,
     ) -> Result<()> {
         self.apply_together(pushes.into_iter().collect())
+    }
+}
+
+impl Rebuilds for Sharded {
+    fn replace_parts(&mut self, parts: Vec<Local>) -> Result<()> {
+        let shards = parts.into_iter().map(|store| Table { store }).collect();
+        *self = Self::new(self.cluster(), |_| Ok(shards))?;
+        Ok(())
+    }
+
+    /// A caller merges no gradients for a frozen key space.
+    fn follow_frozen(&mut self) -> Result<()> {
+        self.clients.iter().zip(self.cluster().callers()).try_for_each(|(client, stream)| {
+            lock(&client.rows).configure(&Call::new(stream), self.config().kernel_spaces())
+        })
     }
 }
 

@@ -27,7 +27,8 @@ pub enum Optimizer {
         /// Above zero.
         epsilon: f32,
     },
-    /// PyTorch's `SparseAdam`, whose step count is the table's number of pushes. State: `m[dim]`,
+    /// PyTorch's `SparseAdam`, whose step count is the table's number of pushes while the key space
+    /// has had this optimizer and not been frozen. State: `m[dim]`,
     /// `v[dim]`.
     Adam {
         /// The decay rates of `m` and `v`, in `[0, 1)`.
@@ -53,7 +54,7 @@ impl Optimizer {
         Self::Adam { betas: [0.9, 0.999], epsilon: 1e-8 }
     }
 
-    pub(super) fn for_kernel(self) -> kernel::Plain {
+    pub(in crate::embedding) fn for_kernel(self) -> kernel::Plain {
         use kernel::Optimizer as Kind;
         let (optimizer, initial_state, epsilon, betas) = match self {
             Self::Sgd => (Kind::Sgd, 0.0, 1.0, [0.0; 2]),
@@ -73,12 +74,22 @@ impl Optimizer {
         }
     }
 
-    /// The decay rates whose powers the table's clock keeps.
-    pub(super) fn betas(self) -> [f64; 2] {
+    /// Optimizers of one name have the same state.
+    pub(in crate::embedding) fn name(self) -> &'static str {
+        match self {
+            Self::Sgd => "Sgd",
+            Self::Adagrad { .. } => "Adagrad",
+            Self::RowwiseAdagrad { .. } => "RowwiseAdagrad",
+            Self::Adam { .. } => "Adam",
+        }
+    }
+
+    /// The decay rates whose powers a clock keeps.
+    pub(in crate::embedding) fn betas(self) -> [f64; 2] {
         if let Self::Adam { betas, .. } = self { betas } else { [0.0; 2] }
     }
 
-    pub(super) fn validate(self) -> Result<()> {
+    pub(in crate::embedding) fn validate(self) -> Result<()> {
         let plain = self.for_kernel();
         ensure_non_negative("initial accumulator", plain.initial_state)?;
         ensure_positive("epsilon", plain.epsilon)?;

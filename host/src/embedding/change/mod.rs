@@ -1,1 +1,5 @@
-//! Changing the settings of a table that has rows.
+//! Changing the settings of a live table.
+
+mod rates;
+mod settings;
+mod steps;

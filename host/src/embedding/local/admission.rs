@@ -31,7 +31,7 @@ pub struct Pass {
 pub struct Waiting {
     pub rows: KeyedRows,
     pub growth: Growth,
-    min_count: u32,
+    highest_minimum: u32,
     scratch: WaitingScratch,
 }
 
@@ -45,9 +45,10 @@ impl Waiting {
     /// Empty, or none if the table has no minimum count.
     pub fn new(call: &Call, config: &TableConfig) -> Result<Option<Box<Self>>> {
         let Some(own) = config.waiting() else { return Ok(None) };
-        let (rows, min_count) = (new_rows(call, &own)?, config.min_count);
+        let minimums = (0..config.spaces.len()).map(|space| config.min_count_of(space));
+        let (rows, highest_minimum) = (new_rows(call, &own)?, minimums.max().unwrap_or(1));
         let (growth, scratch) = (Growth::new(&rows, None), WaitingScratch::default());
-        Ok(Some(Box::new(Self { rows, growth, min_count, scratch })))
+        Ok(Some(Box::new(Self { rows, growth, highest_minimum, scratch })))
     }
 }
 
@@ -65,10 +66,10 @@ impl Admission {
             Self::Always => {}
             Self::AfterCount(waiting) => {
                 call.stream().refuse_capture("admission after a minimum count")?;
-                let Waiting { rows: counts, growth, min_count, scratch } = &mut **waiting;
+                let Waiting { rows: counts, growth, highest_minimum, scratch } = &mut **waiting;
                 // The decision names index slots, which growing afterwards would move.
                 growth.make_room_for_all(call, counts, &[len])?;
-                scratch.judge(call, (rows, counts), (batch, given), *min_count)?;
+                scratch.judge(call, (rows, counts), (batch, given), *highest_minimum)?;
                 barred = Some(scratch.barred(call, len)?);
             }
             Self::FixedKeys(_) => return Ok(Prepared { given, room: Room::ForAll }),
@@ -76,7 +77,7 @@ impl Admission {
         let room = growth.make_room(
             call,
             rows,
-            (batch, Candidates { given, barred }),
+            (batch, Candidates::in_training(given, barred)),
             Outlook::Training,
         )?;
         Ok(Prepared { given, room })
@@ -103,7 +104,7 @@ impl Admission {
                 return if pass.is_strict { report_outsiders(call, rows, batch) } else { Ok(()) };
             }
         }
-        admit(call, rows, (batch, Candidates { given, barred }), room, direct)
+        admit(call, rows, (batch, Candidates::in_training(given, barred)), room, direct)
     }
 
     pub fn waiting(&self) -> Option<&Waiting> {

@@ -5,27 +5,29 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crate::Result;
 use crate::device::{Call, lock};
-use crate::embedding::config::{RateChange, TableConfig};
+use crate::embedding::config::{Rate, RateChange, TableConfig};
 use crate::ops::rows::{KeyedRows, Pools, Stamp};
 
 /// Empty rows with these settings.
 pub fn new_rows(call: &Call, config: &TableConfig) -> Result<KeyedRows> {
-    // Under a limit, one dim must be able to give most of its memory to another.
-    let has_several_dims = config.spaces.iter().any(|space| space.dim != config.spaces[0].dim);
+    // Under a limit, one pool must be able to give most of its memory to another.
+    let has_several_pools =
+        (1..config.spaces.len()).any(|space| config.row_layout(space) != config.row_layout(0));
     let piece_bytes =
-        config.memory_limit.filter(|_| has_several_dims).map_or(usize::MAX, |limit| limit / 256);
-    let pools = Pools::new(call, config.row_format(), (&config.dims(), config.seed), piece_bytes)?;
+        config.memory_limit.filter(|_| has_several_pools).map_or(usize::MAX, |limit| limit / 256);
+    let pools =
+        Pools::new(call, config.row_format(), (&config.space_rows(), config.seed), piece_bytes)?;
     let mut rows = KeyedRows::new(call, pools)?;
     rows.configure(call, config.kernel_spaces()).map(|()| rows)
 }
 
-/// The latest change of the accessor's rate and of each key space's, and when it was made.
+/// The latest change of each rate and factor, and when it was made.
 ///
 /// A host tier keeps a clone, to see the changes of a table that it does not hold.
 #[derive(Clone, Default)]
-pub struct RateLog(Arc<Mutex<RatesBySpace>>);
+pub struct RateLog(Arc<Mutex<Rates>>);
 
-type RatesBySpace = BTreeMap<Option<usize>, (Stamp, f32)>;
+type Rates = BTreeMap<Rate, (Stamp, f32)>;
 
 /// The settings, and when each learning rate was last set.
 pub struct Settings {
@@ -50,6 +52,10 @@ impl Settings {
         self.config.memory_limit = limit;
     }
 
+    pub fn set_frozen(&mut self, space: usize, frozen: bool) {
+        self.config.spaces[space].frozen = frozen;
+    }
+
     pub fn rate_log(&self) -> RateLog {
         self.log.clone()
     }
@@ -62,8 +68,8 @@ impl Settings {
     pub fn follow_rates(&mut self, log: &Arc<RateLog>) -> bool {
         self.followed = Arc::downgrade(log);
         let later = self.later_rates();
-        for (&space, &(at, rate)) in &later {
-            self.change_rate_at(at, RateChange { space, rate });
+        for (&of, &(at, value)) in &later {
+            self.change_rate_at(at, RateChange { of, value });
         }
         !later.is_empty()
     }
@@ -71,19 +77,19 @@ impl Settings {
     /// The settings as they would be after following that log again.
     pub fn latest_config(&self) -> TableConfig {
         let mut config = self.config.clone();
-        for (space, (_, rate)) in self.later_rates() {
-            set_rate(&mut config, RateChange { space, rate });
+        for (of, (_, value)) in self.later_rates() {
+            RateChange { of, value }.apply(&mut config);
         }
         config
     }
 
-    fn later_rates(&self) -> RatesBySpace {
-        let Some(log) = self.followed.upgrade() else { return RatesBySpace::new() };
+    fn later_rates(&self) -> Rates {
+        let Some(log) = self.followed.upgrade() else { return Rates::new() };
         let mut later = lock(&log.0).clone();
         let own = lock(&self.log.0);
-        later.retain(|space, &mut (at, _)| {
-            at > own.get(space).map_or(self.created, |&(own, _)| own)
-                && space.is_none_or(|space| space < self.config.spaces.len())
+        later.retain(|of, &mut (at, _)| {
+            at > own.get(of).map_or(self.created, |&(own, _)| own)
+                && !matches!(*of, Rate::Space(space) if space >= self.config.spaces.len())
         });
         later
     }
@@ -91,20 +97,15 @@ impl Settings {
     /// Takes every rate of settings that are otherwise the same. That is no change for the log.
     pub fn copy_rates(&mut self, from: &TableConfig) {
         self.config.accessor = from.accessor;
+        (self.config.rate_factor, self.config.gradient_scale) =
+            (from.rate_factor, from.gradient_scale);
         for (own, theirs) in self.config.spaces.iter_mut().zip(&from.spaces) {
             own.learning_rate = theirs.learning_rate;
         }
     }
 
     fn change_rate_at(&mut self, at: Stamp, change: RateChange) {
-        lock(&self.log.0).insert(change.space, (at, change.rate));
-        set_rate(&mut self.config, change);
-    }
-}
-
-fn set_rate(config: &mut TableConfig, RateChange { space, rate }: RateChange) {
-    match space {
-        None => config.accessor.set_learning_rate(rate),
-        Some(space) => config.spaces[space].learning_rate = Some(rate),
+        lock(&self.log.0).insert(change.of, (at, change.value));
+        change.apply(&mut self.config);
     }
 }

@@ -56,7 +56,7 @@ impl HostTier {
     /// device that its passes fill.
     ///
     /// `device_memory` bounds that table as a [memory limit](TableConfig::memory_limit) does.
-    /// `whole` cannot have a limit. If it has a minimum count, each key space needs a padding key,
+    /// `whole` cannot have a limit. A key space with a minimum count needs a padding key,
     /// and training batches go through [`admit`](HostTier::admit).
     pub fn new(stream: &Stream, whole: Table, device_memory: usize) -> Result<(Self, Table)> {
         ensure_tierable(&whole)?;
@@ -88,7 +88,7 @@ impl HostTier {
         Ok((&self.cpu, &self.whole))
     }
 
-    /// Likewise, for ageing, loading or changing the learning rate. Of the rates that are set on
+    /// Likewise, for ageing, loading or changing the settings. Of the rates that are set on
     /// either table, the latest holds.
     pub fn whole_mut(&mut self) -> Result<(&Stream, &mut Table)> {
         self.ensure_closed()?;
@@ -115,7 +115,8 @@ impl HostTier {
         let found = self.pull_found(keys, slots.iter().copied())?;
         let mut positions = keys.iter_mut().zip(found);
         for (space, len) in slots {
-            let padding = self.whole.config().padding_key(space);
+            let config = self.whole.config();
+            let padding = config.padding_key(space).filter(|_| !config.spaces[space].frozen);
             for (key, _) in positions.by_ref().take(len).filter(|&(_, found)| found == 0) {
                 *key = padding.unwrap_or(*key);
             }
@@ -129,7 +130,7 @@ impl HostTier {
     /// that this pass lacks when the handle is pushed.
     ///
     /// Under a minimum count only [`admit`](HostTier::admit) creates rows, and the pass lacks the
-    /// keys that have none.
+    /// keys that have none. It also lacks those that a frozen key space has no row for.
     pub fn begin_pass(
         &mut self,
         stream: &Stream,
@@ -161,11 +162,11 @@ impl HostTier {
         self.follow_rates()?;
         let (host, call) = (&Call::new(&self.cpu), &Call::new(stream));
         let (whole, pass) = (&mut self.whole.store, &mut table.store);
-        let clock = pass.rows().pools().clock(call)?;
+        let clocks = pass.clocks(call)?;
         // Only a push changes the rows of a pass.
-        if clock.steps != whole.rows().pools().clock(host)?.steps {
+        if clocks.table.steps != whole.rows().pools().clock(host)?.steps {
             self.loan.take_back((host, whole.rows_mut()), (call, pass.rows_mut()))?;
-            whole.set_clock(host, clock)?;
+            whole.set_clocks(host, &clocks)?;
         }
         pass.copy_rates(call, whole)?;
         self.is_open = false;
@@ -229,9 +230,9 @@ impl HostTier {
         self.create_missing(&mut located)?;
 
         let cpu = self.cpu.clone();
-        let clock = self.whole.store.rows().pools().clock(&Call::new(&cpu))?;
+        let clocks = self.whole.store.clocks(&Call::new(&cpu))?;
         for lists in passes {
-            self.whole.store.set_clock(&Call::new(&cpu), clock)?;
+            self.whole.store.set_clocks(&Call::new(&cpu), &clocks)?;
             self.begin(stream, table, lists, false)?;
             let pushed = push(table, self.token);
             self.end_pass(stream, table).and(pushed)?;
@@ -270,7 +271,7 @@ impl HostTier {
             pass.disown_pending();
         }
         pass.copy_rates(call, whole)?;
-        pass.set_clock(call, whole.rows().pools().clock(host)?)?;
+        pass.set_clocks(call, &whole.clocks(host)?)?;
         let lent = self.loan.lend((host, whole.rows()), (call, pass.rows_mut()), located);
         self.is_open = lent.is_ok();
         lent.or_else(|error| pass.rows_mut().clear(call).and(Err(error)))
@@ -283,7 +284,10 @@ impl HostTier {
     /// Allocates all that a pass with this many keys in each key space needs on the device.
     fn make_room(&mut self, stream: &Stream, table: &mut Table, lengths: &[usize]) -> Result<()> {
         if table.config().without_rates() != self.device_config().without_rates() {
-            *table = self.device_table(stream)?;
+            let new = self.device_table(stream)?;
+            let old = std::mem::replace(table, new);
+            let faults = old.store.rows().pools().faults().take(stream)?;
+            table.store.rows().pools().faults().put_back(stream, &faults)?;
         }
         table.reserve(stream, lengths)?;
         self.loan.reserve(&Call::new(stream), lengths.iter().copied().max().unwrap_or(0))
@@ -291,7 +295,9 @@ impl HostTier {
 
     /// Gives the located keys that lack a row one, in a single batch: all of them or none.
     fn create_missing(&mut self, located: &mut Located) -> Result<()> {
-        let missing = located.missing();
+        let mut missing = located.missing();
+        let spaces = missing.iter_mut().zip(&self.whole.config().spaces);
+        spaces.filter(|(_, space)| space.frozen).for_each(|(keys, _)| keys.clear());
         let keys = missing.concat();
         if keys.is_empty() {
             return Ok(());
@@ -323,7 +329,7 @@ impl HostTier {
     }
 
     fn keys_wait(&self) -> bool {
-        self.whole.config().min_count > 1
+        self.whole.config().keys_wait()
     }
 
     fn device_config(&self) -> TableConfig {
@@ -368,14 +374,13 @@ impl HostTier {
 
 fn ensure_tierable(whole: &Table) -> Result<()> {
     let config = whole.config();
-    let lacks_padding = (0..config.spaces.len()).any(|space| config.padding_key(space).is_none());
+    let lacks_padding = (0..config.spaces.len())
+        .any(|space| config.min_count_of(space) > 1 && config.padding_key(space).is_none());
     let reason = match () {
         () if whole.device().is_cuda() => "the whole table must be on the CPU",
         () if whole.store.pass().is_some() => "the table of a pass cannot be a whole table",
         () if config.memory_limit.is_some() => "the whole table cannot have a memory limit",
-        () if config.min_count > 1 && lacks_padding => {
-            "under a minimum count, each key space needs a padding key"
-        }
+        () if lacks_padding => "under a minimum count, each key space needs a padding key",
         () => return Ok(()),
     };
     Err(Error::invalid("host tier", reason))

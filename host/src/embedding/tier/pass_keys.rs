@@ -27,7 +27,8 @@ struct SpaceKeys {
     /// The slots that use the space.
     slots: Vec<usize>,
     padding: Option<u64>,
-    dim: usize,
+    /// Spaces with the same dim and words of state share a pool.
+    pool: (u32, u32),
     /// What a key counts against the device memory.
     cost: usize,
 }
@@ -40,14 +41,14 @@ impl SpaceKeys {
 
 impl PassKeys {
     pub(super) fn new(config: &TableConfig, device_memory: usize) -> Self {
-        let describe = |(space, dim)| SpaceKeys {
+        let describe = |space| SpaceKeys {
             keys: DistinctKeys::default(),
             slots: Vec::new(),
             padding: config.padding_key(space),
-            dim,
-            cost: row_cost(config.row_format().shape(dim)),
+            pool: (config.shape(space).dim, config.shape(space).state_words),
+            cost: row_cost(config.shape(space)),
         };
-        let mut spaces: Vec<_> = config.dims().into_iter().enumerate().map(describe).collect();
+        let mut spaces: Vec<_> = (0..config.spaces.len()).map(describe).collect();
         for (slot, &space) in config.slots.iter().enumerate() {
             spaces[space].slots.push(slot);
         }
@@ -102,14 +103,14 @@ impl PassKeys {
     }
 
     /// Cuts the keys into as few passes as fit, at least one. Each has a slice for each key space,
-    /// and no more keys of any dim than the first.
+    /// and no more keys of any pool than the first.
     pub(super) fn split(&self) -> Result<Vec<Vec<DistinctSlice<'_>>>> {
-        let mut by_dim = BTreeMap::<usize, (usize, usize)>::new();
+        let mut by_pool = BTreeMap::<_, (usize, usize)>::new();
         for space in &self.spaces {
-            by_dim.entry(space.dim).or_insert((0, space.cost)).0 += space.len();
+            by_pool.entry(space.pool).or_insert((0, space.cost)).0 += space.len();
         }
         let bytes =
-            |passes: usize| by_dim.values().map(|(len, cost)| len.div_ceil(passes) * cost).sum();
+            |passes: usize| by_pool.values().map(|(len, cost)| len.div_ceil(passes) * cost).sum();
         let limit = self.device_memory;
         let Some(passes) = (1..=self.len().max(1)).find(|&passes| limit >= bytes(passes)) else {
             return Err(Error::MemoryLimit { needed: bytes(self.len()), limit });
@@ -117,10 +118,10 @@ impl PassKeys {
         let mut rests: Vec<_> = self.spaces.iter().map(|space| space.keys.as_slice()).collect();
         let pass = |_| {
             let mut room = BTreeMap::from_iter(
-                by_dim.iter().map(|(dim, (len, _))| (dim, len.div_ceil(passes))),
+                by_pool.iter().map(|(pool, (len, _))| (pool, len.div_ceil(passes))),
             );
             let lists = self.spaces.iter().zip(&mut rests).map(|(space, rest)| {
-                let room = room.entry(&space.dim).or_default();
+                let room = room.entry(&space.pool).or_default();
                 let keys = rest.take(*room);
                 *room -= keys.len();
                 keys

@@ -2,7 +2,7 @@
 
 use warpstore_kernels::Entry;
 use warpstore_kernels::cluster::collect::Collect;
-use warpstore_kernels::embedding::accessor::{Accessor, Ctr};
+use warpstore_kernels::embedding::accessor::{Accessor, Ctr, PerSpace};
 use warpstore_kernels::embedding::apply::Apply;
 
 use crate::ops::rows::KernelAccessor;
@@ -23,6 +23,8 @@ pub(super) struct ListedPush {
     /// Its kernel, but for the accessor.
     pub apply: Apply<(), false>,
     pub is_small: bool,
+    /// Unless it is set, every key space has the accessor's optimizer.
+    pub is_per_space: bool,
 }
 
 impl ListedPush {
@@ -41,6 +43,12 @@ impl ListedPush {
         // guards `ROW_WISE`.
         unsafe {
             match (accessor, action, self.is_small) {
+                (Plain(plain), Action::Update, true) if self.is_per_space => {
+                    self.launch::<_, true, false>(stream, PerSpace(plain))
+                }
+                (Plain(plain), Action::Update, false) if self.is_per_space => {
+                    self.launch::<_, false, false>(stream, PerSpace(plain))
+                }
                 (Plain(plain), Action::Update, true) if plain.is_row_wise() => {
                     self.launch::<_, true, true>(stream, plain)
                 }

@@ -163,7 +163,7 @@ impl Merger {
             }
         };
         let (rows, chunks, rounds) = (sorted.keys.cast(), extent.tiles(CHUNK), rounds(extent));
-        let room = self.section_room() as u32;
+        let (room, clocks) = (self.section_room() as u32, pools.running_clocks());
         let (pieces, sections) =
             self.counters.start(call, counter_words(extent), |mut zeros, stale| {
                 let pieces = self.pieces.view(call, zeros.take(COUNT_WORDS).ptr())?;
@@ -176,12 +176,13 @@ impl Merger {
                     sections,
                     stale,
                     betas: self.betas,
+                    clocks: clocks as u32,
                     chunks,
                     rounds,
                 };
                 // SAFETY: the stream may write the table. A sort by all their bits, or else keeping one of
                 // each, has made equal rows adjacent. The list is empty, with room for these rounds.
-                unsafe { stream.launch(list, 32 * chunks.max(1) as usize) }
+                unsafe { stream.launch(list, clocks.max(32 * chunks.max(1) as usize)) }
                     .map(|()| (pieces, sections))
             })?;
         let shapes = (0..pools.count()).map(|pool| merged_words(pools.shape(pool)));
@@ -190,7 +191,7 @@ impl Merger {
         unsafe {
             let apply =
                 Apply { table, entries, sorted, pieces, sections, merged_words, accessor: () };
-            let push = ListedPush { apply, is_small };
+            let push = ListedPush { apply, is_small, is_per_space: pools.is_per_space() };
             push.finish(stream, pools.format().accessor, action)?;
             let (repeats, kind) = (Ptr::NULL, Use::Applied);
             let touch = Touch { table, batch: groups, rows, repeats, kind, is_sorted: true };

@@ -3,6 +3,8 @@
 mod apply;
 mod entries;
 mod merger;
+mod schedule;
 
 pub use entries::Gradients;
 pub use merger::{Merge, Merger};
+pub use schedule::{set_factors, set_space_clocks};

@@ -21,15 +21,24 @@ use crate::{Buffer, Result};
 pub struct Candidates<'a> {
     /// The keys, unless the batch has kept some.
     pub given: Option<Span<'a, u64>>,
-    /// A flag for each position whose key gets none. It must not change until the rows are created.
-    pub barred: Option<Span<'a, u8>>,
+    /// Present in training. An assignment gives every key a row.
+    pub barred: Option<Barred<'a>>,
 }
 
-impl Candidates<'_> {
+/// The keys that training gives no row: those of frozen key spaces, and those at any flagged positions.
+#[derive(Clone, Copy)]
+pub struct Barred<'a>(Option<Span<'a, u8>>);
+
+impl<'a> Candidates<'a> {
+    /// The keys of a training batch. The flags must not change until the rows are created.
+    pub fn in_training(given: Option<Span<'a, u64>>, flags: Option<Span<'a, u8>>) -> Self {
+        Self { given, barred: Some(Barred(flags)) }
+    }
+
     fn addresses(self) -> [Option<usize>; 2] {
         [
             self.given.map(|keys| keys.ptr().address()),
-            self.barred.map(|flags| flags.ptr().address()),
+            self.barred.map(|Barred(flags)| flags.map_or(0, |flags| flags.ptr().address())),
         ]
     }
 }
@@ -92,11 +101,14 @@ impl NewKeyCounter {
         let (kept_keys, view) = (Ptr::NULL, batch.view(call)?);
         let lookup =
             Lookup { table, batch: view, keys, kept_keys, rows: Ptr::NULL, found, output, barred };
+        let is_training = candidates.barred.is_some();
         // SAFETY: the keys and the flags have an element for each position, the set is vacant with
         // room for all, and there is a zero for each pool.
         unsafe {
-            call.stream()
-                .launch(CountNew { lookup, set, counts: counts.ptr() }, layout.threads())?
+            call.stream().launch(
+                CountNew { lookup, set, counts: counts.ptr(), is_training },
+                layout.threads(),
+            )?
         };
         let (new, before) = (call.download(counts.as_span())?, rows.lengths(call)?);
         let after = before.iter().zip(new).map(|(len, new)| len + new as usize).collect();
@@ -171,6 +183,7 @@ pub(super) unsafe fn create_rows(
     rows.pools().assert_has_spaces(batch.layout());
     let (offered, barred) =
         (rows.pools().by_pool(batch.layout().offers()), flags(batch, candidates)?);
+    assert!(candidates.barred.is_none() || created.is_null(), "an assignment bars no key");
     let mut cutoffs = Ptr::NULL;
     match &room {
         Room::ForAll => assert!(
@@ -228,6 +241,6 @@ pub(super) unsafe fn create_rows(
 
 /// The candidates' flags, or null.
 fn flags(batch: &Batch, candidates: Candidates) -> Result<Ptr<u8>> {
-    let Some(barred) = candidates.barred else { return Ok(Ptr::NULL) };
+    let Some(Barred(Some(barred))) = candidates.barred else { return Ok(Ptr::NULL) };
     ensure_len("the list of flags", barred.len(), batch.layout().len()).map(|()| barred.ptr())
 }

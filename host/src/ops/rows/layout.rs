@@ -1,5 +1,6 @@
 //! How the positions of a batch divide into slots, and where each slot's rows lie in an output.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
@@ -16,8 +17,34 @@ const MAX_SLOTS_IN_BATCH: usize = 1 << 24;
 /// A small batch has small pooling tasks, so that it has about this many to fill a GPU with.
 const FEWEST_TASKS: u32 = 2048;
 
-/// The columns of a pulled row, for each key space of a table.
-pub type Widths = Arc<[u32]>;
+/// The columns of a pulled row for each key space of a table, and the pool that has its rows.
+#[derive(Clone, Default)]
+pub struct Widths(Arc<(Vec<u32>, Vec<usize>)>);
+
+impl Widths {
+    /// From the columns and the pool of each key space.
+    pub fn new(spaces: impl Iterator<Item = (u32, usize)>) -> Self {
+        Self(Arc::new(spaces.unzip()))
+    }
+
+    pub fn pool_of(&self, space: usize) -> usize {
+        self.0.1[space]
+    }
+}
+
+impl Deref for Widths {
+    type Target = [u32];
+
+    fn deref(&self) -> &[u32] {
+        &self.0.0
+    }
+}
+
+impl PartialEq for Widths {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
 
 /// What the slots of a batch give.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -173,12 +200,12 @@ impl Layout {
         if !is_open {
             return Ok(());
         }
-        // All keys may be new, and all may be of any one dim.
-        let mut widths = Vec::new();
+        // All keys may be new, and all may be of any one pool.
+        let mut pools = Vec::new();
         for slot in self.slots.iter_mut().filter(|slot| slot.mode != Mode::LEFT_OUT) {
-            let width = self.widths[slot.space as usize];
-            if let Err(at) = widths.binary_search(&width) {
-                widths.insert(at, width);
+            let pool = self.widths.pool_of(slot.space as usize);
+            if let Err(at) = pools.binary_search(&pool) {
+                pools.insert(at, pool);
                 slot.offered = positions as u32;
             }
         }

@@ -1,7 +1,7 @@
-//! Rows without an index: a pool for each dim, and the table's description on the device.
+//! Rows without an index: a pool for each shape, and the table's description on the device.
 
 use bytemuck::Zeroable;
-use warpstore_kernels::embedding::accessor::{Accessor, Ctr, Plain};
+use warpstore_kernels::embedding::accessor::{Accessor, Ctr, Optimizer, Plain};
 use warpstore_kernels::embedding::gather::is_aligned;
 use warpstore_kernels::embedding::row::{Format, Numbers, Row, Shape};
 use warpstore_kernels::embedding::table::{
@@ -36,7 +36,42 @@ pub struct RowFormat {
     pub has_usage: bool,
 }
 
+/// What sets the rows of a key space apart from those of others.
+#[derive(Clone, Copy)]
+pub struct SpaceRows {
+    dim: usize,
+    /// It replaces that of the `plain` accessor.
+    optimizer: Option<Plain>,
+}
+
+impl From<usize> for SpaceRows {
+    fn from(dim: usize) -> Self {
+        Self { dim, optimizer: None }
+    }
+}
+
+impl From<(usize, Option<Plain>)> for SpaceRows {
+    fn from((dim, optimizer): (usize, Option<Plain>)) -> Self {
+        Self { dim, optimizer }
+    }
+}
+
 impl RowFormat {
+    /// The format of a key space that may have an optimizer of its own.
+    pub fn with_optimizer(self, optimizer: Option<Plain>) -> Self {
+        match (self.accessor, optimizer) {
+            (KernelAccessor::Plain(_), Some(own)) => {
+                Self { accessor: KernelAccessor::Plain(own), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// The optimizer as a [`Space`] holds it.
+    fn optimizer_words(&self) -> [u32; 5] {
+        if let KernelAccessor::Plain(plain) = self.accessor { plain.to_words() } else { [0; 5] }
+    }
+
     pub fn shape(&self, dim: usize) -> Shape {
         let (dim, format) = (dim as u32, self.numbers);
         let (head, state_words) = match self.accessor {
@@ -75,6 +110,7 @@ pub struct Pools {
     /// Every use acquires this, so it orders the uses of all that kernels reach through it.
     header: Buffer<Header>,
     spaces: Buffer<Space>,
+    clocks: Buffer<Clock>,
     counts: Buffer<kernel::Pool>,
     /// As long as the widest row, and a quad more.
     zeros: Buffer<f32>,
@@ -82,8 +118,10 @@ pub struct Pools {
     random: Random,
     format: RowFormat,
     widths: Widths,
-    /// For each key space, its pool.
-    pool_of: Vec<usize>,
+    /// For each key space, the optimizer that has shaped its rows.
+    optimizers: Vec<[u32; 5]>,
+    is_per_space: bool,
+    has_adam: bool,
     pools: Vec<Pool>,
     /// Changes whenever a row number that was found may no longer be its key's.
     numbering: Stamp,
@@ -99,53 +137,79 @@ struct Pool {
 }
 
 impl Pools {
-    /// Empty pools for key spaces of these dims. A GPU gives memory back in pieces of `piece_bytes`.
+    /// Empty pools for these key spaces, which may be given as dims. A GPU gives memory back in pieces of `piece_bytes`.
     pub fn new(
         call: &Call,
         format: RowFormat,
-        (dims, seed): (&[usize], u64),
+        (spaces, seed): (&[impl Into<SpaceRows> + Copy], u64),
         piece_bytes: usize,
     ) -> Result<Self> {
-        ensure_at_most("the number of key spaces", dims.len(), 1 << 16)?;
-        let (stream, mut distinct) = (call.stream(), dims.to_vec());
-        distinct.sort_unstable();
-        distinct.dedup();
+        ensure_at_most("the number of key spaces", spaces.len(), 1 << 16)?;
+        let describe = |SpaceRows { dim, optimizer }| {
+            let own = format.with_optimizer(optimizer);
+            (own.shape(dim), own.optimizer_words())
+        };
+        let (shapes, optimizers): (Vec<_>, _) =
+            spaces.iter().map(|&space| describe(space.into())).unzip();
+        let (stream, mut distinct) = (call.stream(), shapes.clone());
+        let order = |shape: &Shape| (shape.dim, shape.state_words);
+        distinct.sort_unstable_by_key(order);
+        distinct.dedup_by_key(|shape| order(shape));
+        let pool_of = |shape| distinct.partition_point(|own| order(own) < order(shape));
         let region = || Region::new(call.device(), piece_bytes);
-        let pool = |&dim| {
+        let pool = |&shape| {
             let (values, state, free) = (region(), region(), region());
-            Pool { shape: format.shape(dim), capacity: 0, values, state, free }
+            Pool { shape, capacity: 0, values, state, free }
         };
         let clock = Clock { powers: [1.0; 2], ..Clock::zeroed() };
         let header = Header { clock, next_launch: 1, ..Header::zeroed() };
         Ok(Self {
             header: Buffer::from_slice(stream, &[header])?,
-            spaces: Buffer::zeroed(stream, dims.len())?,
+            spaces: Buffer::zeroed(stream, shapes.len())?,
+            clocks: Buffer::from_slice(stream, &vec![clock; shapes.len()])?,
             counts: Buffer::zeroed(stream, distinct.len())?,
             zeros: Buffer::zeroed(
                 stream,
-                distinct.last().map_or(0, |&dim| format.shape(dim).width() as usize) + 4,
+                distinct.last().map_or(0, |shape| shape.width() as usize) + 4,
             )?,
             faults: FaultLog::new(stream)?,
             random: Random::new(seed),
             format,
-            widths: dims.iter().map(|&dim| format.shape(dim).width()).collect(),
-            pool_of: dims.iter().map(|dim| distinct.partition_point(|own| own < dim)).collect(),
+            widths: Widths::new(shapes.iter().map(|shape| (shape.width(), pool_of(shape)))),
+            optimizers,
+            is_per_space: false,
+            has_adam: false,
             pools: distinct.iter().map(pool).collect(),
             numbering: Stamp::default(),
         })
     }
 
-    /// Sends the settings of the key spaces, whose shapes and pools it fills in.
+    /// Sends the settings of the key spaces, whose shapes, pools and optimizers it fills in.
     pub fn configure(&mut self, call: &Call, settings: impl Iterator<Item = Space>) -> Result<()> {
-        let complete = |(space, &pool): (Space, &usize)| Space {
-            shape: self.pools[pool].shape,
-            pool: pool as u32,
-            ..space
+        let complete = |(space, (index, &optimizer)): (Space, (usize, &[u32; 5]))| {
+            let pool = self.pool_of(index);
+            Space { shape: self.shape(pool), pool: pool as u32, optimizer, ..space }
         };
-        let spaces: Vec<Space> = settings.zip(&self.pool_of).map(complete).collect();
-        ensure_len("the list of key spaces", spaces.len(), self.pool_of.len())?;
+        let spaces = Vec::from_iter(settings.zip(self.optimizers.iter().enumerate()).map(complete));
+        ensure_len("the list of key spaces", spaces.len(), self.widths.len())?;
+        self.is_per_space = spaces.iter().any(|space| {
+            space.optimizer != self.format.optimizer_words()
+                || space.decoupled_decay != 0.0
+                || space.clip_value.min(space.clip_norm).is_finite()
+        });
+        self.has_adam = spaces.iter().any(|space| space.optimizer[0] == Optimizer::Adam as u32);
         self.header.span_mut(call)?;
         call.write_small(&spaces, self.spaces.span_mut(call)?)
+    }
+
+    /// Whether a push needs the kernel that takes all its rules from each key space.
+    pub(in crate::ops) fn is_per_space(&self) -> bool {
+        self.is_per_space
+    }
+
+    /// The key spaces whose clocks a push advances: all, unless none has Adam.
+    pub(in crate::ops) fn running_clocks(&self) -> usize {
+        if self.has_adam { self.clocks.len() } else { 0 }
     }
 
     pub fn device(&self) -> &Device {
@@ -174,7 +238,7 @@ impl Pools {
     }
 
     pub fn pool_of(&self, space: usize) -> usize {
-        self.pool_of[space]
+        self.widths.pool_of(space)
     }
 
     pub fn shape(&self, pool: usize) -> Shape {
@@ -191,14 +255,14 @@ impl Pools {
         let shapes = |of: &Pools| {
             Vec::from_iter(of.pools.iter().map(|pool| bytemuck::cast::<_, [u32; 4]>(pool.shape)))
         };
-        self.pool_of == other.pool_of && shapes(self) == shapes(other)
+        self.widths == other.widths && shapes(self) == shapes(other)
     }
 
     /// Adds up amounts, given as (key space, amount), for each pool.
     pub fn by_pool(&self, amounts: impl Iterator<Item = (usize, usize)>) -> Vec<usize> {
         let mut sums = vec![0_usize; self.count()];
         for (space, amount) in amounts {
-            sums[self.pool_of[space]] = sums[self.pool_of[space]].saturating_add(amount);
+            sums[self.pool_of(space)] = sums[self.pool_of(space)].saturating_add(amount);
         }
         sums
     }
@@ -214,6 +278,13 @@ impl Pools {
         Ok(call.download(self.header.span(call)?)?[0].clock)
     }
 
+    /// Waits for the clock of each key space. Only those of spaces under Adam have a meaning.
+    pub fn space_clocks(&self, call: &Call) -> Result<Vec<Clock>> {
+        self.header.span(call)?;
+        call.download(self.clocks.span(call)?)
+    }
+
+    /// Sets the table's clock, and leaves those of the key spaces.
     pub fn set_clock(&mut self, call: &Call, clock: Clock) -> Result<()> {
         let header = self.header.span_mut(call)?.ptr();
         // SAFETY: the field lies in the header, which this stream may write.
@@ -233,8 +304,7 @@ impl Pools {
     /// # Panics
     /// Unless the layout was made for rows of these widths.
     pub(in crate::ops) fn assert_fits(&self, layout: &Layout) {
-        let (own, theirs) = (&self.widths, layout.widths());
-        assert!(Widths::ptr_eq(own, theirs) || own == theirs, "the batch is another table's");
+        assert!(self.widths == *layout.widths(), "the batch is another table's");
     }
 
     /// # Panics
@@ -255,6 +325,7 @@ impl Pools {
         Ok(TableView {
             header,
             spaces: self.spaces.as_ptr(stream)?,
+            clocks: self.clocks.as_ptr(stream)?,
             pools: self.counts.as_ptr(stream)?,
             reports: Ptr::NULL,
             faults: self.faults.sink(stream)?,

@@ -33,14 +33,14 @@ pub struct WaitingScratch {
 
 impl WaitingScratch {
     /// Adds the occurrences of each key that has no row to its count in `waiting`, and compares the
-    /// sum with the minimum. Changes the keys of neither table, and allocates all that
+    /// sum with its space's minimum. Changes the keys of neither table, and allocates all that
     /// [`settle`](Self::settle) needs.
     pub fn judge(
         &mut self,
         call: &Call,
         (rows, waiting): (&KeyedRows, &mut KeyedRows),
         (batch, given): (&Batch, Option<Span<u64>>),
-        min_count: u32,
+        highest_minimum: u32,
     ) -> Result<()> {
         let (stream, layout, len) = (call.stream(), batch.layout(), batch.layout().len());
         rows.pools().assert_fits(layout);
@@ -62,8 +62,8 @@ impl WaitingScratch {
                 // have room for every position. Each kernel takes what the one before it has written.
                 unsafe {
                     stream.launch(list, layout.threads())?;
-                    stream.launch(Tally { misses, repeats, enough: min_count }, len)?;
-                    stream.launch(Judge { turnover, barred, min_count }, len)
+                    stream.launch(Tally { misses, repeats, enough: highest_minimum }, len)?;
+                    stream.launch(Judge { turnover, barred, spaces: table.spaces }, len)
                 }
             })?;
         }

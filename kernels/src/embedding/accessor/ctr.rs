@@ -4,6 +4,7 @@
 //! Values are `show, click, weight, vector[D]`; the vector is zero until it is created. State is
 //! `delta_score`, the weight's optimizer state, the vector's, and then the three tags.
 
+use super::initial::initial_values;
 use super::update::{Accessor, Update};
 use super::weights::{Before, Next, PerWeight, Weights};
 use crate::arch::math::sqrt;
@@ -172,14 +173,15 @@ impl Accessor for Ctr {
             let delta_score = delta_score + self.score(shown, clicked);
             let creates = active && !has_vector && self.score(show, click) >= self.vector_threshold;
 
-            let (gain, decay) =
-                (-self.batch_size / if shown > 0.0 { shown } else { 1.0 }, space.weight_decay);
+            let gain = -self.batch_size / if shown > 0.0 { shown } else { 1.0 };
+            let (gain, decay) = (gain * space.factors.gradient, space.weight_decay);
+            let [head_rate, rate] =
+                [space.head_rate * space.factors.rate, space.rate * space.factors.rate];
             let vector = update.vector(if has_vector { shape.dim } else { 0 });
             let numbers = values.cast::<f32>().at(2u32).into();
             let weight =
                 Weights { numbers, gradient: gradient.at(2u32), len: active.into(), ..vector };
-            let weight =
-                self.weight.begin(team, weight, state.at(1u32), [gain, decay, space.head_rate]);
+            let weight = self.weight.begin(team, weight, state.at(1u32), [gain, decay, head_rate]);
             let (only, has_weight) = (Quad::first(1), active && team.lane() == 0);
             let next_weight = if has_weight {
                 self.weight.next(&weight, weight.weights.before(only, 0))
@@ -187,7 +189,7 @@ impl Accessor for Ctr {
                 Next::NOTHING
             };
             let vector_state = state.at(1 + self.weight.state_words(1));
-            let vector = self.vector.begin(team, vector, vector_state, [gain, decay, space.rate]);
+            let vector = self.vector.begin(team, vector, vector_state, [gain, decay, rate]);
             let tried = vector.weights.try_step(
                 team,
                 #[inline(always)]
@@ -220,7 +222,7 @@ impl Accessor for Ctr {
             if creates {
                 let random = update.random();
                 for at in Quad::share(team, shape.dim) {
-                    let initial = space.initial_values(random, at);
+                    let initial = initial_values(&space, random, at);
                     vector.weights.numbers.store(at, quad(|i| self.vector.clamp(initial[i])));
                 }
             }
@@ -320,7 +322,7 @@ impl Rule {
             match self.optimizer {
                 CtrOptimizer::Adagrad | CtrOptimizer::AdagradV2 => {
                     let old = if n > 0 { state.get() } else { 1.0 };
-                    step.scalars[0] = old + weights.mean_square(team, gain, -decay);
+                    step.scalars[0] = old + weights.mean_square(team, |g| gain * g, -decay);
                     step.rate = match self.optimizer {
                         CtrOptimizer::Adagrad => rate * self.damping(old),
                         _ => rate / (sqrt(step.scalars[0]) + self.epsilon),

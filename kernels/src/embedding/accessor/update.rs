@@ -20,6 +20,12 @@ pub trait Accessor: Copy + Send + Sync + 'static {
     /// Whether an update could come out finite from a gradient that is not.
     const MAY_IGNORE_GRADIENTS: bool;
 
+    /// The accessor for the rows of one key space.
+    #[inline(always)]
+    fn of_space(&self, _space: &Space) -> Self {
+        *self
+    }
+
     /// Words of state in a row whose vector has length `dim`, tags included.
     fn state_words(&self, dim: u32) -> u32;
     /// Integers at the end of the state.

@@ -176,9 +176,14 @@ impl Weights {
         }
     }
 
-    /// The mean square of `gain * gradient + decay * weight`, over the team.
+    /// The mean square of `adjust(gradient) + decay * weight`, over the team.
     #[inline(always)]
-    pub unsafe fn mean_square(&self, team: Team<impl Warp>, gain: f32, decay: f32) -> f32 {
+    pub unsafe fn mean_square(
+        &self,
+        team: Team<impl Warp>,
+        adjust: impl Fn(f32) -> f32,
+        decay: f32,
+    ) -> f32 {
         let mut sum = 0.0;
         self.for_each(
             team,
@@ -193,8 +198,8 @@ impl Weights {
                         false => self.before(at, index),
                     }
                 };
-                sum +=
-                    at.sum(quad(|i| (gain * g[i] + decay * w[i]) * (gain * g[i] + decay * w[i])));
+                let terms = quad(|i| adjust(g[i]) + decay * w[i]);
+                sum += at.sum(quad(|i| terms[i] * terms[i]));
             },
         );
         team.sum(sum) / self.len.max(1) as f32

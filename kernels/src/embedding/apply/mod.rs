@@ -12,7 +12,7 @@ mod tree;
 pub use scratch::merged_words;
 use scratch::{Context, Run, Scratch};
 
-use super::accessor::{Accessor, Ctr, Held, Plain, Update};
+use super::accessor::{Accessor, Ctr, Held, PerSpace, Plain, Update};
 use super::columns::{Columns, NARROW, quad_team_shift, sum_team_shift};
 use super::gradients::Entries;
 use super::pieces::Pieces;
@@ -287,5 +287,9 @@ impl<A: Accessor, const SMALL: bool, const ROW_WISE: bool> Apply<A, SMALL, ROW_W
 entry!(push: embedding_apply_plain_row_wise [registers: 72] => Apply<Plain, true, true>);
 entry!(push_per_weight: embedding_apply_plain_small [registers: 96] => Apply<Plain, true>);
 entry!(push_unaligned: embedding_apply_plain [registers: 96] => Apply<Plain, false>);
+entry!(push_per_space:
+    embedding_apply_per_space_small [registers: 96] => Apply<PerSpace, true>,
+    embedding_apply_per_space [registers: 104] => Apply<PerSpace, false>,
+);
 entry!(ctr: embedding_apply_ctr_row_wise [registers: 64] => Apply<Ctr, false, true>);
 entry!(ctr_per_weight: embedding_apply_ctr [registers: 96] => Apply<Ctr, false>);
