@@ -104,13 +104,14 @@ macro_rules! entry {
     )+};
 }
 
-/// Repeats a block with `$i` bound to each of the first 2, 4, 5, 8 or 16 `usize` values.
+/// Repeats a block with `$i` bound to each of the first 2, 3, 4, 5, 8 or 16 `usize` values.
 ///
 /// An array stays in registers only if all its indices are constants, and the compiler does not
 /// unroll a long loop body by itself.
 #[macro_export]
 macro_rules! unroll {
     ($i:ident < 2 => $body:block) => { $crate::unroll!(@ $i $body 0 1) };
+    ($i:ident < 3 => $body:block) => { $crate::unroll!(@ $i $body 0 1 2) };
     ($i:ident < 4 => $body:block) => { $crate::unroll!(@ $i $body 0 1 2 3) };
     ($i:ident < 5 => $body:block) => { $crate::unroll!(@ $i $body 0 1 2 3 4) };
     ($i:ident < 8 => $body:block) => { $crate::unroll!(@ $i $body 0 1 2 3 4 5 6 7) };

@@ -1,15 +1,14 @@
 //! Letting rows go: shrinks for `ctr`, eviction for `plain`, and the choice of rows for serving.
 
-use rayon::prelude::*;
-use warpstore_kernels::embedding::sweep::{Quantity, Thresholds};
+use warpstore_kernels::embedding::sweep::Thresholds;
 
 use super::config::Eviction;
-use super::local::{ListEraser, Local, Scope};
+use super::eviction::{Choice, erase_rows};
+use super::local::Scope;
 use super::store::Trainable;
 use super::table::TableOf;
-use crate::device::Call;
 use crate::error::{ensure_non_negative, ensure_number};
-use crate::ops::rows::{Ageing, RowTest, Selection, for_each_entries, select};
+use crate::ops::rows::{Ageing, RowTest};
 use crate::{Error, Result, Stream};
 
 /// The settings of [`TableOf::shrink`]. The defaults are HeterPS's.
@@ -60,12 +59,10 @@ impl Serving {
     }
 }
 
-/// A row's place in the order of eviction: its quantity, its key space and its key.
-type Rank = [u64; 3];
-
 /// # Ageing
 ///
-/// No row leaves a table unless one of these is called. Freed rows are reused. They wait for the
+/// No row leaves a table unless one of these is called, or it
+/// [evicts by itself](super::TableConfig::eviction). Freed rows are reused. They wait for the
 /// device, leave faults for the next [`check`](TableOf::check), and give the same result at any
 /// number of shards.
 impl<S: Trainable + ?Sized> TableOf<S> {
@@ -83,18 +80,9 @@ impl<S: Trainable + ?Sized> TableOf<S> {
                 delta_score: f32::NEG_INFINITY,
                 unseen_days: max_unseen_days,
             };
-            let weak = |(stream, part): (Stream, &Local)| {
-                let selection =
-                    select(&stream, part.rows(), RowTest::MissesAfter(thresholds, decay))?;
-                let mut keys = Vec::new();
-                for_each_entries(&stream, part.rows(), &selection, |entries| {
-                    keys.extend(entries.list().iter().map(|entry| (entry.space, entry.key)));
-                    Ok(())
-                })?;
-                Ok(keys)
-            };
-            let lists = store.parts(stream).into_iter().map(weak).collect::<Result<_>>()?;
-            let erased = erase_lists(store, stream, lists)?;
+            store.config().ensure_ctr()?;
+            let weak = Choice::Passing(RowTest::MissesAfter(thresholds, decay));
+            let erased = erase_rows(store, stream, weak)?;
             age(store, stream, Ageing::Decay(decay)).map(|()| erased)
         })
     }
@@ -133,96 +121,9 @@ impl<S: Trainable + ?Sized> TableOf<S> {
                 return Err(Error::invalid("eviction", "the table was made without `track_usage`"));
             }
             store.ensure_same("its eviction", &format!("{eviction:?} to {keep}"))?;
-            let parts = store.parts(stream);
-            let len = parts.iter().map(|(stream, part)| part.len(&Call::new(stream)));
-            let len = store.sum("evict", len.sum::<Result<usize>>()? as u64)?;
-            let excess = (len as usize).saturating_sub(keep);
-            if excess == 0 {
-                return Ok(0);
-            }
-            let ranks =
-                parts.iter().map(|(stream, part)| lowest_ranks(stream, part, eviction, excess));
-            let mut ranks = ranks.collect::<Result<Vec<_>>>()?;
-            if store.part_count() > 1 {
-                ranks.iter_mut().for_each(|own| own.par_sort_unstable());
-                let up_to = |own: &Vec<Rank>, last| own.partition_point(|&rank| rank <= last);
-                let count = |last| {
-                    store.sum("evict", ranks.iter().map(|own| up_to(own, last) as u64).sum())
-                };
-                let last = lowest_where(|last| Ok(count(last)? >= excess as u64))?;
-                ranks.iter_mut().for_each(|own| own.truncate(up_to(own, last)));
-            }
-            let keys = |own: Vec<Rank>| {
-                own.into_iter().map(|[_, space, key]| (space as u32, key)).collect()
-            };
-            erase_lists(store, stream, ranks.into_iter().map(keys).collect())
+            erase_rows(store, stream, Choice::Lowest { eviction, keep })
         })
     }
-}
-
-/// The `count` rows of a part that go first, or all that it has, in no order.
-fn lowest_ranks(
-    stream: &Stream,
-    part: &Local,
-    eviction: Eviction,
-    count: usize,
-) -> Result<Vec<Rank>> {
-    let quantity = match eviction {
-        Eviction::LeastRecent => Quantity::Recency,
-        Eviction::LeastFrequent => Quantity::Count,
-    };
-    let keep_lowest = |ranks: &mut Vec<Rank>| {
-        if ranks.len() > count {
-            ranks.select_nth_unstable(count);
-            ranks.truncate(count);
-        }
-    };
-    let mut ranks = Vec::new();
-    for_each_entries(stream, part.rows(), &Selection::default(), |entries| {
-        let measured = entries
-            .measure(stream, 0..entries.list().len(), quantity)?
-            .into_iter()
-            .zip(entries.list());
-        ranks.extend(measured.map(|(number, entry)| [number, entry.space.into(), entry.key]));
-        if ranks.len() >= 2 * count {
-            keep_lowest(&mut ranks);
-        }
-        Ok(())
-    })?;
-    keep_lowest(&mut ranks);
-    Ok(ranks)
-}
-
-/// The lowest rank for which `is_enough` holds, as it does for all higher ones. It is found bit by
-/// bit, so that processes exchange only counts.
-fn lowest_where(is_enough: impl Fn(Rank) -> Result<bool>) -> Result<Rank> {
-    let mut rank = [u64::MAX; 3];
-    for (word, bit) in (0..3).flat_map(|word| (0..64).rev().map(move |bit| (word, bit))) {
-        rank[word] ^= 1 << bit;
-        if !is_enough(rank)? {
-            rank[word] ^= 1 << bit;
-        }
-    }
-    Ok(rank)
-}
-
-/// Erases a list of (key space, key) from each part, and returns their number in all processes.
-fn erase_lists(
-    store: &mut (impl Trainable + ?Sized),
-    stream: &Stream,
-    lists: Vec<Vec<(u32, u64)>>,
-) -> Result<usize> {
-    let own = lists.iter().map(|keys| keys.len() as u64).sum();
-    let parts = store.parts_mut(stream).into_iter().zip(lists);
-    let erasers =
-        parts.map(|((stream, part), keys)| ListEraser::prepare(&Call::new(&stream), part, keys));
-    let erasers = erasers.collect::<Result<Vec<_>>>()?;
-    // Every part has its memory before any row goes.
-    let erased = store.sum("erase lists", own)?;
-    for ((stream, part), eraser) in store.parts_mut(stream).into_iter().zip(erasers) {
-        eraser.erase(&Call::new(&stream), part)?;
-    }
-    Ok(erased as usize)
 }
 
 fn age(store: &mut (impl Trainable + ?Sized), stream: &Stream, ageing: Ageing) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Judges whole rows, for saves, shrinks and evictions.
+//! Judges whole rows, for saves and shrinks.
 //!
 //! A skip mask has a byte for each index slot. [`Collect`](super::transfer::Collect) passes
 //! over the slots whose byte is set.
@@ -7,7 +7,6 @@ use super::accessor::{Accessor, Ctr};
 use super::index::Entry;
 use super::row::Row;
 use super::table::{Space, TableView};
-use super::usage::Usage;
 use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Warp, entry};
 
@@ -31,21 +30,7 @@ unsafe fn fingerprint(table: &TableView, space: &Space, row: Row, with_state: bo
     sum
 }
 
-/// A number that describes a row.
-#[derive(Clone, Copy)]
-#[repr(u32)]
-pub enum Quantity {
-    /// The hash by which a checkpoint knows whether the row has changed.
-    Fingerprint,
-    /// Likewise, for its values alone.
-    ValueFingerprint,
-    /// The occurrences of its key in pushes. The row must have a [`Usage`].
-    Count,
-    /// How late its latest use was. Likewise.
-    Recency,
-}
-
-/// Writes a [`Quantity`] for each entry.
+/// Writes for each entry the hash by which a checkpoint knows whether its row has changed.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Measure {
@@ -57,8 +42,8 @@ pub struct Measure {
     pub numbers: Ptr<u64>,
     /// The number of entries.
     pub len: u32,
-    /// What to measure.
-    pub quantity: Quantity,
+    /// Whether the hashes cover the rows' state.
+    pub with_state: bool,
 }
 
 impl Kernel for Measure {
@@ -70,14 +55,7 @@ impl Kernel for Measure {
             unsafe {
                 let Entry { row, space, .. } = self.entries.read(at);
                 let space = self.table.spaces.read(space);
-                let usage = || Usage::of(self.table.arrays(space.pool), space.shape, row);
-                let number = match self.quantity {
-                    Quantity::Fingerprint => fingerprint(&self.table, &space, row, true),
-                    Quantity::ValueFingerprint => fingerprint(&self.table, &space, row, false),
-                    Quantity::Count => usage().count(),
-                    Quantity::Recency => usage().recency(),
-                };
-                self.numbers.write(at, number);
+                self.numbers.write(at, fingerprint(&self.table, &space, row, self.with_state));
             }
         }
     }

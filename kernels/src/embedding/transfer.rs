@@ -12,9 +12,9 @@ use crate::{Kernel, Ptr, Steps, Warp, entry};
 pub struct Collect {
     /// The table.
     pub table: TableView,
-    /// Receives the entries, as far as there is `room`.
+    /// Receives the entries: room for `len`.
     pub entries: Ptr<Entry>,
-    /// Counts them all, from the place of the first.
+    /// Receives their number; zero before the launch.
     pub count: Ptr<u32>,
     /// Null, or for each slot of the index whether to pass over it.
     pub skip_mask: Ptr<u8>,
@@ -22,8 +22,6 @@ pub struct Collect {
     pub start: u64,
     /// The number of slots.
     pub len: u32,
-    /// The length of the list.
-    pub room: u32,
     /// The only key space to list, or [`Collect::ANY_SPACE`].
     pub space: u32,
 }
@@ -47,7 +45,7 @@ impl Kernel for Collect {
                     && (self.skip_mask.is_null()
                         || self.skip_mask.read(self.start + u64::from(at)) == 0);
                 let to = warp.take(self.count, occupied);
-                if occupied && to < self.room {
+                if occupied {
                     self.entries.at(to).store16(entry);
                 }
             }

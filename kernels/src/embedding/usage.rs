@@ -38,6 +38,16 @@ impl Usage {
         unsafe { self.get(Self::COUNT) }
     }
 
+    /// Sets them. No other lane may use the row.
+    #[inline(always)]
+    pub(super) unsafe fn set_count(self, count: u64) {
+        // SAFETY: the row has these words.
+        unsafe {
+            self.0.write(Self::COUNT, count as u32);
+            self.0.write(Self::COUNT + 1, (count >> 32) as u32);
+        }
+    }
+
     /// A number that is larger for a later use.
     #[inline(always)]
     pub unsafe fn recency(self) -> u64 {

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod client;
 mod operation;
+mod pins;
 mod serve;
 mod sharded;
 mod store;

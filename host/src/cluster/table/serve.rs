@@ -30,22 +30,25 @@ pub fn look_up(
     })
 }
 
+/// Returns each shard's batch, which has kept its keys if the intent is a push.
 pub fn pull(
     shards: &mut [Table],
-    operation: ShardOperation,
+    (operation, intent): (ShardOperation, Intent),
     received: Vec<ReceivedKeys>,
     ready: Ready,
-) -> Result<()> {
+) -> Result<Vec<Lease>> {
     let (calls, mut prepared) = (calls(&received), Vec::new());
     for ((shard, call), got) in shards.iter_mut().zip(&calls).zip(&received) {
-        let batch = counted_batch(shard, call, got, Intent::Edit)?;
+        let batch = counted_batch(shard, call, got, intent)?;
         prepared.push((shard.store.prepare_pull(call, &batch, Some(got.keys))?, batch));
     }
     ready()?;
-    let mut all = shards.iter_mut().zip(&calls).zip(received).zip(prepared);
-    all.try_for_each(|(((shard, call), got), (prepared, mut batch))| {
-        shard.store.pull(call, &mut batch, prepared, direct(operation, got.rows_out, got.stored))
-    })
+    let all = shards.iter_mut().zip(&calls).zip(received).zip(prepared);
+    let pulled = all.map(|(((shard, call), got), (prepared, mut batch))| {
+        let direct = direct(operation, got.rows_out, got.stored);
+        shard.store.pull(call, &mut batch, prepared, direct).map(|()| batch)
+    });
+    pulled.collect()
 }
 
 /// With `creates_rows`, keys that the shards lack are admitted as by a pull.

@@ -1,10 +1,12 @@
 //! The store whose parts are shards.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard};
 
 use super::client::ShardClient;
 use super::operation::{ReceivedKeys, ShardOperation};
+use super::pins::Pins;
 use super::serve;
 use crate::cluster::exchange::Router;
 use crate::cluster::message::{Request, Subject};
@@ -14,7 +16,7 @@ use crate::embedding::{
     BatchPool, Edit, EditRequest, Local, Parts, PartsMut, Reads, Scope, Step, Store, Table,
     TableConfig, Trainable, Writes,
 };
-use crate::ops::rows::{Batch, Direct, GivenBags, Stamp};
+use crate::ops::rows::{Batch, Direct, GivenBags, Intent, Stamp};
 use crate::{Error, Fault, FaultKind, Input, Result, Stream};
 
 /// The [`Store`] of a [`ShardedTable`](super::ShardedTable).
@@ -33,6 +35,8 @@ pub struct Sharded {
     /// The route of the latest training pull, while no key can have been created since. The shards
     /// still lack the keys that it was refused.
     latest_pull: Option<Stamp>,
+    /// Empty unless the shards evict by themselves.
+    pins: Pins,
 }
 
 impl Sharded {
@@ -55,6 +59,7 @@ impl Sharded {
                 numberings_before: None,
                 has_failed: AtomicBool::new(false),
                 latest_pull: None,
+                pins: Pins::default(),
             })
         })
     }
@@ -116,6 +121,20 @@ impl Sharded {
                     .try_for_each(|_| refind(client, call, pending.pop().unwrap_or(&mut none)))
             })
         })
+    }
+
+    /// Leaves the shards only the pending pulls, and in those only the keys that they still have.
+    fn refresh_pins(&mut self) -> Result<()> {
+        let mut pending = BTreeSet::new();
+        for client in &self.clients {
+            client
+                .batches
+                .with_pending(|all| pending.extend(all.iter().map(|it| it.layout_stamp())));
+        }
+        let numbers = self.gather("pending pulls", &self.pins.numbers(&pending))?;
+        self.pins.retain(&numbers.into_iter().flatten().collect());
+        let mut shards = self.cluster.owners().iter().zip(&mut self.shards);
+        shards.try_for_each(|(stream, shard)| shard.store.refresh(&Call::new(stream)))
     }
 
     /// What the callers of all ranks need of a step: whether it creates rows, whether it reads them,
@@ -284,6 +303,9 @@ impl Writes for Sharded {
         if let Some(lone) = self.lone_mut() {
             return lone.refresh(call);
         }
+        if self.config().eviction.is_some() {
+            self.refresh_pins()?;
+        }
         if self.numberings_before.is_none() && !*self.has_failed.get_mut() {
             return Ok(());
         }
@@ -302,7 +324,7 @@ impl Writes for Sharded {
         keys: Span<u64>,
         direct: Direct,
     ) -> Result<()> {
-        let Self { cluster, subject, shards, clients, latest_pull, .. } = self;
+        let Self { cluster, subject, shards, clients, latest_pull, pins, .. } = self;
         *latest_pull = None;
         let Some(client) = clients.get(cluster.caller(call.stream())?) else {
             return shards[0].store.find_or_create(call, batch, keys, direct);
@@ -311,9 +333,15 @@ impl Writes for Sharded {
         let config = shards[0].config();
         let may_refuse = config.min_count > 1 || config.memory_limit.is_some();
         let operation = if may_refuse { ShardOperation::PullFound } else { ShardOperation::Pull };
+        let (evicts, layout) = (config.eviction.is_some(), batch.layout_stamp());
+        let intent = if evicts { Intent::Push } else { Intent::Edit };
         client.fetch(call, (batch, Some(keys)), (operation, direct), |request| {
             exchange(cluster.router_for(*subject), operation, vec![request], |received, ready| {
-                serve::pull(shards, operation, received, ready)
+                let batches = serve::pull(shards, (operation, intent), received, ready)?;
+                if evicts {
+                    pins.pin(layout, batches);
+                }
+                Ok(())
             })
         })?;
         *latest_pull = Some(batch.route_stamp());

@@ -2,5 +2,8 @@
 
 #[path = "../export.rs"]
 mod export;
+mod rounds;
+mod settings;
 
 pub use export::Export;
+pub(super) use rounds::{Choice, erase_rows};

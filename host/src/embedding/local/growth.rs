@@ -8,7 +8,7 @@
 //! timing or on the memory that the pools happen to hold. What one dim does not use goes to another.
 
 use crate::device::Call;
-use crate::embedding::config::row_cost;
+use crate::embedding::config::{TableConfig, row_cost};
 use crate::ops::rows::{Batch, Candidates, KeyedRows, NewKeyCounter, Room};
 use crate::{Error, Result};
 
@@ -21,6 +21,9 @@ pub struct Growth {
     /// What a key of each pool counts against it.
     costs: Vec<usize>,
     counter: NewKeyCounter,
+    /// Whether rows are evicted at the limit, so that no key is refused.
+    evicts: bool,
+    overflow: Option<Vec<usize>>,
 }
 
 /// What room is made for.
@@ -37,10 +40,17 @@ impl Growth {
     pub fn new(rows: &KeyedRows, limit: Option<usize>) -> Self {
         let costs =
             (0..rows.pools().count()).map(|pool| row_cost(rows.pools().shape(pool))).collect();
-        Self { limit: limit.unwrap_or(usize::MAX), costs, counter: NewKeyCounter::default() }
+        let (limit, counter) = (limit.unwrap_or(usize::MAX), NewKeyCounter::default());
+        Self { limit, costs, counter, evicts: false, overflow: None }
     }
 
-    /// Makes room for the candidates that the limit admits.
+    /// That of a table's own rows.
+    pub fn of_table(rows: &KeyedRows, config: &TableConfig) -> Self {
+        Self { evicts: config.eviction.is_some(), ..Self::new(rows, config.memory_limit) }
+    }
+
+    /// Makes room for the candidates that the limit admits. A table that evicts gets none if they
+    /// [overflow](Growth::overflow) it, and must ask again after an eviction.
     pub fn make_room(
         &mut self,
         call: &Call,
@@ -49,6 +59,15 @@ impl Growth {
         outlook: Outlook,
     ) -> Result<Room> {
         let offered = rows.pools().by_pool(batch.layout().offers());
+        let (evicts, had_overflow) =
+            (self.evicts && outlook != Outlook::AllOrNone, self.overflow.take().is_some());
+        if evicts {
+            call.stream().refuse_capture("creating rows in a table that evicts by itself")?;
+            // A call may have failed between the two steps of an eviction.
+            if !self.fits(rows, &vec![0; offered.len()]) {
+                self.trim(call, rows, &rows.lengths(call)?)?;
+            }
+        }
         // A replay makes its own room.
         if batch.layout().len() == 0
             || call.stream().is_capturing()
@@ -57,16 +76,22 @@ impl Growth {
             return Ok(Room::ForAll);
         }
         let fits = |lengths: &[usize]| {
-            outlook == Outlook::AllOrNone
+            evicts
+                || outlook == Outlook::AllOrNone
                 || cost(&self.costs, lengths.iter().copied()) <= self.limit
         };
         let counted = self.counter.count(call, rows, (batch, candidates), fits)?;
+        if evicts && self.cost(counted.after()) > self.limit {
+            self.overflow = Some(counted.after().to_vec());
+            return Ok(Room::Counted(counted));
+        }
         self.ensure_within_limit(counted.after())?;
         let wish = |(pool, (&before, &needed)): (usize, (&usize, &usize))| {
             // A batch of mostly new keys is a bulk load, which says nothing about later batches.
             let is_steady = outlook == Outlook::Training && 2 * (needed - before) <= offered[pool];
             let ahead = if is_steady { BATCHES_AHEAD * offered[pool] } else { 0 };
-            with_spare(rows, pool, needed, ahead)
+            // After an eviction it is too late to allocate.
+            if had_overflow { needed } else { with_spare(rows, pool, needed, ahead) }
         };
         let wished = counted.before().iter().zip(counted.after()).enumerate().map(wish).collect();
         self.grow(call, rows, counted.after(), wished)?;
@@ -135,6 +160,20 @@ impl Growth {
     ) -> Result<()> {
         self.limit = limit.unwrap_or(usize::MAX);
         self.trim(call, rows, &rows.lengths(call)?)
+    }
+
+    /// The lengths that the pools would have with the latest batch, if that takes an eviction.
+    pub fn overflow(&self) -> Option<&[usize]> {
+        self.overflow.as_deref()
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// What a key of a pool counts against the limit.
+    pub fn key_cost(&self, pool: usize) -> usize {
+        self.costs[pool]
     }
 
     /// What pools of these lengths count against the limit.

@@ -7,15 +7,14 @@
 mod admission;
 mod change;
 mod editor;
+mod evictor;
 mod growth;
-mod list_eraser;
 mod origin;
 mod row_stream;
 mod settings;
 mod store;
 
 pub use admission::Pass;
-pub use list_eraser::ListEraser;
 pub use origin::Origin;
 pub use row_stream::{Changes, RowSink, RowStream, Size, Staging};
 pub use settings::RateLog;

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use warpstore_kernels::embedding::batch::Mode;
+use warpstore_kernels::embedding::evict::Rank;
 use warpstore_kernels::embedding::table::Clock;
 
 use super::admission::{Admission, Pass, Prepared, Waiting};
 use super::editor::{Editor, PreparedEdit};
+use super::evictor::Victims;
 use super::growth::Growth;
 use super::origin::TakenUp;
 use super::settings::{RateLog, Settings, new_rows};
@@ -15,6 +17,7 @@ use crate::embedding::batch::{BatchPool, Lease};
 use crate::embedding::config::{RateChange, TableConfig};
 use crate::embedding::work::{Edit, EditRequest, StagedEdit, Step};
 use crate::ops::merge::Merger;
+use crate::ops::rows::evict::{InUse, Shortlist};
 use crate::ops::rows::{
     Ageing, Batch, Direct, Intent, KeyedRows, RecordedStep, SlotMode, Stamp, age, find, refind,
 };
@@ -47,19 +50,26 @@ pub enum Scope {
     AllRows(&'static str),
 }
 
+/// A pull for which there is room, once its victims are gone.
+pub struct PreparedPull<'a> {
+    given: Option<Span<'a, u64>>,
+    admission: Prepared<'a>,
+    victims: Option<Victims>,
+}
+
 /// A push for which there is room.
 pub struct PreparedPush<'a> {
     /// The keys that have had no pull, if they are in several batches, as one.
     joined: Option<Lease>,
-    admission: Option<Prepared<'a>>,
+    admission: Option<PreparedPull<'a>>,
 }
 
 impl Local {
     pub(crate) fn new(call: &Call, config: TableConfig) -> Result<Self> {
-        config.validate()?;
+        let config = config.settled()?;
         let rows = new_rows(call, &config)?;
         Ok(Self {
-            growth: Growth::new(&rows, config.memory_limit),
+            growth: Growth::of_table(&rows, &config),
             admission: Waiting::new(call, &config)?
                 .map_or(Admission::Always, Admission::AfterCount),
             editor: Editor::default(),
@@ -200,36 +210,58 @@ impl Local {
         call: &Call,
         batch: &Batch,
         given: Option<Span<'a, u64>>,
-    ) -> Result<Prepared<'a>> {
+    ) -> Result<PreparedPull<'a>> {
+        self.prepare_beside(call, (batch, given), &[])
+    }
+
+    /// Likewise, in a push that has redeemed the batches that were `pulled`.
+    fn prepare_beside<'a>(
+        &mut self,
+        call: &Call,
+        (batch, given): (&Batch, Option<Span<'a, u64>>),
+        pulled: &[&Batch],
+    ) -> Result<PreparedPull<'a>> {
         let has_mean = || batch.layout().used().any(|(_, slot)| slot.mode == Mode::MEAN);
         if self.pass().is_some() && self.config().min_count > 1 && has_mean() {
             let reason = "in a pass, a mean would leave out the keys that wait for a minimum count";
             return Err(Error::invalid("pooling", reason));
         }
-        self.admission.prepare(call, (&mut self.rows, &mut self.growth), batch, given)
+        let admission =
+            self.admission.prepare(call, (&mut self.rows, &mut self.growth), batch, given)?;
+        let pulled = pulled.iter().map(|batch| InUse::Pulled(batch));
+        let victims = self.choose_victims(call, pulled.chain([InUse::Arriving(batch, given)]))?;
+        Ok(PreparedPull { given, admission, victims })
     }
 
     pub(crate) fn pull(
         &mut self,
         call: &Call,
         batch: &mut Batch,
-        prepared: Prepared,
+        PreparedPull { given, mut admission, victims }: PreparedPull,
         direct: Direct,
     ) -> Result<()> {
-        self.admission.run(call, &mut self.rows, batch, prepared, direct)
+        if let Some(victims) = victims {
+            self.evict(call, victims)?;
+            let own = (&mut self.rows, &mut self.growth);
+            admission = self.admission.prepare(call, own, batch, given)?;
+        }
+        self.admission.run(call, &mut self.rows, batch, admission, direct)
     }
 
     pub(crate) fn prepare_push<'c>(&mut self, step: &mut Step<'c, '_>) -> Result<PreparedPush<'c>> {
         let (call, mut prepared) = (step.call, PreparedPush { joined: None, admission: None });
         let unpulled = || step.parts.iter().filter(|part| step.creates_rows && part.keys.is_some());
+        let pulled = step.parts.iter().filter(|part| step.creates_rows && part.keys.is_none());
+        let pulled = &Vec::from_iter(pulled.map(|part| &*part.batch));
         if unpulled().count() > 1 {
             // Admitted together, the keys fare as they would in one batch.
             let slots = unpulled().flat_map(|part| part.batch.layout().lengths());
             let joined = prepared.joined.insert(self.batch(call, slots, Intent::Edit)?);
             joined.keep_keys(call, unpulled().filter_map(|part| part.keys))?;
-            prepared.admission = Some(self.prepare_pull(call, joined, None)?);
+            prepared.admission = Some(self.prepare_beside(call, (joined, None), pulled)?);
         } else if let Some(only) = unpulled().next() {
-            prepared.admission = Some(self.prepare_pull(call, &only.batch, only.keys)?);
+            prepared.admission =
+                Some(self.prepare_beside(call, (&only.batch, only.keys), pulled)?);
         }
         let merge = step.merge;
         self.merger.prepare(call, self.rows.pools(), &step.gradients(), merge).map(|()| prepared)
@@ -246,7 +278,10 @@ impl Local {
                 .take()
                 .map_or(Ok(()), |own| self.pull(call, &mut joined, own, Direct::default()))?;
         }
-        for part in &mut step.parts {
+        // Keys come first, since making room for them may move the rows of the pulls.
+        let (keyed, pulled): (Vec<_>, Vec<_>) =
+            step.parts.iter_mut().partition(|part| part.keys.is_some());
+        for part in keyed.into_iter().chain(pulled) {
             match (part.keys, admission.take_if(|_| part.keys.is_some())) {
                 (_, Some(own)) => self.pull(call, &mut part.batch, own, Direct::default())?,
                 (Some(keys), None) => {
@@ -265,25 +300,35 @@ impl Local {
         batch: &Batch,
         keys: Span<'a, u64>,
         edit: StagedEdit<'a>,
-    ) -> Result<PreparedEdit<'a>> {
+    ) -> Result<(PreparedEdit<'a>, Option<Victims>)> {
         self.require_all_rows("setting rows")?;
         if let Edit::Erase = edit {
             self.reserve_erase(call, keys.len())?;
         } else if let Some(waiting) = self.admission.waiting_to_erase(call) {
             self.editor.reserve_erase(call, waiting, keys.len())?;
         }
-        self.editor.prepare(call, (&mut self.rows, &mut self.growth), (batch, keys), edit)
+        let prepared =
+            self.editor.prepare(call, (&mut self.rows, &mut self.growth), (batch, keys), edit)?;
+        if let Edit::Erase = edit {
+            return Ok((prepared, None));
+        }
+        Ok((prepared, self.choose_victims(call, [InUse::Arriving(batch, Some(keys))].into_iter())?))
     }
 
     pub(crate) fn edit(
         &mut self,
         call: &Call,
         batch: &mut Batch,
-        prepared: PreparedEdit,
+        (mut prepared, victims): (PreparedEdit, Option<Victims>),
     ) -> Result<()> {
         let keys = prepared.keys;
         if let Edit::Erase = prepared.edit {
             return self.erase(call, batch, keys);
+        }
+        if let Some(victims) = victims {
+            self.evict(call, victims)?;
+            let own = (&mut self.rows, &mut self.growth);
+            prepared = self.editor.prepare(call, own, (batch, keys), prepared.edit)?;
         }
         self.editor.run(call, &mut self.rows, batch, prepared)?;
         // A key that has been given a row waits no longer.
@@ -305,17 +350,51 @@ impl Local {
     }
 
     /// Allocates for erasing up to `len` keys at a time.
-    pub(super) fn reserve_erase(&mut self, call: &Call, len: usize) -> Result<()> {
+    fn reserve_erase(&mut self, call: &Call, len: usize) -> Result<()> {
         let waiting = self.admission.waiting_mut().map(|waiting| &mut waiting.rows);
         let mut members = [&mut self.rows].into_iter().chain(waiting);
         members.try_for_each(|rows| self.editor.reserve_erase(call, rows, len))
     }
 
     /// Removes keys with their counts, so that they wait from the start if they come again.
-    pub(super) fn erase(&mut self, call: &Call, batch: &Batch, keys: Span<u64>) -> Result<()> {
+    fn erase(&mut self, call: &Call, batch: &Batch, keys: Span<u64>) -> Result<()> {
         let waiting = self.admission.waiting_mut().map(|waiting| &mut waiting.rows);
         let mut members = [&mut self.rows].into_iter().chain(waiting);
         members.try_for_each(|rows| self.editor.erase(call, rows, batch, keys))
+    }
+}
+
+/// Eviction.
+impl Local {
+    /// Allocates all that [`erase_listed`](Local::erase_listed) needs, until the table next grows.
+    pub(in crate::embedding) fn grow_free_stacks(&mut self, call: &Call) -> Result<()> {
+        self.members_mut().try_for_each(|(rows, _)| rows.grow_free_stacks(call))
+    }
+
+    /// Removes the keys of a list whose ranks are up to `last`, with their counts.
+    pub(in crate::embedding) fn erase_listed(
+        &mut self,
+        call: &Call,
+        list: &mut Shortlist,
+        last: Rank,
+    ) -> Result<()> {
+        self.members_mut().try_for_each(|(rows, _)| list.erase(call, rows, last))
+    }
+
+    /// The rows that must go if the batch that was just prepared has passed the memory limit.
+    fn choose_victims<'a>(
+        &mut self,
+        call: &Call,
+        in_use: impl Iterator<Item = InUse<'a>>,
+    ) -> Result<Option<Victims>> {
+        let (eviction, own) = (self.settings.config().eviction, (&mut self.rows, &mut self.growth));
+        let victims = Victims::choose(call, own, eviction, (in_use, &self.batches))?;
+        victims.map(|victims| self.grow_free_stacks(call).map(|()| victims)).transpose()
+    }
+
+    fn evict(&mut self, call: &Call, mut victims: Victims) -> Result<()> {
+        self.erase_listed(call, &mut victims.list, victims.last)?;
+        victims.settle(call, &mut self.rows, &self.growth)
     }
 }
 

@@ -203,7 +203,8 @@ impl Batch {
         self.state.intent != Intent::Read
     }
 
-    pub(in crate::ops) fn layout_stamp(&self) -> Stamp {
+    /// Tells it from every other batch, and from earlier ones in the same memory.
+    pub fn layout_stamp(&self) -> Stamp {
         self.state.layout_stamp
     }
 

@@ -143,7 +143,7 @@ impl Eraser {
             found: slots.ptr(),
         };
         // SAFETY: the keys and the slots have an element for each position, and `Locate` writes
-        // only occupied slots and `NO_SLOT`.
+        // only occupied slots and `NO_SLOT`. `slots` grew the free stacks.
         unsafe {
             call.stream().launch(locate, layout.threads())?;
             vacate(call, rows, slots)
@@ -169,11 +169,15 @@ impl Eraser {
 /// Erases the entries in some index slots.
 ///
 /// # Safety
-/// Each must be an occupied slot of `rows` or `NO_SLOT`, and the span must come from [`Eraser::slots`].
-unsafe fn vacate(call: &Call, rows: &mut KeyedRows, mut slots: SpanMut<u64>) -> Result<()> {
+/// Each must be an occupied slot of `rows` or `NO_SLOT`, and the free stacks must have been grown.
+pub(super) unsafe fn vacate(
+    call: &Call,
+    rows: &mut KeyedRows,
+    mut slots: SpanMut<u64>,
+) -> Result<()> {
     let (table, len) = (rows.begin_erase(call)?, slots.len());
     let mut mark = |phase| Mark { table, slots: slots.ptr(), len: len as u32, phase };
-    // SAFETY: our caller vouches for the slots, and `slots` grew the free stacks. Marking leaves
+    // SAFETY: our caller vouches for the slots and the free stacks. Marking leaves
     // each marked slot in the list once.
     unsafe {
         call.stream().launch(mark(Phase::Prepare), len.min(rows.pools().count()))?;

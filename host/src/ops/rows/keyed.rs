@@ -221,7 +221,7 @@ impl KeyedRows {
     }
 
     /// Gives every pool the free stack that an erase needs.
-    pub(super) fn grow_free_stacks(&mut self, call: &Call) -> Result<()> {
+    pub fn grow_free_stacks(&mut self, call: &Call) -> Result<()> {
         self.pools.grow_free_stacks(call)
     }
 

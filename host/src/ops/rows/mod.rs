@@ -41,8 +41,6 @@ pub use pass::{Loan, Located, report_outsiders};
 pub use pools::{KernelAccessor, Pools, RowFormat};
 pub use replay::RecordedStep;
 pub use stamp::Stamp;
-pub use sweep::{
-    Ageing, Entries, Matrices, RowTest, Selection, age, digest, for_each_entries, select,
-};
+pub use sweep::{Ageing, Entries, Matrices, RowTest, Selection, age, digest, for_each_entries};
 pub use usage::touch;
 pub use waiting::WaitingScratch;

@@ -7,13 +7,13 @@ use rayon::prelude::*;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::index::Entry;
 use warpstore_kernels::embedding::row::Row;
-use warpstore_kernels::embedding::sweep::{Action, Age, Compare, Measure, Quantity, Thresholds};
+use warpstore_kernels::embedding::sweep::{Action, Age, Compare, Measure, Thresholds};
 use warpstore_kernels::embedding::transfer::{Collect, Digest, ReadRows};
 
 use super::keyed::KeyedRows;
 use super::pools::KernelAccessor;
 use super::stamp::Stamp;
-use crate::device::{Call, Span, SpanMut, zeroed_vec};
+use crate::device::{Call, Span, zeroed_vec};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Error, MAX_BATCH, Result, Stream};
 
@@ -90,7 +90,7 @@ impl Selection {
         call.download(found.as_span())
     }
 
-    fn mask_mut(&mut self, call: &Call, rows: &KeyedRows) -> Result<Ptr<u8>> {
+    pub(super) fn mask_mut(&mut self, call: &Call, rows: &KeyedRows) -> Result<Ptr<u8>> {
         if self.skip_mask.is_none() {
             self.skip_mask =
                 Some((Buffer::zeroed(call.stream(), rows.index_slots())?, rows.placement()));
@@ -100,7 +100,7 @@ impl Selection {
         Ok(mask.span_mut(call)?.ptr())
     }
 
-    fn mask(&self, call: &Call, rows: &KeyedRows) -> Result<Ptr<u8>> {
+    pub(super) fn mask(&self, call: &Call, rows: &KeyedRows) -> Result<Ptr<u8>> {
         let Some((mask, placement)) = &self.skip_mask else { return Ok(Ptr::NULL) };
         assert!(*placement == rows.placement(), "the selection is void");
         Ok(mask.span(call)?.ptr())
@@ -132,42 +132,29 @@ pub fn for_each_entries<'a>(
 fn for_each_found(
     call: &Call,
     rows: &KeyedRows,
-    wanted: (&Selection, Option<usize>),
+    (selection, space): (&Selection, Option<usize>),
     mut each: impl FnMut(Span<Entry>) -> Result<()>,
 ) -> Result<()> {
     let slots = rows.index_slots();
     let (mut entries, mut count) = (call.temporary(slots.min(CHUNK))?, call.temporary(1)?);
     for start in (0..slots).step_by(CHUNK) {
-        let range = start..slots.min(start + CHUNK);
-        let found = collect(call, rows, (wanted, range), (entries.reborrow(), count.reborrow()))?;
+        let len = CHUNK.min(slots - start);
+        call.fill(count.reborrow(), 0)?;
+        let collect = Collect {
+            table: rows.read(call)?,
+            entries: entries.ptr(),
+            count: count.ptr(),
+            skip_mask: selection.mask(call, rows)?,
+            start: start as u64,
+            len: len as u32,
+            space: space.map_or(Collect::ANY_SPACE, |space| space as u32),
+        };
+        // SAFETY: the range lies in the index, the mask covers it, and the list has room for it all.
+        unsafe { call.stream().launch(collect, len)? };
+        let found = call.download(count.as_span())?[0] as usize;
         each(entries.as_span().slice(0..found))?;
     }
     Ok(())
-}
-
-/// Lists the wanted entries in a range of index slots, as far as there is room, and waits for the
-/// number of all of them. `count` is a word of scratch.
-pub(super) fn collect(
-    call: &Call,
-    rows: &KeyedRows,
-    ((selection, space), range): ((&Selection, Option<usize>), Range<usize>),
-    (mut entries, mut count): (SpanMut<Entry>, SpanMut<u32>),
-) -> Result<usize> {
-    assert!(range.end <= rows.index_slots() && range.len() <= MAX_BATCH && count.len() == 1);
-    call.fill(count.reborrow(), 0)?;
-    let collect = Collect {
-        table: rows.read(call)?,
-        entries: entries.ptr(),
-        count: count.ptr(),
-        skip_mask: selection.mask(call, rows)?,
-        start: range.start as u64,
-        len: range.len() as u32,
-        room: entries.len().min(range.len()) as u32,
-        space: space.map_or(Collect::ANY_SPACE, |space| space as u32),
-    };
-    // SAFETY: the range lies in the index, the mask covers it, and the list has that room.
-    unsafe { call.stream().launch(collect, range.len())? };
-    Ok(call.download(count.as_span())?[0] as usize)
 }
 
 impl<'a> Entries<'a> {
@@ -194,24 +181,20 @@ impl<'a> Entries<'a> {
         self.list.par_sort_unstable_by_key(key);
     }
 
-    /// A quantity for each of some entries. Only a table that tracks usage has others than the
-    /// fingerprint.
-    pub fn measure(
+    /// The fingerprints of some entries' rows, or of their values alone.
+    pub fn fingerprints(
         &self,
         stream: &Stream,
         range: Range<usize>,
-        quantity: Quantity,
+        with_state: bool,
     ) -> Result<Vec<u64>> {
-        assert!(
-            matches!(quantity, Quantity::Fingerprint | Quantity::ValueFingerprint)
-                || self.rows.pools().format().tracks_usage()
-        );
         let (call, len) = (&Call::new(stream), range.len());
         ensure_at_most("the number of entries", len, MAX_BATCH)?;
         let (entries, mut numbers) = (call.input(&self.list[range])?.ptr(), call.temporary(len)?);
         let table = self.rows.read(call)?;
-        let measure = Measure { table, entries, numbers: numbers.ptr(), len: len as u32, quantity };
-        // SAFETY: the entries name real rows, which have the quantity, and there is a number for each.
+        let measure =
+            Measure { table, entries, numbers: numbers.ptr(), len: len as u32, with_state };
+        // SAFETY: the entries name real rows, and there is a number for each.
         unsafe { stream.launch(measure, len)? };
         call.download(numbers.as_span())
     }
@@ -297,19 +280,24 @@ pub enum Ageing {
     ClearDelta(Thresholds),
 }
 
-/// Selects the `ctr` rows that pass a test.
-pub fn select(stream: &Stream, rows: &KeyedRows, test: RowTest) -> Result<Selection> {
-    let (call, mut selection) = (&Call::new(stream), Selection::default());
-    let (action, thresholds, decay) = match test {
-        RowTest::Meets(thresholds) => (Action::Select, thresholds, 1.0),
-        RowTest::MissesAfter(thresholds, decay) => (Action::Spare, thresholds, decay),
-    };
-    let (ctr, table) = (ctr_of(rows)?, rows.read(call)?);
-    let age =
-        Age { table, skip_mask: selection.mask_mut(call, rows)?, ctr, thresholds, decay, action };
-    // SAFETY: the rows are `ctr` rows, which these actions only read, and the mask has a byte for
-    // each index slot.
-    unsafe { stream.launch(age, rows.index_slots()) }.map(|()| selection)
+impl Selection {
+    /// Takes exactly the `ctr` rows that pass a test. Only the first time does it allocate, while the
+    /// index keeps its size.
+    pub fn select(&mut self, stream: &Stream, rows: &KeyedRows, test: RowTest) -> Result<()> {
+        let (action, thresholds, decay) = match test {
+            RowTest::Meets(thresholds) => (Action::Select, thresholds, 1.0),
+            RowTest::MissesAfter(thresholds, decay) => (Action::Spare, thresholds, decay),
+        };
+        let (call, mask) = (&Call::new(stream), self.skip_mask.take());
+        let mask = mask.map(|(mask, _)| mask).filter(|mask| mask.len() == rows.index_slots());
+        self.skip_mask = mask.map(|mask| (mask, rows.placement()));
+        let (ctr, table) = (ctr_of(rows)?, rows.read(call)?);
+        let skip_mask = self.mask_mut(call, rows)?;
+        let age = Age { table, skip_mask, ctr, thresholds, decay, action };
+        // SAFETY: the rows are `ctr` rows, which these actions only read, and the mask has a byte for
+        // each index slot.
+        unsafe { stream.launch(age, rows.index_slots()) }
+    }
 }
 
 /// Changes every row of a `ctr` table. It allocates nothing.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpstore_kernels::embedding::sweep::{Quantity, Thresholds};
+use warpstore_kernels::embedding::sweep::Thresholds;
 
 use super::changes::Changes;
 use crate::device::Call;
@@ -12,7 +12,7 @@ use crate::embedding::local::store::Local;
 use crate::embedding::rows::{RowLayout, Rows};
 use crate::ops::rows::{
     Batch, Direct, Entries, Intent, KeyedRows, Matrices, RowTest, Selection, SlotMode, find,
-    for_each_entries, select,
+    for_each_entries,
 };
 use crate::{Result, Stream};
 
@@ -127,11 +127,9 @@ impl RowStream<'_> {
 
     /// Takes exactly the `ctr` rows that meet the thresholds, and no waiting key.
     pub fn select(&mut self, thresholds: Thresholds) -> Result<()> {
-        // The old selection's memory is freed first.
-        self.members.clear();
-        let rows = self.part.rows();
-        self.members.push((rows, select(&self.stream, rows, RowTest::Meets(thresholds))?));
-        Ok(())
+        self.leave_out_waiting_keys();
+        let (rows, selection) = &mut self.members[0];
+        selection.select(&self.stream, rows, RowTest::Meets(thresholds))
     }
 
     /// Leaves out the keys of a list whose rows have these fingerprints, and takes the others.
@@ -172,15 +170,12 @@ impl RowStream<'_> {
                 entries.sort_by_key(|entry| (entry.space, entry.row.0));
                 for (space, run) in runs(&entries) {
                     let whole = RowLayout::of_space(rows.pools(), space);
-                    let (layout, quantity) = match self.with_state {
-                        true => (whole, Quantity::Fingerprint),
-                        false => (whole.without_state(), Quantity::ValueFingerprint),
-                    };
+                    let layout = if self.with_state { whole } else { whole.without_state() };
                     let count = (bytes / (8 + layout.bytes())).max(1);
                     for start in run.clone().step_by(count) {
                         let chunk = start..run.end.min(start + count);
                         let fingerprints = match with_fingerprints {
-                            true => entries.measure(stream, chunk.clone(), quantity)?,
+                            true => entries.fingerprints(stream, chunk.clone(), self.with_state)?,
                             false => Vec::new(),
                         };
                         let list = member * self.spaces() + space;
