@@ -34,6 +34,17 @@ impl From<Cause> for DataError {
     }
 }
 
+/// Why a table could not take the rows of some files.
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    /// A file could not be read, or has a row that is refused.
+    #[error(transparent)]
+    Data(#[from] DataError),
+    /// The table does not fit the files, or its device failed.
+    #[error(transparent)]
+    Table(#[from] crate::Error),
+}
+
 /// The cause of a [`DataError`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -304,6 +315,38 @@ pub enum Cause {
     TableFieldCount { found: usize, expected: String },
     #[error("field {field} is `{value}`; expected {expected}")]
     BadTableField { field: usize, value: String, expected: &'static str },
+    #[error("this is not Parquet, which vectors are read from")]
+    NotParquet,
+    #[error("there is no column {wanted} (found: {found})")]
+    NoVectorColumn { wanted: &'static str, found: String },
+    #[error("each cell of column `{name}` must be {expected}")]
+    VectorColumnType { name: String, expected: &'static str },
+    #[error("`{column}` has {found}; expected {expected}")]
+    BadVectorCell { column: &'static str, found: String, expected: &'static str },
+    #[error("the vector is null or empty; expected {expected} numbers")]
+    NoVector { expected: usize },
+    #[error("the vector has {found} numbers; expected {expected}")]
+    VectorLength { found: usize, expected: usize },
+    #[error("{what} is given twice, first in {first}")]
+    RepeatedKey { what: String, first: String },
+    #[error("key {key} is padding, whose vector is always zero")]
+    PaddingVector { key: u64 },
+    #[error(
+        "the keys are at most {largest}, so they are not the hashes that this model's cells get; \
+         a column of raw cells is named `value`"
+    )]
+    UnhashedKeys { largest: u64 },
+    #[error("the model has no column or key space `{name}` (found: {found})")]
+    UnknownVectorColumn { name: String, found: String },
+    #[error("`space` has `{value}`; expected the number of a key space, below {count}")]
+    NoSuchSpace { value: String, count: usize },
+    #[error(
+        "the row does not say which of the model's columns it belongs to; give the file a \
+         `column` or a `space`, or add --column"
+    )]
+    UnplacedVector,
+    #[error("the file has a `column` or a `space` of its own, so --column does not apply")]
+    PlacedVectors,
     #[error("the file changed while being read")]
     TableChanged,
     #[error("the batch size is {found}; with these columns it must be from 1 to {limit}")]

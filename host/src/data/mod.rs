@@ -1,4 +1,4 @@
-//! Readers for click logs, edge lists, node files and matrices of features.
+//! Readers for click logs, edge lists, node files, matrices of features and files of vectors.
 //!
 //! A [`Dataset`] recognises the format of each of its files and streams them as slot-major
 //! [`Batch`]es, parsed on background threads in bounded memory. `docs/click-logs.md` describes the
@@ -22,21 +22,25 @@
 
 mod edges;
 mod error;
+mod import;
 mod log;
 mod matrix;
 mod nodes;
 mod paddle;
 mod source;
 pub mod synthetic;
+#[cfg(feature = "parquet")]
+mod vectors;
 
 pub use edges::{
     Direction, EdgeFile, EdgeFormat, EdgeReader, FileNodes, ReverseEdges, Time, read_edges,
 };
-pub use error::{Cause, DataError};
+pub use error::{Cause, DataError, ImportError};
 pub use log::batch::Batch;
 pub use log::dataset::{Dataset, FileInfo};
 pub use log::holdout::Holdout;
 pub use log::keys::{category_key, number_key};
+pub use log::lookup::CellKeys;
 pub use log::profile::{SlotSummary, Summary};
 pub use log::reader::MAX_BATCH_BYTES;
 pub use log::scales::Scales;
@@ -45,6 +49,8 @@ pub use log::shuffle::Shuffled;
 pub use log::stream::{Batches, MAX_BATCH_CELLS};
 pub use matrix::{MatrixFile, MatrixValue};
 pub use nodes::{FeatureKind, FeatureValues, NodeFormat, Nodes, read_nodes};
-pub use paddle::{ImportError, PaddleExport, PaddleTable};
+pub use paddle::{PaddleExport, PaddleTable};
 pub use source::lines::MAX_LINE_BYTES;
 pub use source::options::{DecimalMark, Delimiter, Quotes, TextFormat};
+#[cfg(feature = "parquet")]
+pub use vectors::{VectorColumns, VectorFiles, VectorWriter};

@@ -62,6 +62,55 @@ impl Rules {
     pub fn slots(&self) -> usize {
         self.slots.len()
     }
+
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    pub fn has_bags(&self, slot: usize) -> bool {
+        self.slots[slot].has_bags
+    }
+
+    /// The key of the value at this position of a cell, and its number if the slot is numeric.
+    #[inline]
+    pub fn key(
+        &self,
+        slot: usize,
+        position: usize,
+        cell: Cell,
+        marks: Marks,
+    ) -> Result<(u64, Option<f64>), Cause> {
+        let category = |cell: Cell| (cell.with_text(|text| self.schema.category_key(text)), None);
+        match self.slots[slot].kind {
+            Kind::Number { ref buckets, .. } => {
+                let value = cell.number_or_nan(marks);
+                let value = value.ok_or_else(|| self.refusal(slot, cell, marks))?;
+                let key = match position {
+                    0 => buckets.key(value),
+                    _ => self.schema.number_key(slot, position, value),
+                };
+                Ok((key, Some(value)))
+            }
+            Kind::Category { whole_numbers: true } => {
+                let reading = cell.number(marks);
+                if reading.has_fraction() && self.late_decimals == LateDecimals::Refused {
+                    return Err(self.refusal(slot, cell, marks));
+                }
+                Ok(category(ungrouped(cell, reading)))
+            }
+            Kind::Category { .. } => Ok(category(cell)),
+        }
+    }
+
+    #[cold]
+    pub fn refusal(&self, slot: usize, cell: Cell, marks: Marks) -> Cause {
+        let (column, value) = (self.schema.slots[slot].name.clone(), cell.excerpt());
+        match cell.number(marks) {
+            Reading::Number(_) => Cause::LateDecimals { column, value },
+            Reading::Ambiguous => Cause::AmbiguousNumber { column, value },
+            _ => Cause::BadNumber { column, value },
+        }
+    }
 }
 
 pub struct Encoder<'a> {
@@ -103,16 +152,6 @@ impl<'a> Encoder<'a> {
             self.builder.column(start).0[down] = 0;
             self.cell(start.down(down), cell).map_err(|cause| (down, cause))
         })
-    }
-
-    #[cold]
-    fn refusal(&self, slot: usize, cell: Cell) -> Cause {
-        let (column, value) = (self.rules.schema.slots[slot].name.clone(), cell.excerpt());
-        match cell.number(self.marks) {
-            Reading::Number(_) => Cause::LateDecimals { column, value },
-            Reading::Ambiguous => Cause::AmbiguousNumber { column, value },
-            _ => Cause::BadNumber { column, value },
-        }
     }
 }
 
@@ -188,29 +227,13 @@ impl Sink for Encoder<'_> {
     }
 
     fn item(&mut self, at: Place, position: usize, cell: Cell) -> Result<(), Cause> {
-        let Rules { schema, slots, numbers, .. } = self.rules;
-        let key = match slots[at.slot].kind {
-            Kind::Number { first, count, ref buckets } => {
-                let value = cell.number_or_nan(self.marks);
-                let value = value.ok_or_else(|| self.refusal(at.slot, cell))?;
-                if position < count {
-                    self.builder.numbers[at.row * numbers + first + position] = value as f32;
-                }
-                if position == 0 {
-                    buckets.key(value)
-                } else {
-                    schema.number_key(at.slot, position, value)
-                }
-            }
-            Kind::Category { whole_numbers: true } => {
-                let reading = cell.number(self.marks);
-                if reading.has_fraction() && self.rules.late_decimals == LateDecimals::Refused {
-                    return Err(self.refusal(at.slot, cell));
-                }
-                ungrouped(cell, reading).with_text(|text| schema.category_key(text))
-            }
-            Kind::Category { .. } => cell.with_text(|text| schema.category_key(text)),
-        };
+        let Rules { slots, numbers, .. } = self.rules;
+        let (key, value) = self.rules.key(at.slot, position, cell, self.marks)?;
+        if let (Some(value), &Kind::Number { first, count, .. }) = (value, &slots[at.slot].kind)
+            && position < count
+        {
+            self.builder.numbers[at.row * numbers + first + position] = value as f32;
+        }
         self.builder.push(at, key);
         Ok(())
     }
@@ -228,7 +251,7 @@ impl Sink for Encoder<'_> {
     }
 
     fn has_bags(&self, slot: usize) -> bool {
-        self.rules.slots[slot].has_bags
+        self.rules.has_bags(slot)
     }
 }
 

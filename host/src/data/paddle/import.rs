@@ -1,20 +1,19 @@
 //! Reads the files of a table.
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use foldhash::HashSet;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::line;
-use crate::checkpoint::{KeyBlock, RowSource, add_rows};
-use crate::data::error::{Cause, DataError};
+use crate::checkpoint::KeyBlock;
+use crate::data::error::{Cause, DataError, ImportError};
+use crate::data::import::{RowFiles, import};
 use crate::data::source::input::Input;
 use crate::data::source::lines::Lines;
-use crate::embedding::{Accessor, AsTableMut, Ctr, Parts, Rows, Scope, TableConfig, Writes};
+use crate::embedding::{Accessor, AsTableMut, Ctr, Rows, TableConfig};
 use crate::{Error, Stream};
 
 /// The rows that are moved at a time.
@@ -48,17 +47,6 @@ pub struct PaddleTable {
     digest: u64,
     skipped_rows: u64,
     skipped_files: Vec<PathBuf>,
-}
-
-/// Why [`PaddleTable::load_into`] failed.
-#[derive(Debug, thiserror::Error)]
-pub enum ImportError {
-    /// A file could no longer be read.
-    #[error(transparent)]
-    Data(#[from] DataError),
-    /// The table does not fit the files, or its device failed.
-    #[error(transparent)]
-    Table(#[from] Error),
 }
 
 impl PaddleTable {
@@ -127,16 +115,7 @@ impl PaddleTable {
         table: &mut (impl AsTableMut + ?Sized),
         space: usize,
     ) -> Result<(), ImportError> {
-        let reading = Reading { saved: self, space, failure: OnceCell::new() };
-        let loaded =
-            table.as_table_mut().call_mut(stream, Scope::AllRows("import"), |store, call| {
-                self.ensure_suits(store.config(), space)?;
-                store
-                    .ensure_same("its Paddle table", &format!("{:016x} in {space}", self.digest))?;
-                store.refresh(&call)?;
-                add_rows(&reading, store, stream)
-            });
-        loaded.map_err(|error| reading.failure.into_inner().map_or(error.into(), ImportError::Data))
+        import(&Reading { saved: self, space }, stream, table.as_table_mut())
     }
 
     fn ensure_suits(&self, config: &TableConfig, space: usize) -> Result<(), Error> {
@@ -191,28 +170,24 @@ impl PaddleTable {
 struct Reading<'a> {
     saved: &'a PaddleTable,
     space: usize,
-    /// What was wrong with a file, which an [`Error`] can hold only as text.
-    failure: OnceCell<DataError>,
 }
 
-impl Reading<'_> {
-    fn note(&self, error: ImportError) -> Error {
-        match error {
-            ImportError::Data(error) => {
-                Error::invalid("Paddle table", self.failure.get_or_init(|| error).to_string())
-            }
-            ImportError::Table(error) => error,
-        }
-    }
-}
+impl RowFiles for Reading<'_> {
+    const NAME: &'static str = "its Paddle table";
 
-impl RowSource for Reading<'_> {
-    fn erased(&self, _list: usize) -> HashSet<u64> {
-        HashSet::default()
+    fn identity(&self) -> Result<String, DataError> {
+        Ok(format!("{:016x} in {}", self.saved.digest, self.space))
     }
 
-    fn verify(&self, mut each: impl FnMut(KeyBlock) -> Result<(), Error>) -> Result<(), Error> {
-        let &Self { saved, space, .. } = self;
+    fn ensure_suits(&self, config: &TableConfig) -> Result<(), Error> {
+        self.saved.ensure_suits(config, self.space)
+    }
+
+    fn check(
+        &self,
+        mut each: impl FnMut(KeyBlock) -> Result<(), Error>,
+    ) -> Result<(), ImportError> {
+        let &Self { saved, space } = self;
         let keys_of = |file: &PathBuf| {
             let mut blocks = Vec::new();
             let read = saved.for_each_block(file, |index, Rows { keys, .. }| {
@@ -223,20 +198,19 @@ impl RowSource for Reading<'_> {
         };
         for files in saved.files.chunks(rayon::current_num_threads()) {
             for blocks in files.par_iter().map(keys_of).collect::<Vec<_>>() {
-                blocks.map_err(|error| self.note(error))?.into_iter().try_for_each(&mut each)?;
+                blocks?.into_iter().try_for_each(&mut each)?;
             }
         }
         Ok(())
     }
 
-    fn for_each_rows(
+    fn read(
         &self,
         mut each: impl FnMut(usize, Rows) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let read = self.saved.files.iter().try_for_each(|file| {
+    ) -> Result<(), ImportError> {
+        self.saved.files.iter().try_for_each(|file| {
             self.saved.for_each_block(file, |index, rows| each(self.space + index, rows))
-        });
-        read.map_err(|error| self.note(error))
+        })
     }
 }
 

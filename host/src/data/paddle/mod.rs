@@ -5,4 +5,4 @@ mod import;
 mod line;
 
 pub use export::PaddleExport;
-pub use import::{ImportError, PaddleTable};
+pub use import::PaddleTable;

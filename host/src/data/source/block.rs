@@ -126,6 +126,18 @@ impl BlockColumn {
         }))
     }
 
+    /// Appends the values of these items, and returns whether they were all floats.
+    #[inline]
+    pub fn append_floats(&self, items: Range<usize>, out: &mut Vec<f32>) -> bool {
+        let span = self.items.span(items.clone());
+        match &self.values {
+            Values::Single(values) => out.extend_from_slice(&values[span.clone()]),
+            Values::Double(values) => out.extend(values[span.clone()].iter().map(|&it| it as f32)),
+            _ => return false,
+        }
+        span.len() == items.len()
+    }
+
     /// The column's dictionary, if it has one, and the index in it of each of these items.
     #[inline]
     pub fn coded(

@@ -1,22 +1,20 @@
 //! The made-up click log as a Parquet file.
 
 use std::io::{self, Write};
-use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::basic::{Compression, LogicalType, Repetition, Type as Physical};
-use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
+use parquet::column::writer::ColumnWriter;
 use parquet::data_type::ByteArray;
 use parquet::errors::Result;
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
-use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
-use parquet::schema::types::{ColumnDescPtr, Type};
-use rayon::prelude::*;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::Type;
 
 use super::{CHUNK_ROWS, Generator};
 use crate::data::log::criteo;
+use crate::data::source::parquet::GroupWriter;
 
 /// As pyarrow has it.
 const GROUP_ROWS: u64 = 1 << 20;
@@ -25,28 +23,18 @@ const FIRST_CATEGORY: usize = 1 + criteo::NUMBERS;
 
 /// Writes the rows of [`write_click_log`](super::write_click_log) as Parquet, with the columns
 /// `label`, `I1` to `I13` and `C1` to `C26`.
-pub fn write_parquet_click_log(mut out: impl Write, rows: u64, seed: u64) -> io::Result<()> {
+pub fn write_parquet_click_log(out: impl Write, rows: u64, seed: u64) -> io::Result<()> {
     let generator = Generator::new(seed);
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .build();
-    let properties = Arc::new(properties);
-    // The crate wants an output that is `Send`, which standard output's lock is not.
-    let mut file = SerializedFileWriter::new(Vec::new(), schema()?.into(), properties.clone())?;
-    let columns = file.schema_descr().columns().to_vec();
+    let mut file = GroupWriter::new(out, schema()?, properties)?;
     for first in (0..rows).step_by(GROUP_ROWS as usize) {
         let rows = first..rows.min(first + GROUP_ROWS);
-        let chunks = (columns.par_iter().enumerate().with_max_len(1))
-            .map(|(field, column)| encode(&generator, field, column, &properties, rows.clone()))
-            .collect::<Result<Vec<_>>>()?;
-        let mut group = file.next_row_group()?;
-        chunks.into_iter().try_for_each(|(bytes, chunk)| group.append_column(&bytes, chunk))?;
-        group.close()?;
-        out.write_all(&mem::take(file.inner_mut()))?;
+        file.write(|field, writer| encode(&generator, field, rows.clone(), writer))?;
     }
-    out.write_all(&file.into_inner()?)?;
-    out.flush()
+    file.finish()
 }
 
 fn schema() -> Result<Type> {
@@ -67,16 +55,12 @@ fn schema() -> Result<Type> {
 fn encode(
     generator: &Generator,
     field: usize,
-    column: &ColumnDescPtr,
-    properties: &WriterPropertiesPtr,
     rows: Range<u64>,
-) -> Result<(Bytes, ColumnCloseResult)> {
-    let mut bytes = TrackedWrite::new(Vec::new());
-    let pages = Box::new(SerializedPageWriter::new(&mut bytes));
-    let mut writer = get_column_writer(column.clone(), properties.clone(), pages);
+    writer: &mut ColumnWriter,
+) -> Result<()> {
     for first in rows.clone().step_by(CHUNK_ROWS as usize) {
         let rows = first..rows.end.min(first + CHUNK_ROWS);
-        match &mut writer {
+        match writer {
             ColumnWriter::Int32ColumnWriter(writer) if field == 0 => {
                 let clicked = |row| generator.clicked(row, |at| generator.category(at, row));
                 let labels: Vec<_> = rows.map(|row| i32::from(clicked(row))).collect();
@@ -100,6 +84,5 @@ fn encode(
             _ => unreachable!("the schema has no other types"),
         };
     }
-    let chunk = writer.close()?;
-    Ok((bytes.into_inner()?.into(), chunk))
+    Ok(())
 }

@@ -44,11 +44,20 @@ impl ParquetFile {
         self.rows
     }
 
+    pub fn is_list(&self, field: usize) -> bool {
+        self.metadata.file_metadata().schema_descr().column(field).max_rep_level() > 0
+    }
+
+    /// The JSON that the footer has under `key`, or null.
+    pub fn note(&self, key: &str) -> Value {
+        let mut pairs = self.metadata.file_metadata().key_value_metadata().into_iter().flatten();
+        let text = pairs.find(|pair| pair.key == key).and_then(|pair| pair.value.as_deref());
+        text.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default()
+    }
+
     /// Whether pandas moved columns into the index, which it stores last or not at all.
     pub fn has_data_in_index(&self) -> bool {
-        let mut pairs = self.metadata.file_metadata().key_value_metadata().into_iter().flatten();
-        let text = pairs.find(|pair| pair.key == "pandas").and_then(|pair| pair.value.as_deref());
-        let frame: Value = text.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        let frame = self.note("pandas");
         match frame["index_columns"].as_array().map_or(&[][..], Vec::as_slice) {
             [] => false,
             [Value::String(name)] => !names::is_index(name),

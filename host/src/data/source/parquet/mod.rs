@@ -1,4 +1,4 @@
-//! Reads Parquet files as blocks of typed columns.
+//! Reads Parquet files as blocks of typed columns, and writes them.
 //!
 //! It uses the `parquet` crate's column readers, since Arrow would add much to the size of the
 //! command.
@@ -15,6 +15,8 @@ mod pages;
 mod places;
 mod spell;
 mod values;
+mod write;
 
 pub use blocks::Blocks;
 pub use footer::ParquetFile;
+pub use write::GroupWriter;
