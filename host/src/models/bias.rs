@@ -2,7 +2,7 @@
 
 use warpstore_model_kernels::fm::WEIGHT;
 
-use crate::embedding::{Keys, TableConfig, TableOf, Trainable};
+use crate::embedding::{Keys, Store, TableConfig, TableOf, Trainable};
 use crate::{Error, Result, Stream};
 
 /// The key whose weight is a [`FactorizationMachine`](super::FactorizationMachine)'s bias, in the
@@ -26,7 +26,7 @@ pub(super) fn lengthen_last(lengths: &mut [usize], count: usize) {
     }
 }
 
-pub(super) fn read(stream: &Stream, table: &TableOf<dyn Trainable>) -> Result<Option<f32>> {
+pub(super) fn read(stream: &Stream, table: &TableOf<impl Store + ?Sized>) -> Result<Option<f32>> {
     let slot = last_slot(table.config());
     let (mut row, mut found) = (vec![0.0_f32; table.config().width(0)], [0]);
     table.lookup_found(stream, Keys::even(&[BIAS_KEY]).only(&slot), &mut row, &mut found)?;

@@ -8,7 +8,7 @@ use super::metrics::{Metrics, Scores};
 use super::step::Prediction;
 use crate::Stream;
 use crate::data::{Batch, Batches};
-use crate::embedding::Trainable;
+use crate::embedding::{Store, Trainable};
 
 /// The scores of one pass.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +38,7 @@ pub fn run_epoch(
         model,
         batches,
         |batch| Some(if batch.is_held_out() { Mode::Predict } else { Mode::Train }),
+        FactorizationMachine::run,
         |batch, prediction| {
             let metrics = if batch.is_held_out() { &mut held_out } else { &mut training };
             add(metrics, stream, prediction).map(|()| progress(batch))
@@ -51,7 +52,7 @@ pub fn run_epoch(
 ///
 /// Among ranks, `wanted` must say the same of every rank's share of a batch.
 pub fn score(
-    model: &mut FactorizationMachine<impl Trainable + 'static>,
+    model: &mut FactorizationMachine<impl Store + 'static>,
     batches: Batches,
     wanted: impl Fn(&Batch) -> bool,
     mut progress: impl FnMut(&Batch),
@@ -62,6 +63,7 @@ pub fn score(
         model,
         batches,
         |batch| wanted(batch).then_some(Mode::Predict),
+        |model, batch, _| model.predict(batch),
         |batch, prediction| add(&mut metrics, stream, prediction).map(|()| progress(batch)),
     )?;
     Ok((pooled(metrics, model)?, coverage))
@@ -70,7 +72,7 @@ pub fn score(
 /// Gives `each` the prediction for every batch, or this rank's share of it, without changing the
 /// model. Then it [checks](FactorizationMachine::check), and returns the coverage of all ranks.
 pub fn predict_all<E: From<EpochError>>(
-    model: &mut FactorizationMachine<impl Trainable + 'static>,
+    model: &mut FactorizationMachine<impl Store + 'static>,
     batches: Batches,
     mut each: impl FnMut(&Batch, Prediction<'_>) -> Result<(), E>,
 ) -> Result<Coverage, E> {
@@ -78,16 +80,22 @@ pub fn predict_all<E: From<EpochError>>(
         model,
         batches,
         |_| Some(Mode::Predict),
+        |model, batch, _| model.predict(batch),
         |batch, prediction| prediction.map_or(Ok(()), |prediction| each(batch, prediction)),
     )
 }
 
-/// Runs a step on each batch that has a `mode`, gives `each` every batch, and checks the model.
+/// Runs `step` on each batch that has a `mode`, gives `each` every batch, and checks the model.
 /// Returns the coverage of the batches that were only predicted.
-fn feed<E: From<EpochError>>(
-    model: &mut FactorizationMachine<impl Trainable + 'static>,
+fn feed<S: Store + 'static, E: From<EpochError>>(
+    model: &mut FactorizationMachine<S>,
     mut batches: Batches,
     mode: impl Fn(&Batch) -> Option<Mode>,
+    step: for<'a> fn(
+        &'a mut FactorizationMachine<S>,
+        &Batch,
+        Mode,
+    ) -> crate::Result<Prediction<'a>>,
     mut each: impl FnMut(&Batch, Option<Prediction<'_>>) -> Result<(), E>,
 ) -> Result<Coverage, E> {
     if let Some(cluster) = model.cluster() {
@@ -100,7 +108,7 @@ fn feed<E: From<EpochError>>(
             Some(fed) => fed?,
             None => {
                 while let Some(batch) = batches.next_batch().map_err(EpochError::from)? {
-                    let prediction = mode(batch).map(|mode| model.run(batch, mode));
+                    let prediction = mode(batch).map(|mode| step(model, batch, mode));
                     each(batch, prediction.transpose().map_err(failed)?)?;
                 }
             }
@@ -121,7 +129,7 @@ fn add(
 /// The scores of all ranks.
 fn pooled(
     mut metrics: Metrics,
-    model: &FactorizationMachine<impl Trainable + 'static>,
+    model: &FactorizationMachine<impl Store + 'static>,
 ) -> Result<Scores, EpochError> {
     if let Some(cluster) = model.cluster() {
         metrics.pool(model.stream(), cluster)?;

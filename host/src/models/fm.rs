@@ -8,12 +8,12 @@ use super::coverage::Coverage;
 use super::error::{EpochError, failed};
 use super::launch::Mode;
 use super::passes::Tiered;
-use super::step::{Prediction, Step};
+use super::step::{Prediction, Step, ensure_suits};
 use crate::checkpoint::{Save, Writer};
 use crate::cluster::{Cluster, Sharded, ShardedTable};
 use crate::data::{Batch, Schema};
-use crate::embedding::{Accessor, HostTier, Table, TableConfig, TableOf, Trainable};
-use crate::{Error, Result, Stream};
+use crate::embedding::{HostTier, Shrink, Store, Table, TableOf, Trainable};
+use crate::{Result, Stream};
 
 /// A click model: the logit of a row is the [bias](Self::bias), plus the sum of its keys' weights,
 /// plus the dot product of the vectors of every pair of its keys. A key's [value](Batch::scaled_values)
@@ -58,16 +58,12 @@ impl FactorizationMachine {
     }
 }
 
-impl<S: Trainable + 'static> FactorizationMachine<S> {
+impl<S: Store + 'static> FactorizationMachine<S> {
     /// As [`with_table`](FactorizationMachine::with_table) and
-    /// [`with_shards`](FactorizationMachine::with_shards), for any table. It keeps its type.
+    /// [`with_shards`](FactorizationMachine::with_shards), for any table. It keeps its type. A model
+    /// over a table that is read-only, such as one for serving, can only predict.
     pub fn over(stream: &Stream, table: TableOf<S>) -> Result<Self> {
-        let TableConfig { accessor, spaces, .. } = table.config();
-        if !matches!(accessor, Accessor::Ctr(_)) || spaces.iter().any(|it| it.dim != spaces[0].dim)
-        {
-            let reason = "a factorization machine needs `ctr` rows that all have one dim";
-            return Err(Error::Invalid { what: "table", reason: reason.into() });
-        }
+        ensure_suits(table.config())?;
         // Any call refuses a stream of another device. This one leaves the table's faults alone.
         table.waiting_keys(stream)?;
         Ok(Self { table, tier: None, step: Step::new(stream)? })
@@ -92,26 +88,10 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
         bias::read(stream, table)
     }
 
-    /// Sets the bias of a new model, best to the log-odds of a click. Otherwise it starts at 0.
-    /// Among ranks, all pass the same number.
-    pub fn set_bias(&mut self, logit: f32) -> Result<()> {
-        let (stream, table): (_, &mut TableOf<dyn Trainable>) = match &mut self.tier {
-            Some(tier) => tier.whole_mut().map(|(cpu, whole)| (cpu, whole as _))?,
-            None => (self.step.stream(), &mut self.table),
-        };
-        bias::write(stream, table, logit)
-    }
-
-    /// Takes one step on `batch`, and returns what the model predicted before it. Does not wait
-    /// for the device.
-    pub fn train(&mut self, batch: &Batch) -> Result<Prediction<'_>> {
-        self.run(batch, Mode::Train)
-    }
-
     /// Scores `batch` without changing the model. An unseen key adds nothing to its row's logit.
     /// Does not wait for the device.
     pub fn predict(&mut self, batch: &Batch) -> Result<Prediction<'_>> {
-        self.run(batch, Mode::Predict)
+        self.step.predict(&self.table, batch)
     }
 
     /// Waits for the device and returns the faults of earlier steps, as the table's
@@ -130,19 +110,6 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
     pub fn summary(&self) -> Result<(usize, u64)> {
         let (biases, (stream, table)) = (usize::from(self.bias()?.is_some()), self.whole()?);
         Ok((table.len(stream)? - biases, table.digest(stream)?))
-    }
-
-    /// Saves all rows. Rank 0, or the only process, has the writer, and other ranks pass `None`.
-    /// Faults are left for [`check`](Self::check).
-    pub fn save(&mut self, writer: Option<&mut Writer>) -> Result<()> {
-        match (self.tier.as_ref().map(HostTier::whole).transpose()?, writer) {
-            (Some((cpu, whole)), Some(writer)) => writer.save(cpu, whole).map(drop),
-            (_, writer) => self.table.save(self.step.stream(), writer, Save::Full),
-        }
-    }
-
-    pub(super) fn run(&mut self, batch: &Batch, mode: Mode) -> Result<Prediction<'_>> {
-        self.step.run(&mut self.table, batch, None, mode)
     }
 
     /// Calls `work`, and waits for the coverage of what it has predicted on all ranks.
@@ -172,7 +139,7 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
     }
 
     /// The table that has all rows, and a stream for it.
-    fn whole(&self) -> Result<(&Stream, &TableOf<dyn Trainable>)> {
+    fn whole(&self) -> Result<(&Stream, &TableOf<dyn Store>)> {
         match &self.tier {
             Some(tier) => tier.whole().map(|(cpu, whole)| (cpu, whole as _)),
             None => Ok((self.stream(), &self.table)),
@@ -181,5 +148,57 @@ impl<S: Trainable + 'static> FactorizationMachine<S> {
 
     fn sharded(&self) -> Option<&ShardedTable> {
         <dyn Any>::downcast_ref(&self.table)
+    }
+}
+
+impl<S: Trainable + 'static> FactorizationMachine<S> {
+    /// Sets the bias of a new model, best to the log-odds of a click. Otherwise it starts at 0.
+    /// Among ranks, all pass the same number.
+    pub fn set_bias(&mut self, logit: f32) -> Result<()> {
+        let (stream, table) = self.whole_mut()?;
+        bias::write(stream, table, logit)
+    }
+
+    /// Takes one step on `batch`, and returns what the model predicted before it. Does not wait
+    /// for the device.
+    pub fn train(&mut self, batch: &Batch) -> Result<Prediction<'_>> {
+        self.run(batch, Mode::Train)
+    }
+
+    /// Saves all rows. Rank 0, or the only process, has the writer, and other ranks pass `None`.
+    /// Faults are left for [`check`](Self::check).
+    pub fn save(&mut self, writer: Option<&mut Writer>) -> Result<()> {
+        self.save_as(writer, Save::Full)
+    }
+
+    /// As [`save`](Self::save), for any kind of save.
+    pub fn save_as(&mut self, writer: Option<&mut Writer>, save: Save) -> Result<()> {
+        let (stream, table) = self.whole_mut()?;
+        table.save(stream, writer, save)
+    }
+
+    /// As [`TableOf::shrink`], but the bias keeps its weight however few its shows are. Returns
+    /// the number of other rows that were erased. Waits and [checks](Self::check).
+    pub fn shrink(&mut self, shrink: Shrink) -> Result<usize> {
+        let bias = self.bias()?;
+        let (stream, table) = self.whole_mut()?;
+        let erased = table.shrink(stream, shrink)?;
+        match (bias, bias::read(stream, table)?) {
+            (Some(logit), None) => bias::write(stream, table, logit).map(|()| erased - 1),
+            _ => Ok(erased),
+        }
+    }
+
+    /// The table that has all rows, also of a model that works in passes, and a stream for it. It
+    /// is for ageing and for setting rows between epochs.
+    pub fn whole_mut(&mut self) -> Result<(&Stream, &mut TableOf<dyn Trainable>)> {
+        match &mut self.tier {
+            Some(tier) => tier.whole_mut().map(|(cpu, whole)| (cpu, whole as _)),
+            None => Ok((self.step.stream(), &mut self.table)),
+        }
+    }
+
+    pub(super) fn run(&mut self, batch: &Batch, mode: Mode) -> Result<Prediction<'_>> {
+        self.step.run(&mut self.table, batch, None, mode)
     }
 }

@@ -30,6 +30,7 @@ mod keys;
 mod launch;
 mod metrics;
 mod passes;
+mod predictor;
 mod step;
 
 pub use bias::BIAS_KEY;
@@ -39,4 +40,5 @@ pub use epoch::{Epoch, predict_all, run_epoch, score};
 pub use error::EpochError;
 pub use fm::FactorizationMachine;
 pub use metrics::{Metrics, Scores};
+pub use predictor::Predictor;
 pub use step::Prediction;

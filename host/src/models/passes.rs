@@ -7,7 +7,7 @@ use super::bias::{BIAS_KEY, lengthen_last};
 use super::error::{EpochError, failed};
 use super::keys::{StepKeys, on_host};
 use super::launch::Mode;
-use super::step::{Prediction, SUMMED_LOSS, Step, Weights};
+use super::step::{Lookups, Prediction, SUMMED_LOSS, Step, Weights};
 use crate::data::{Batch, Batches};
 use crate::embedding::{HostTier, Keys, PassKeys, Table, TableConfig};
 use crate::{Input, Output, Result, Stream};
@@ -96,19 +96,21 @@ impl Tiered<'_> {
 }
 
 /// The rows of a batch that has too many keys for one pass. They are read from the whole table.
-impl Weights for Tiered<'_> {
-    /// The keys in host memory, by which the push goes.
-    type Handle = Vec<u64>;
-
+impl Lookups for Tiered<'_> {
     fn config(&self) -> &TableConfig {
         self.table.config()
     }
 
-    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
+    fn lookup(&self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
         let ((cpu, whole), mut on_host) = (self.tier.whole()?, vec![0.0; rows.len()]);
         whole.lookup(cpu, Keys::new(&keys.all.to_vec(stream)?, keys.lengths), &mut on_host)?;
         rows.copy_from(stream, &on_host)
     }
+}
+
+impl Weights for Tiered<'_> {
+    /// The keys in host memory, by which the push goes.
+    type Handle = Vec<u64>;
 
     fn pull(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<Vec<u64>> {
         let ((cpu, whole), mut on_host) = (self.tier.whole_mut()?, vec![0.0; rows.len()]);

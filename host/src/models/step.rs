@@ -6,8 +6,8 @@ use super::keys::{KeyBuffers, StepKeys};
 use super::launch::{Mode, Samples, count_unseen};
 use crate::cluster::Cluster;
 use crate::data::Batch;
-use crate::embedding::{Keys, Pulled, Push, TableConfig, TableOf, Trainable};
-use crate::{Buffer, Input, Output, Result, Stream};
+use crate::embedding::{Accessor, Keys, Pulled, Push, Store, TableConfig, TableOf, Trainable};
+use crate::{Buffer, Error, Input, Output, Result, Stream};
 
 /// The batch size of a push. The gradients are those of the summed loss, so there is no mean to undo.
 pub(super) const SUMMED_LOSS: usize = 1;
@@ -31,13 +31,17 @@ pub struct Prediction<'a> {
     pub labels: Input<'a, f32>,
 }
 
-/// Where a step gets its rows, and where it sends their gradients.
-pub(super) trait Weights {
+/// Where a step gets its rows.
+pub(super) trait Lookups {
+    fn config(&self) -> &TableConfig;
+    fn lookup(&self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()>;
+}
+
+/// Where a step that trains gets its rows, and where it sends their gradients.
+pub(super) trait Weights: Lookups {
     /// What a pull leaves for its push.
     type Handle;
 
-    fn config(&self) -> &TableConfig;
-    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()>;
     fn pull(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<Self::Handle>;
     fn push(
         &mut self,
@@ -46,6 +50,14 @@ pub(super) trait Weights {
         handle: Self::Handle,
         gradients: Input<f32>,
     ) -> Result<()>;
+}
+
+pub(super) fn ensure_suits(TableConfig { accessor, spaces, .. }: &TableConfig) -> Result<()> {
+    if matches!(accessor, Accessor::Ctr(_)) && spaces.iter().all(|it| it.dim == spaces[0].dim) {
+        return Ok(());
+    }
+    let reason = "a factorization machine needs `ctr` rows that all have one dim";
+    Err(Error::Invalid { what: "table", reason: reason.into() })
 }
 
 impl Step {
@@ -84,37 +96,50 @@ impl Step {
         admitted: Option<&[u64]>,
         mode: Mode,
     ) -> Result<Prediction<'_>> {
+        if mode == Mode::Predict {
+            return self.predict(weights, batch);
+        }
+        let Self { stream, keys, samples, rows, .. } = self;
+        samples.load(stream, batch)?;
+        let keys = keys.load(stream, batch, admitted)?;
+        let values = keys.all.len() * weights.config().width(0);
+        make_room(stream, rows, values)?;
+        let handle = weights.pull(stream, keys, rows.slice_mut(0..values)?)?;
+        samples.compute(stream, rows, weights.config(), mode)?;
+        weights.push(stream, keys, handle, rows.slice(0..values)?)?;
+        Ok(Prediction { logits: samples.logits()?, labels: samples.labels()? })
+    }
+
+    /// Predicts `batch`, and adds its keys to the coverage.
+    pub fn predict(
+        &mut self,
+        weights: &(impl Lookups + ?Sized),
+        batch: &Batch,
+    ) -> Result<Prediction<'_>> {
         let Self { stream, keys, samples, rows, coverage } = self;
         samples.load(stream, batch)?;
-        let (keys, width) = (keys.load(stream, batch, admitted)?, weights.config().width(0));
+        let (keys, width) = (keys.load(stream, batch, None)?, weights.config().width(0));
         let values = keys.all.len() * width;
         make_room(stream, rows, values)?;
-
-        let handle = match mode {
-            Mode::Train => Some(weights.pull(stream, keys, rows.slice_mut(0..values)?)?),
-            Mode::Predict => {
-                weights.lookup(stream, keys, rows.slice_mut(0..values)?)?;
-                count_unseen(stream, keys.of_batch, (rows, width), coverage).map(|()| None)?
-            }
-        };
-        samples.compute(stream, rows, weights.config(), mode)?;
-        if let Some(handle) = handle {
-            weights.push(stream, keys, handle, rows.slice(0..values)?)?;
-        }
+        weights.lookup(stream, keys, rows.slice_mut(0..values)?)?;
+        count_unseen(stream, keys.of_batch, (rows, width), coverage)?;
+        samples.compute(stream, rows, weights.config(), Mode::Predict)?;
         Ok(Prediction { logits: samples.logits()?, labels: samples.labels()? })
+    }
+}
+
+impl<S: Store + ?Sized> Lookups for TableOf<S> {
+    fn config(&self) -> &TableConfig {
+        TableOf::config(self)
+    }
+
+    fn lookup(&self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
+        TableOf::lookup(self, stream, Keys::new(keys.all, keys.lengths), rows)
     }
 }
 
 impl<S: Trainable> Weights for TableOf<S> {
     type Handle = Pulled;
-
-    fn config(&self) -> &TableConfig {
-        TableOf::config(self)
-    }
-
-    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
-        TableOf::lookup(self, stream, Keys::new(keys.all, keys.lengths), rows)
-    }
 
     fn pull(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<Pulled> {
         TableOf::pull(self, stream, Keys::new(keys.all, keys.lengths), rows)
