@@ -11,6 +11,7 @@ mod ageing;
 mod auto_traits;
 mod bounded;
 mod change;
+#[macro_use]
 mod checkpoint;
 mod cluster;
 mod device;

@@ -40,3 +40,8 @@ pub fn write_to(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()
         other => other,
     }
 }
+
+/// A count and its noun, such as `1 key` or `2 keys`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

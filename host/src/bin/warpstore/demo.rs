@@ -40,6 +40,7 @@ pub fn run(&Arguments { device, json, launching }: &Arguments) -> Result<()> {
             model: ModelArguments { dim: Some(dim), ..Default::default() },
             schedule: Schedule { epochs: Some(4), ..Default::default() },
             saving: Default::default(),
+            daily: Default::default(),
             placement: Placement {
                 device,
                 device_memory: None,

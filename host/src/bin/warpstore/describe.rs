@@ -91,7 +91,7 @@ fn distinct<'a>(all: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
 }
 
 /// A name comes from a file, and must not steer the terminal.
-fn listed(names: &[&str]) -> String {
+pub fn listed(names: &[&str]) -> String {
     let shown = |&name: &&str| match name {
         "" => "a column without a name".to_owned(),
         name => name.replace(char::is_control, " "),

@@ -9,6 +9,8 @@ use warpstore::cluster::{Cluster, MAX_SHARDS};
 use warpstore::data::{Columns, DecimalMark, Delimiter, Quotes, TextFormat};
 
 const SCORING_BATCH_SIZE: usize = 4096;
+pub const DECIMAL_MARKS: [(&str, DecimalMark); 2] =
+    [("point", DecimalMark::Point), ("comma", DecimalMark::Comma)];
 
 /// What `eval` and `predict` read.
 #[derive(clap::Args)]
@@ -70,7 +72,7 @@ pub struct TextArguments {
     #[arg(long, value_parser = one_of([("csv", Quotes::Csv), ("backslash", Quotes::Backslash), ("none", Quotes::None)]))]
     quotes: Option<Quotes>,
     /// The mark before a number's fraction, for numbers such as 1.382 and 1,382.
-    #[arg(long, value_parser = one_of([("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]
+    #[arg(long, value_parser = one_of(DECIMAL_MARKS))]
     decimal: Option<DecimalMark>,
     /// Each row starts with a cell that the header has no name for. It is left out.
     #[arg(long)]
@@ -156,6 +158,15 @@ impl Default for Sharding {
 fn size(text: &str) -> Result<usize> {
     let bytes = parse_size::parse_size(text).ok().and_then(|bytes| bytes.try_into().ok());
     bytes.context("expected a size such as 500MB or 16GiB")
+}
+
+pub fn number_from_zero(text: &str) -> Result<f32> {
+    let number = text.parse().ok().filter(|number| (0.0..=f32::MAX).contains(number));
+    number.context("expected a finite number of 0 or more")
+}
+
+pub fn share(text: &str) -> Result<f32> {
+    number_from_zero(text).ok().filter(|&it| it <= 1.0).context("expected a number from 0 to 1")
 }
 
 /// Parses a flag that takes one of these names.

@@ -66,6 +66,7 @@ fn table_facts(table: &TableInfo, notes: &Notes) -> Vec<(&'static str, Value)> {
         ("precision", json!(config.precision)),
         ("steps", json!(steps)),
         ("epochs", json!(notes.schema.is_some().then_some(notes.epochs))),
+        ("last_day", json!(notes.days.last())),
         ("columns", json!(columns.map(Vec::from_iter))),
     ]
 }

@@ -4,13 +4,18 @@
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod console;
+mod csv;
 mod demo;
 mod describe;
 mod device;
 mod eval;
+mod export;
 mod flags;
+mod footer;
 mod generate;
+mod import;
 mod inspect;
+mod lookup;
 mod notes;
 mod output;
 mod paddle;
@@ -41,10 +46,12 @@ enum Command {
     Predict(predict::Arguments),
     /// Check a checkpoint and describe it.
     Inspect(inspect::Arguments),
-    /// Turn Paddle's saved text tables into a checkpoint.
-    Import(paddle::ImportArguments),
-    /// Write a checkpoint as Paddle's text tables.
-    Export(paddle::ExportArguments),
+    /// Print the vector that a saved model has for a cell's value.
+    Lookup(lookup::Arguments),
+    /// Turn vectors in Parquet, or Paddle's text tables, into a checkpoint.
+    Import(import::Arguments),
+    /// Write a checkpoint's keys and vectors as Parquet, or as Paddle's text tables.
+    Export(export::Arguments),
     /// Generate a click log with pairwise effects, and train on it with and without vectors.
     Demo(demo::Arguments),
     /// Sample the neighbourhood of some nodes from an edge list.
@@ -60,8 +67,9 @@ fn main() -> ExitCode {
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Predict(arguments) => predict::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
-        Command::Import(arguments) => paddle::import(&arguments),
-        Command::Export(arguments) => paddle::export(&arguments),
+        Command::Lookup(arguments) => lookup::run(&arguments),
+        Command::Import(arguments) => import::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Sample(arguments) => sample::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),

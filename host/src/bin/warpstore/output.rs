@@ -55,6 +55,13 @@ impl Output {
         written.map_err(|error| name_file(error, path))
     }
 
+    /// As [`replace`](Self::replace), but a new file takes the old one's name and permissions. So
+    /// neither a reader nor a crash ever finds a part of it.
+    pub fn swap(&self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let Self::File(path) = self else { return self.replace(write) };
+        create_by_draft(path, write).map_err(|error| name_file(error, path))
+    }
+
     /// As [`replace`](Self::replace), but fails if a regular file exists.
     pub fn create(&self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         let Self::File(path) = self else { return self.replace(write) };
@@ -79,7 +86,13 @@ fn create_by_draft(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>
     let create =
         || Ok(tempfile::Builder::new().make_in(folder_of(path), |it| File::create_new(it))?);
     let draft = Temporary::new(create, NamedTempFile::path)?;
+    if let Ok(old) = path.metadata() {
+        // A file that may not be written is not replaced either.
+        OpenOptions::new().write(true).open(path)?;
+        draft.as_file().set_permissions(old.permissions())?;
+    }
     write_to(draft.as_file(), write)?;
+    draft.as_file().sync_all()?;
     draft.keep(|draft| Ok(draft.persist(path).map(drop).map_err(io::Error::from)?))
 }
 

@@ -1,6 +1,6 @@
 //! `warpstore predict`.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -9,6 +9,7 @@ use warpstore::data::{Columns, Dataset, Holdout};
 use warpstore::models::predict_all;
 
 use crate::console::say;
+use crate::csv::write_cell;
 use crate::describe;
 use crate::flags::ScoringInputs;
 use crate::output::{Output, is_same};
@@ -56,7 +57,7 @@ fn write(
         (&model.stream().clone(), dataset.batches(inputs.batch_size, Holdout::NONE)?);
     let coverage = predict_all(&mut model, batches, |batch, prediction| {
         for (row, logit) in prediction.logits.to_vec(stream)?.into_iter().enumerate() {
-            batch.id(row).map_or(Ok(()), |id| write_id(out, id))?;
+            batch.id(row).map_or(Ok(()), |id| write_cell(out, id))?;
             writeln!(out, "{}", (1.0 / (1.0 + f64::from(-logit).exp())) as f32)?;
         }
         anyhow::Ok(())
@@ -66,21 +67,4 @@ fn write(
         .into_iter()
         .for_each(|share| say(format!("Unseen: {}.", unseen(share))));
     Ok(())
-}
-
-/// Writes a CSV cell and its comma. An id that a spreadsheet would run gets an apostrophe, but ids
-/// such as `-7` and `+Ab3=` must still match their source.
-fn write_id(out: &mut dyn Write, id: &[u8]) -> io::Result<()> {
-    let has = |marks: &[u8]| id.iter().any(|byte| marks.contains(byte));
-    let is_formula =
-        matches!(id, [b'=', ..]) || matches!(id, [b'+' | b'-' | b'@', ..]) && has(b"(|!");
-    let quote: &[u8] = if has(b",;\t\"\r\n") { b"\"" } else { b"" };
-    out.write_all(quote)?;
-    out.write_all(if is_formula { b"'" } else { b"" })?;
-    for part in id.split_inclusive(|&byte| byte == b'"') {
-        out.write_all(part)?;
-        out.write_all(if part.ends_with(b"\"") { b"\"" } else { b"" })?;
-    }
-    out.write_all(quote)?;
-    out.write_all(b",")
 }

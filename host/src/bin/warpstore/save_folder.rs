@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempPath;
-use warpstore::checkpoint::{Contents, Writer};
+use warpstore::checkpoint::{Contents, Save, Writer};
 use warpstore::cluster::Cluster;
 use warpstore::models::FactorizationMachine;
 
@@ -50,12 +50,26 @@ impl SaveFolder {
         Ok(Self { path: path.to_owned(), writer, holds_model })
     }
 
-    pub fn save(&mut self, model: &mut FactorizationMachine, notes: &Notes) -> Result<()> {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn holds_model(&self) -> bool {
+        self.holds_model
+    }
+
+    pub fn save(
+        &mut self,
+        model: &mut FactorizationMachine,
+        notes: &Notes,
+        save: Save,
+    ) -> Result<()> {
         let notes = Notes { has_bias: model.bias()?.is_some(), ..notes.clone() };
         if let Some(writer) = &mut self.writer {
             notes.give_to(writer, &self.path);
         }
-        model.save(self.writer.as_mut()).context("cannot save the model")?;
+        let failed = || format!("cannot save the model to {}", self.path.display());
+        model.save_as(self.writer.as_mut(), save).with_context(failed)?;
         self.holds_model = true;
         Ok(())
     }
@@ -68,10 +82,10 @@ impl SaveFolder {
         notes: &Notes,
     ) -> Result<PathBuf> {
         if !self.holds_model {
-            return self.save(model, notes).map(|()| self.path.clone());
+            return self.save(model, notes, Save::Full).map(|()| self.path.clone());
         }
         let mut beside = Self::open(model.table().cluster(), &self.path.join(WITH_FAULTS), true)?;
-        beside.save(model, notes).map(|()| beside.path)
+        beside.save(model, notes, Save::Full).map(|()| beside.path)
     }
 }
 

@@ -6,16 +6,42 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use warpstore::checkpoint::Checkpoint;
 use warpstore::cluster::Cluster;
-use warpstore::data::{Columns, DataError, Dataset, KeyRules, Schema};
+use warpstore::data::{CellKeys, Columns, DataError, Dataset, KeyRules, Schema};
 use warpstore::embedding::TableConfig;
-use warpstore::models::FactorizationMachine;
+use warpstore::models::{BIAS_KEY, FactorizationMachine};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::flags::Placement;
-use crate::notes::Notes;
+use crate::notes::{Notes, WarmStart};
 use crate::output::{Output, is_same};
 
+/// The place of the weight among a `ctr` row's values. The vector follows it.
+pub const WEIGHT: usize = 2;
 const MANIFEST: &str = "manifest.json";
+
+/// Chooses one of a table's key spaces.
+#[derive(clap::Args)]
+pub struct SpaceChoice {
+    /// A column of the model's data, or the name of a key space.
+    #[arg(long, value_name = "NAME")]
+    pub column: Option<String>,
+    /// The number of a key space, from 0.
+    #[arg(long, value_name = "N", conflicts_with = "column")]
+    pub space: Option<usize>,
+}
+
+impl SpaceChoice {
+    /// The key space, if one is chosen.
+    pub fn find(&self, saved: &Saved) -> Result<Option<usize>> {
+        let count = saved.config.spaces.len();
+        ensure!(self.space < Some(count), "the model's key spaces are 0 to {}", count - 1);
+        let Some(name) = &self.column else { return Ok(self.space) };
+        if let Some(schema) = saved.schema() {
+            return Ok(Some(saved.config.slots[CellKeys::new(&schema, None).slot(name)?]));
+        }
+        Ok(Some(saved.config.space_named(name).context("the table has no columns; see --space")?))
+    }
+}
 
 pub struct Saved {
     folder: PathBuf,
@@ -32,6 +58,32 @@ impl Saved {
         Ok(Self { folder: folder.to_owned(), checkpoint, notes, config })
     }
 
+    /// The columns by which its cells have become keys.
+    pub fn schema(&self) -> Option<Schema> {
+        let schema = self.notes.schema.clone();
+        let schema = schema.or_else(|| self.notes.warm_start.as_ref().map(WarmStart::stand_in));
+        schema.filter(|schema| schema.slots.len() == self.config.slots.len())
+    }
+
+    /// For each key space, the name of the only column that feeds it.
+    pub fn space_names(&self) -> Vec<Option<String>> {
+        let mut columns = vec![Vec::new(); self.config.spaces.len()];
+        let slots = self.schema().into_iter().flat_map(|schema| schema.slots);
+        slots.zip(&self.config.slots).for_each(|(column, &space)| columns[space].push(column.name));
+        let only = |names: Vec<String>| <[_; 1]>::try_from(names).ok().map(|[name]| name);
+        columns.into_iter().map(|names| only(names).filter(|name| !name.is_empty())).collect()
+    }
+
+    /// The key space that has the bias.
+    pub fn bias_space(&self) -> Option<usize> {
+        self.config.slots.last().copied().filter(|_| self.notes.has_bias)
+    }
+
+    pub fn bias(&self) -> Result<Option<f32>> {
+        let Some(space) = self.bias_space() else { return Ok(None) };
+        Ok(self.checkpoint.find_rows(space, &[BIAS_KEY])?.values.get(WEIGHT).copied())
+    }
+
     /// Opens `data` with the model's columns, by way of `open`. If the model has none, it takes
     /// those of the data.
     pub fn dataset(
@@ -40,6 +92,10 @@ impl Saved {
         flags: Columns,
         open: fn(&[PathBuf], &Schema) -> Result<Dataset, DataError>,
     ) -> Result<Dataset> {
+        ensure!(
+            self.notes.warm_start.is_none(),
+            "the model has only imported vectors; train it with --resume, or import them with --like"
+        );
         let Some(schema) = &mut self.notes.schema else {
             // Later rules depend on the training rows, so a table that came without any has these.
             let dataset = Dataset::open(data, &Columns { rules: KeyRules::V1, ..flags })?;

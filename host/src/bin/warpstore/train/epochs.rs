@@ -10,6 +10,7 @@ use warpstore::data::{Batch, Batches, Dataset, Holdout, Shuffled};
 use warpstore::models::{Epoch, EpochError, FactorizationMachine, Scores, run_epoch, score};
 
 use super::flags::Arguments;
+use super::publisher::Publisher;
 use crate::console::{print, say_once};
 use crate::notes::Notes;
 use crate::progress::Progress;
@@ -27,6 +28,8 @@ pub struct Run<'a> {
     pub batch_size: usize,
     pub valid: Option<Dataset>,
     pub folder: Option<SaveFolder>,
+    pub publisher: Option<Publisher>,
+    pub is_resumed: bool,
 }
 
 pub enum TrainingRows {
@@ -50,7 +53,7 @@ impl Run<'_> {
         let (cluster, before) = (&self.cluster(), self.notes.epochs);
         let last = before.saturating_add(schedule.epochs().into());
         // A resumed model may be better than any epoch that follows.
-        let is_compared = schedule.early_stop.is_some() && saving.resume.is_some();
+        let is_compared = schedule.early_stop.is_some() && self.is_resumed;
         let mut kept = is_compared.then(|| self.keep_resumed()).transpose()?;
         let (mut passes, mut ended) = (0, started);
         while passes < schedule.epochs() {
@@ -62,6 +65,9 @@ impl Run<'_> {
                 Some(_) => kept.as_ref().is_none_or(|best| scored.log_loss < best.scored.log_loss),
                 None => passes == schedule.epochs(),
             };
+            if is_kept && schedule.early_stop.is_none() {
+                self.end_day()?;
+            }
             if is_kept || saving.save_every.is_some_and(|every| passes % every == 0) {
                 self.save()?;
             }
@@ -78,7 +84,7 @@ impl Run<'_> {
             say_once(cluster, format!("Epoch {} was the best, and is the result.", report.epochs));
         }
         report.scored.advice().into_iter().for_each(|advice| say_once(cluster, advice));
-        if self.folder.is_none() && saving.resume.is_some() {
+        if self.folder.is_none() && self.is_resumed {
             say_once(cluster, "The saved model is unchanged. To keep these epochs, add --save.");
         }
         Ok(report)
@@ -146,8 +152,18 @@ impl Run<'_> {
         Ok(batches?.compared_among(&self.cluster()))
     }
 
+    /// What comes between the last epoch and the last save. That save alone marks the day as
+    /// learned, so a run that ends earlier can simply be repeated.
+    fn end_day(&mut self) -> Result<()> {
+        let Self { arguments, model, notes, publisher, .. } = self;
+        arguments.daily.ageing.apply(model)?;
+        arguments.daily.note_day(notes);
+        publisher.as_mut().map_or(Ok(()), |publisher| publisher.publish(model, notes))
+    }
+
     fn save(&mut self) -> Result<()> {
-        self.folder.as_mut().map_or(Ok(()), |folder| folder.save(&mut self.model, &self.notes))
+        let Self { arguments, model, notes, folder, .. } = self;
+        folder.as_mut().map_or(Ok(()), |folder| folder.save(model, notes, arguments.kind_of_save()))
     }
 
     /// Faults end a run, but the device skipped only some updates, so the rest of the training is

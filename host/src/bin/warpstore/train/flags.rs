@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
+use warpstore::checkpoint::Save;
 use warpstore::cluster::Cluster;
 use warpstore::data::{Schema, Summary};
 use warpstore::embedding::{Precision, TableConfig};
 use warpstore::models::FmConfig;
 
+use super::daily::Daily;
 use crate::flags::{ColumnArguments, Placement, one_of};
 use crate::notes::Notes;
 use crate::output::is_same;
@@ -35,13 +37,15 @@ pub struct Arguments {
     #[command(flatten)]
     pub saving: Saving,
     #[command(flatten)]
+    pub daily: Daily,
+    #[command(flatten)]
     pub placement: Placement,
     /// Print each epoch, and then the result, as a line of JSON.
     #[arg(long, help_heading = None)]
     pub json: bool,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArguments {
     /// The length of each key's vector. 0 is logistic regression [default: 8]
@@ -99,7 +103,7 @@ pub struct Saving {
     /// run resumed from it, or with --overwrite.
     #[arg(long, value_name = "DIR")]
     pub save: Option<PathBuf>,
-    /// Replace the model that the --save folder holds.
+    /// Replace the model that the --save folder holds, and another model in a folder for serving.
     #[arg(long, requires = "save")]
     pub overwrite: bool,
     /// Also save after every N epochs.
@@ -108,6 +112,21 @@ pub struct Saving {
     /// Go on from a saved model, whose columns and settings become the defaults.
     #[arg(long, value_name = "DIR")]
     pub resume: Option<PathBuf>,
+    /// Go on from the model in the --save folder, or start one if it has none.
+    #[arg(long = "continue", requires = "save", conflicts_with = "resume")]
+    pub continues: bool,
+    /// Write only the rows that have changed, on top of what the --save folder holds.
+    #[arg(long, requires = "save")]
+    pub increment: bool,
+}
+
+impl Arguments {
+    /// How the model is saved to the folder of `--save`.
+    pub fn kind_of_save(&self) -> Save {
+        // Ageing changes every row, so an increment would be a second copy of the table.
+        let is_increment = self.saving.increment && !self.daily.ageing.changes_all_rows();
+        if is_increment { Save::Increment } else { Save::Full }
+    }
 }
 
 impl Schedule {
@@ -142,18 +161,24 @@ impl Schedule {
 impl Saving {
     /// Whether any rank sees the folder of `--save`. Fails unless they all have the same flags.
     pub fn exists(&self, cluster: &Cluster) -> Result<bool> {
-        let Self { save, overwrite, save_every, resume } = self;
-        cluster
-            .ensure_same("its flags", &("--save", save, save_every, overwrite, resume.is_some()))?;
+        let Self { save, overwrite, save_every, resume, continues, increment } = self;
+        let flags = ("--save", save, save_every, overwrite, resume.is_some(), continues, increment);
+        cluster.ensure_same("its flags", &flags)?;
         Ok(cluster.any(save.as_deref().is_some_and(Path::exists))?)
     }
 
-    /// The folder of `--save`, if that is given.
-    pub fn open(&self, cluster: &Cluster) -> Result<Option<SaveFolder>> {
-        let Self { save, overwrite, resume, .. } = self;
-        let Some(path) = save else { return Ok(None) };
-        let may_replace = *overwrite || resume.as_ref().is_some_and(|from| is_same(from, path));
+    /// The folder of `--save`, if that is given. If it has not `existed` from the start, a model
+    /// in it is another run's.
+    pub fn open(&self, cluster: &Cluster, existed: bool) -> Result<Option<SaveFolder>> {
+        let Some(path) = &self.save else { return Ok(None) };
+        let may_replace = self.overwrite || existed && self.is_in_place();
         SaveFolder::open(cluster, path, may_replace).map(Some).context("cannot use --save")
+    }
+
+    /// Whether the run goes on from the folder that it saves to.
+    pub fn is_in_place(&self) -> bool {
+        let folders = self.resume.as_ref().zip(self.save.as_ref());
+        self.continues || folders.is_some_and(|(from, to)| is_same(from, to))
     }
 }
 

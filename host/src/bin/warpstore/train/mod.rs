@@ -1,7 +1,10 @@
 //! `warpstore train`.
 
+mod daily;
 mod epochs;
 pub mod flags;
+mod publisher;
+mod warm_start;
 
 use std::path::Path;
 use std::time::Instant;
@@ -12,30 +15,82 @@ use warpstore::data::{Dataset, Holdout};
 use warpstore::models::{FactorizationMachine, default_batch_size};
 
 use self::epochs::{Run, TrainingRows};
-use self::flags::Arguments;
-use crate::console::say_once;
+use self::flags::{Arguments, ModelArguments};
+use crate::console::{print, say_once};
 use crate::notes::Notes;
 use crate::report::Report;
+use crate::save_folder::SaveFolder;
 use crate::saved::Saved;
 use crate::shards::{self, ensure_same_data};
 use crate::{describe, device};
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    arguments.placement.run(|cluster| train_on(cluster, arguments)?.print(cluster, arguments.json))
+    arguments.placement.run(|cluster| {
+        let start = Start::open(cluster, arguments)?;
+        match (&arguments.daily.day, &start.saved) {
+            (Some(day), Some(saved)) if saved.notes.days.contains(day) => {
+                rerun(cluster, arguments, start, day)
+            }
+            _ => train_on(cluster, arguments, start)?.print(cluster, arguments.json),
+        }
+    })
 }
 
 pub fn train(arguments: &Arguments) -> Result<Report> {
-    arguments.placement.run(|cluster| train_on(cluster, arguments))
+    arguments
+        .placement
+        .run(|cluster| train_on(cluster, arguments, Start::open(cluster, arguments)?))
 }
 
-fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
-    let Arguments { schedule, saving, placement, .. } = arguments;
-    let started = Instant::now();
-    // A folder that exists is locked before the model is read, so that no other run can save in
-    // between. A new one is created only once the data and the flags have been accepted.
-    let exists = saving.exists(cluster)?;
-    let locked = exists.then(|| saving.open(cluster)).transpose()?;
-    let mut saved = saving.resume.as_deref().map(|folder| resume(folder, arguments)).transpose()?;
+/// What a run finds on disk.
+struct Start {
+    started: Instant,
+    /// The folder of `--save`, if it exists.
+    locked: Option<SaveFolder>,
+    saved: Option<Saved>,
+}
+
+impl Start {
+    /// A folder that exists is locked before the model is read, so that no other run can save in
+    /// between. A new one is created only once the data and the flags have been accepted.
+    fn open(cluster: &Cluster, arguments: &Arguments) -> Result<Self> {
+        let (started, Arguments { saving, daily, .. }) = (Instant::now(), arguments);
+        cluster.ensure_same("its flags", daily)?;
+        let locked = if saving.exists(cluster)? { saving.open(cluster, true)? } else { None };
+        let own = locked.as_ref().filter(|folder| saving.continues && folder.holds_model());
+        let from = own.map(SaveFolder::path).or(saving.resume.as_deref());
+        let saved = from.map(|folder| resume(folder, arguments)).transpose()?;
+        Ok(Self { started, locked, saved })
+    }
+}
+
+/// Ends a run for a day that the model has learned. Only its folder for serving may need a save.
+fn rerun(cluster: &Cluster, arguments: &Arguments, start: Start, day: &str) -> Result<()> {
+    let Arguments { saving, daily, placement, json, .. } = arguments;
+    let name = describe::listed(&[day]);
+    let both = start.locked.zip(start.saved).filter(|_| saving.is_in_place());
+    let (mut folder, saved) =
+        both.with_context(|| format!("the --resume model has already learned day {name}"))?;
+    let mut notes = saved.notes.clone();
+    say_once(cluster, format!("The model has already learned day {name}, so nothing is trained."));
+    let publisher = daily.publishing.open(cluster, (&folder, &notes), saving.overwrite)?;
+    if let Some(mut publisher) = publisher.filter(|it| !it.is_up_to_date(&notes)) {
+        let mut model = saved.load(cluster, placement)?;
+        publisher.publish(&mut model, &mut notes)?;
+        folder.save(&mut model, &notes, arguments.kind_of_save())?;
+    }
+    if *json && cluster.rank() == 0 {
+        print(serde_json::json!({ "already_learned": day, "epochs": notes.epochs }))?;
+    }
+    Ok(())
+}
+
+fn train_on(cluster: &Cluster, arguments: &Arguments, start: Start) -> Result<Report> {
+    let Arguments { schedule, saving, daily, placement, .. } = arguments;
+    let Start { started, locked, mut saved } = start;
+    let is_resumed = saved.is_some();
+    // Imported vectors go into a new model, which is made for the data like any other.
+    let imported = saved.take_if(|saved| saved.notes.warm_start.is_some());
     let mut notes = saved.as_ref().map_or_else(Notes::default, |saved| saved.notes.clone());
     let seed = saved.as_ref().map(|it| it.config.seed).or(arguments.model.seed).unwrap_or(0);
     let share = schedule.holdout(saving, &notes)?;
@@ -75,8 +130,14 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     let model = match saved {
         Some(saved) => saved.load(cluster, placement)?,
         None => {
-            let config = arguments.model.table(dataset.schema(), &summary);
-            let mut model = placement.model(cluster, config, None)?;
+            let dim = imported.as_ref().map(|it| it.config.spaces[0].dim).or(arguments.model.dim);
+            let flags = ModelArguments { dim, ..arguments.model.clone() };
+            let mut model =
+                placement.model(cluster, flags.table(dataset.schema(), &summary), None)?;
+            if let Some(imported) = imported {
+                warm_start::fill(&mut model, dataset.schema(), &imported)
+                    .context("cannot start from the imported vectors")?;
+            }
             model.set_bias(summary.click_logit())?;
             model
         }
@@ -85,7 +146,9 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
         true => TrainingRows::Shuffled(dataset.shuffled(holdout, seed, Some(cluster))?),
         false => TrainingRows::InOrder(dataset, holdout),
     };
-    let folder = locked.map_or_else(|| saving.open(cluster), Ok)?;
+    let folder = if locked.is_some() { locked } else { saving.open(cluster, false)? };
+    let open = |folder| daily.publishing.open(cluster, (folder, &notes), saving.overwrite);
+    let publisher = folder.as_ref().map_or(Ok(None), open)?;
     say_once(cluster, describe_model(&model, batch_size));
     let is_default = schedule.holdout.is_none() && valid.is_none();
     if is_default && share == 0.0 {
@@ -93,7 +156,8 @@ fn train_on(cluster: &Cluster, arguments: &Arguments) -> Result<Report> {
     } else if is_default && folder.is_some() {
         say_once(cluster, "--early-stop holds rows out, which are never learned; see --valid.");
     }
-    Run { arguments, model, notes, rows, batch_size, valid, folder }.finish(started)
+    Run { arguments, model, notes, rows, batch_size, valid, folder, publisher, is_resumed }
+        .finish(started)
 }
 
 /// Whether a run with the notes `now` holds out rows that the one `before` did not.
@@ -109,7 +173,9 @@ fn resume(folder: &Path, arguments: &Arguments) -> Result<Saved> {
         !saved.checkpoint.is_for_serving(),
         "cannot --resume from a base or delta save, which leaves rows out; use a full checkpoint"
     );
-    arguments.model.amend(&mut saved.config)?;
+    let only_dim = ModelArguments { dim: arguments.model.dim, ..ModelArguments::default() };
+    let flags = if saved.notes.warm_start.is_some() { &only_dim } else { &arguments.model };
+    flags.amend(&mut saved.config)?;
     Ok(saved)
 }
 
