@@ -10,8 +10,8 @@ mod half_gradients;
 mod handles;
 mod limits;
 mod memory;
-mod model;
-mod pooled;
+pub mod model;
+pub mod pooled;
 mod precision;
 mod properties;
 mod pull;
@@ -76,7 +76,7 @@ fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, what: &str) {
 }
 
 #[track_caller]
-fn assert_within(found: &[f32], expected: &[f32], atol: f32, rtol: f32, what: &str) {
+pub fn assert_within(found: &[f32], expected: &[f32], atol: f32, rtol: f32, what: &str) {
     assert_eq!(found.len(), expected.len(), "{what}");
     for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
         let is_close = (found - expected).abs() <= atol + rtol * expected.abs();

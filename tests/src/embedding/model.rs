@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use warpstore::Stream;
 use warpstore::embedding::{
-    Accessor, Ctr, CtrOptimizer, CtrRule, Initializer, Optimizer, Store, TableConfig, TableOf,
+    Accessor, Clip, Ctr, CtrOptimizer, CtrRule, Initializer, Optimizer, Store, TableConfig, TableOf,
 };
 
 use super::assert_close;
@@ -20,12 +20,13 @@ pub struct Row {
 pub struct Model {
     pub config: TableConfig,
     pub rows: BTreeMap<(usize, u64), Row>,
-    steps: i32,
+    /// For each key space, the pushes that Adam has counted.
+    steps: BTreeMap<usize, i32>,
 }
 
 impl Model {
     pub fn new(config: TableConfig) -> Self {
-        Self { config, rows: BTreeMap::new(), steps: 0 }
+        Self { config, rows: BTreeMap::new(), steps: BTreeMap::new() }
     }
 
     pub fn is_padding(&self, slot: usize, key: u64) -> bool {
@@ -45,12 +46,20 @@ impl Model {
         value.into()
     }
 
+    /// What a training pull does for a key.
     pub fn create(&mut self, slot: usize, key: u64) {
+        if !self.config.spaces[self.config.slots[slot]].frozen {
+            self.insert(slot, key);
+        }
+    }
+
+    fn insert(&mut self, slot: usize, key: u64) {
         let space = self.config.slots[slot];
+        let own = self.config.spaces[space].optimizer;
         let dim = self.config.spaces[space].dim;
         let plain = |state| Row { values: vec![self.initial(space); dim], state, tags: vec![] };
         let row = match self.config.accessor {
-            Accessor::Plain { optimizer, .. } => plain(match optimizer {
+            Accessor::Plain { optimizer, .. } => plain(match own.unwrap_or(optimizer) {
                 Optimizer::Adagrad { initial_accumulator, .. } => {
                     vec![initial_accumulator.into(); dim]
                 }
@@ -79,7 +88,7 @@ impl Model {
     }
 
     pub fn assign(&mut self, slot: usize, key: u64, values: &[f32]) {
-        self.create(slot, key);
+        self.insert(slot, key);
         if let Some(row) = self.rows.get_mut(&(self.config.slots[slot], key)) {
             row.values = values.iter().map(|&value| value.into()).collect();
             row.tags.iter_mut().skip(2).for_each(|has_vector| *has_vector = 1);
@@ -88,7 +97,10 @@ impl Model {
 
     /// One push of (slot, key, gradient).
     pub fn push(&mut self, gradients: &[(usize, u64, Vec<f64>)], batch_size: usize) {
-        self.steps += 1;
+        for (index, space) in self.config.spaces.iter().enumerate() {
+            *self.steps.entry(index).or_default() += i32::from(!space.frozen);
+        }
+        let [factor, scale] = [self.config.rate_factor, self.config.gradient_scale].map(f64::from);
         let mut merged: BTreeMap<(usize, u64), (usize, Vec<f64>)> = BTreeMap::new();
         for (slot, key, gradient) in gradients {
             let sum = merged
@@ -98,16 +110,21 @@ impl Model {
         }
         for (id, (slot, gradient)) in merged {
             let (space, initial) = (&self.config.spaces[id.0], self.initial(id.0));
-            let Some(row) = self.rows.get_mut(&id) else { continue };
+            let Some(row) = self.rows.get_mut(&id).filter(|_| !space.frozen) else { continue };
             let (rate, decay) = (
-                |default: f32| f64::from(space.learning_rate.unwrap_or(default)),
+                |default: f32| factor * f64::from(space.learning_rate.unwrap_or(default)),
                 f64::from(space.weight_decay),
             );
             match &self.config.accessor {
                 Accessor::Plain { optimizer, learning_rate } => {
+                    let clipped = clip(gradient.iter().map(|g| scale * g).collect(), space.clip);
                     let g: Vec<f64> =
-                        gradient.iter().zip(&row.values).map(|(g, w)| g + decay * w).collect();
-                    step_plain(row, *optimizer, &g, rate(*learning_rate), self.steps);
+                        clipped.iter().zip(&row.values).map(|(g, w)| g + decay * w).collect();
+                    let (rate, optimizer) =
+                        (rate(*learning_rate), space.optimizer.unwrap_or(*optimizer));
+                    let kept = 1.0 - rate * f64::from(space.decoupled_weight_decay);
+                    row.values.iter_mut().for_each(|w| *w *= kept);
+                    step_plain(row, optimizer, &g, rate, self.steps[&id.0]);
                 }
                 Accessor::Ctr(ctr) => {
                     let gain =
@@ -115,7 +132,7 @@ impl Model {
                     let g: Vec<f64> = gradient
                         .iter()
                         .zip(&row.values)
-                        .map(|(g, w)| gain * g - decay * w)
+                        .map(|(g, w)| gain * scale * g - decay * w)
                         .collect();
                     (row.values[0], row.values[1]) =
                         (row.values[0] + gradient[0], row.values[1] + gradient[1]);
@@ -184,6 +201,16 @@ impl Model {
 
 fn score(ctr: &Ctr, counts: &[f64]) -> f64 {
     (counts[0] - counts[1]) * f64::from(ctr.show_score) + counts[1] * f64::from(ctr.click_score)
+}
+
+fn clip(g: Vec<f64>, clip: Option<Clip>) -> Vec<f64> {
+    let norm = g.iter().map(|g| g * g).sum::<f64>().sqrt();
+    let clipped = |g: f64| match clip {
+        Some(Clip::Value(bound)) => g.clamp((-bound).into(), bound.into()),
+        Some(Clip::Norm(bound)) => g * (f64::from(bound) / (norm + 1e-6)).min(1.0),
+        _ => g,
+    };
+    g.into_iter().map(clipped).collect()
 }
 
 fn mean_square(g: &[f64]) -> f64 {

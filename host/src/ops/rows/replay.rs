@@ -34,7 +34,10 @@ impl RecordedStep {
     /// For each pool of `rows`, the most keys that a replay adds.
     pub fn offered(&self, rows: &KeyedRows) -> Result<&[usize]> {
         if self.table != rows.identity() {
-            return Err(Error::invalid("captured step", "it belongs to another table"));
+            return Err(Error::invalid(
+                "captured step",
+                "it belongs to another table, or is from before a change of settings",
+            ));
         }
         Ok(&self.offered)
     }
