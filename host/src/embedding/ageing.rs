@@ -61,8 +61,9 @@ impl Serving {
 
 /// # Ageing
 ///
-/// No row leaves a table unless one of these is called, or it
-/// [evicts by itself](super::TableConfig::eviction). Freed rows are reused. They wait for the
+/// No row leaves a table unless one of these is called, or the table
+/// [evicts by itself](super::TableConfig::eviction). Freed rows are reused, and those of
+/// [frozen](super::SpaceConfig::frozen) key spaces are left as they are. These calls wait for the
 /// device, leave faults for the next [`check`](TableOf::check), and give the same result at any
 /// number of shards.
 impl<S: Trainable + ?Sized> TableOf<S> {
@@ -96,7 +97,7 @@ impl<S: Trainable + ?Sized> TableOf<S> {
         })
     }
 
-    /// Erases rows until at most `keep` are left, and returns their number. The table must
+    /// Erases rows until at most `keep` are left, or only frozen ones, and returns their number. The table must
     /// [track usage](super::TableConfig::track_usage).
     ///
     /// ```

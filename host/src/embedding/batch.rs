@@ -62,7 +62,7 @@ impl BatchPool {
     pub fn redeem(self: &Arc<Self>, pulled: Pulled) -> Result<Lease> {
         if !Arc::ptr_eq(self, &pulled.home) {
             let reason = "it belongs to another table, lies across the edge of a capture, or is \
-                          from a pass before an erase";
+                          from before a change of settings or a pass before an erase";
             return Err(Error::invalid("pull", reason));
         }
         let batch = lock(&self.batches).pending.remove(&pulled.ticket);

@@ -1,9 +1,9 @@
 //! Reading every row.
 
-use crate::embedding::local::Scope;
-use crate::embedding::rows::Rows;
-use crate::embedding::store::Store;
-use crate::embedding::table::TableOf;
+use super::local::Scope;
+use super::rows::Rows;
+use super::store::Store;
+use super::table::TableOf;
 use crate::{Result, Stream};
 
 /// The size of the rows that a stream gives at a time.

@@ -114,9 +114,9 @@ pub enum Action {
     ClearDelta,
     /// Skips it if it would meet them after a decay.
     Spare,
-    /// Decays its shows and clicks.
+    /// Decays its shows and clicks, unless it is frozen.
     Decay,
-    /// Adds an unseen day.
+    /// Adds an unseen day, likewise.
     EndDay,
 }
 
@@ -175,7 +175,7 @@ impl Age {
     unsafe fn visit(&self, slot: u64, entry: Entry) {
         // SAFETY: a `ctr` row begins with its counts, and its state with the delta score.
         unsafe {
-            let Space { shape, pool, .. } = self.table.spaces.read(entry.space);
+            let Space { shape, pool, is_frozen, .. } = self.table.spaces.read(entry.space);
             let arrays = self.table.arrays(pool);
             let counts = arrays.values(shape, entry.row).cast::<[f32; 2]>();
             let delta_score = arrays.state(shape, entry.row);
@@ -192,6 +192,7 @@ impl Age {
                 Action::ClearDelta if meets(counts.get()) => delta_score.set(0.0),
                 Action::ClearDelta => {}
                 Action::Spare => self.skip_mask.write(slot, meets(decayed(counts.get())).into()),
+                Action::Decay | Action::EndDay if is_frozen != 0 => {}
                 Action::Decay => counts.set(decayed(counts.get())),
                 Action::EndDay => days.set(days.get().saturating_add(1)),
             }

@@ -130,6 +130,9 @@ impl Kernel for Touch {
                 #[inline(always)]
                 |tile| {
                     let space = self.table.spaces.read(tile.slot.space);
+                    if space.is_frozen != 0 && self.kind != Use::Assigned {
+                        return;
+                    }
                     for first in tile.rounds::<W>() {
                         let position = first + warp.lane();
                         let row = if position < tile.end {

@@ -331,7 +331,7 @@ impl Writes for Sharded {
         };
         // The caller must know of a key that is refused, whose gradient it then leaves out.
         let config = shards[0].config();
-        let may_refuse = config.min_count > 1 || config.memory_limit.is_some();
+        let may_refuse = config.may_refuse_keys();
         let operation = if may_refuse { ShardOperation::PullFound } else { ShardOperation::Pull };
         let (evicts, layout) = (config.eviction.is_some(), batch.layout_stamp());
         let intent = if evicts { Intent::Push } else { Intent::Edit };

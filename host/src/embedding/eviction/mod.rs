@@ -1,9 +1,6 @@
-//! Choosing the rows that go, on request or at the memory limit.
+//! Evicting rows on request, and the settings of a table that does so by itself.
 
-#[path = "../export.rs"]
-mod export;
 mod rounds;
 mod settings;
 
-pub use export::Export;
 pub(super) use rounds::{Choice, erase_rows};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use warpstore_kernels::embedding::batch::Mode;
+use warpstore_kernels::embedding::batch::{Mode, Slot};
 use warpstore_kernels::embedding::evict::Rank;
 use warpstore_kernels::embedding::table::Clock;
 
@@ -221,8 +221,10 @@ impl Local {
         (batch, given): (&Batch, Option<Span<'a, u64>>),
         pulled: &[&Batch],
     ) -> Result<PreparedPull<'a>> {
-        let has_mean = || batch.layout().used().any(|(_, slot)| slot.mode == Mode::MEAN);
-        if self.pass().is_some() && self.config().min_count > 1 && has_mean() {
+        let waits_in_a_mean = |(_, slot): (usize, &Slot)| {
+            slot.mode == Mode::MEAN && self.config().min_count_of(slot.space as usize) > 1
+        };
+        if self.pass().is_some() && batch.layout().used().any(waits_in_a_mean) {
             let reason = "in a pass, a mean would leave out the keys that wait for a minimum count";
             return Err(Error::invalid("pooling", reason));
         }

@@ -194,10 +194,11 @@ impl Kernel for Discount {
     }
 }
 
-/// Whether a slot has a row that an eviction could take.
+/// Whether a slot has a row that an eviction could take. Training would not bring back a frozen one.
 #[inline(always)]
-unsafe fn may_go(_table: &TableView, entry: Entry) -> bool {
-    entry.is_occupied()
+unsafe fn may_go(table: &TableView, entry: Entry) -> bool {
+    // SAFETY: an occupied slot names a real key space.
+    entry.is_occupied() && unsafe { field!(table.spaces.at(entry.space), is_frozen).get() == 0 }
 }
 
 #[inline(always)]

@@ -1,8 +1,6 @@
 //! Writing whole rows to a part, for loads and merges.
 
-use bytemuck::Zeroable;
 use warpstore_kernels::embedding::sweep::Thresholds;
-use warpstore_kernels::embedding::table::Clock;
 
 use super::changes::Changes;
 use super::staging::Staging;
@@ -79,11 +77,6 @@ impl<'a> RowSink<'a> {
     pub fn set_origin(&mut self, origin: Origin) {
         let stamps = self.part.members().map(|(rows, _)| rows.contents_stamp()).collect();
         self.part.taken_up = Some(TakenUp { origin, stamps });
-    }
-
-    /// Sets the number of pushes, and Adam's powers.
-    pub fn set_clock(&mut self, steps: u64, powers: [f64; 2]) -> Result<()> {
-        self.part.set_clock(&Call::new(&self.stream), Clock { steps, powers, ..Clock::zeroed() })
     }
 
     /// The keys that are stored must fit it.
