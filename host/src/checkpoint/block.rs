@@ -8,13 +8,20 @@ use std::collections::BTreeMap;
 use super::Problem;
 use super::part::{Data, Extent, PART_BYTES, Part, PartWriter, Tensor, malformed};
 use crate::Result;
-use crate::embedding::{RowLayout, Rows};
+use crate::embedding::{RowLayout, Rows, TableConfig};
+
+/// The layout of each list in the files of a table. A `plain` table's saves for serving have only values.
+pub fn file_layouts(config: &TableConfig, is_for_serving: bool) -> Vec<RowLayout> {
+    let (layouts, has_state) =
+        (config.list_layouts(), !is_for_serving || config.ensure_ctr().is_ok());
+    layouts.into_iter().map(|whole| if has_state { whole } else { whole.without_state() }).collect()
+}
 
 /// Some rows and erased keys of one list.
 #[derive(Default)]
 pub struct Block {
     pub rows: Rows,
-    /// One for each row, or none in a save for serving.
+    /// One for each row, or none in a `ctr` table's save for serving.
     pub fingerprints: Vec<u64>,
     pub erased: Vec<u64>,
 }

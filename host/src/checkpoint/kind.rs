@@ -18,11 +18,17 @@ pub enum Save {
     Increment,
     /// A full save, and then [`Table::end_day`](crate::embedding::Table::end_day).
     EndOfDay,
-    /// The `ctr` rows that are worth serving, in place of the folder's base and deltas. Their
-    /// delta scores become zero, in the files too.
+    /// The rows that are worth serving, in place of the folder's base and deltas.
+    ///
+    /// Of a `ctr` table, those that meet the thresholds. Their delta scores become zero, in the files
+    /// too. Of a `plain` table, every row without its optimizer state: it has no scores to compare.
     Base(Serving),
-    /// Those of them with a high enough delta score, and the keys that the table has lost, on top
-    /// of the folder's base and deltas if it has any. The rows' delta scores then become zero.
+    /// Those of them that have changed, and the keys that the table has lost, on top of the folder's
+    /// base and deltas if it has any.
+    ///
+    /// A `ctr` row needs a high enough delta score, which then becomes zero. A `plain` row needs other
+    /// values than the folder has for it. For `plain` this is a base if the folder is empty,
+    /// or if many large deltas have come to take more room than the base under them.
     Delta(Serving),
 }
 
@@ -33,15 +39,14 @@ impl Save {
 
     /// Refuses all that [`take_effect`](Save::take_effect) would, while nothing is saved yet.
     pub(super) fn validate(self, config: &TableConfig) -> Result<()> {
-        if self.thresholds()?.is_some() || self == Self::EndOfDay {
-            config.ensure_ctr()?;
-        }
-        Ok(())
+        self.thresholds(config)?;
+        if self == Self::EndOfDay { config.ensure_ctr() } else { Ok(()) }
     }
 
-    /// Which rows it takes, if it is a save for serving.
-    pub(super) fn thresholds(self) -> Result<Option<Thresholds>> {
+    /// Which rows it takes, if it is a `ctr` table's save for serving.
+    pub(super) fn thresholds(self, config: &TableConfig) -> Result<Option<Thresholds>> {
         match self {
+            _ if config.ensure_ctr().is_err() => Ok(None),
             Self::Base(serving) => {
                 Serving { min_delta_score: 0.0, ..serving }.thresholds().map(Some)
             }
@@ -54,9 +59,9 @@ impl Save {
     ///
     /// This allocates nothing, so it fails only with the device, which the table's next call
     /// reports. An error here would have the caller repeat a save that has been made.
-    pub(super) fn take_effect(self, parts: Vec<RowSink<'_>>) {
+    pub(super) fn take_effect(self, config: &TableConfig, parts: Vec<RowSink<'_>>) {
         for mut part in parts {
-            let result = self.thresholds().and_then(|thresholds| match thresholds {
+            let result = self.thresholds(config).and_then(|thresholds| match thresholds {
                 Some(thresholds) => part.clear_delta_scores(thresholds),
                 None if self == Self::EndOfDay => part.end_day(),
                 None => Ok(()),

@@ -6,11 +6,11 @@
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::Checkpoint;
-use super::block::Block;
+use super::block::{Block, file_layouts};
 use super::manifest::Layer;
 use super::part::{Extent, Part, malformed, read_parts};
 use super::source::{KeyBlock, RowSource};
+use super::{Checkpoint, TableInfo};
 use crate::Result;
 use crate::embedding::{RowLayout, Rows};
 
@@ -26,10 +26,15 @@ pub struct Layers<'a> {
 impl<'a> Layers<'a> {
     /// Reads the erasures of the layers from number `first` on.
     pub fn open(checkpoint: &'a Checkpoint, first: usize) -> Result<Self> {
-        let (all, layouts) =
-            (&checkpoint.manifest.layers, checkpoint.table()?.config.list_layouts());
+        let all = &checkpoint.manifest.layers;
+        let layouts = file_layouts(&checkpoint.table()?.config, checkpoint.is_for_serving());
         if all.is_empty() || !all.iter().all(|layer| holds_its_rows(layer, &layouts)) {
             return Err(checkpoint.error(malformed("it claims more rows than its files can hold")));
+        }
+        let spaces = checkpoint.table()?.config.spaces.len();
+        let has_waiting = |layer: &Layer| layer.rows[spaces..].iter().any(|&rows| rows > 0);
+        if checkpoint.is_for_serving() && all.iter().any(has_waiting) {
+            return Err(checkpoint.error(malformed("a save for serving has waiting keys")));
         }
         let mut erased = vec![HashMap::default(); layouts.len()];
         let own = Self { checkpoint, layers: &all[first..], layouts, erased: Vec::new() };
@@ -40,6 +45,7 @@ impl<'a> Layers<'a> {
         Ok(Self { erased, ..own })
     }
 
+    /// The layout of each list in the files.
     pub fn layouts(&self) -> &[RowLayout] {
         &self.layouts
     }
@@ -63,6 +69,20 @@ impl<'a> Layers<'a> {
                 keys.swap_remove(at);
             }
             each(KeyBlock { list, keys, is_in_oldest_layer: layer == 0 })
+        })
+    }
+
+    /// Gives `each` the rows as the files have them, with their list, oldest layer first. As a
+    /// [`RowSource`], those without state get that of a new row.
+    pub fn for_each_saved_rows(
+        &self,
+        mut each: impl FnMut(usize, Rows) -> Result<()>,
+    ) -> Result<()> {
+        self.read_rows(self.files(|layer| &layer.parts), Extent::All, |layer, list, mut rows| {
+            for at in self.erased_later(layer, list, &rows.keys).into_iter().rev() {
+                rows.swap_remove(at, self.layouts[list]);
+            }
+            each(list, rows)
         })
     }
 
@@ -136,9 +156,11 @@ impl RowSource for Layers<'_> {
     }
 
     fn for_each_rows(&self, mut each: impl FnMut(usize, Rows) -> Result<()>) -> Result<()> {
-        self.read_rows(self.files(|layer| &layer.parts), Extent::All, |layer, list, mut rows| {
-            for at in self.erased_later(layer, list, &rows.keys).into_iter().rev() {
-                rows.swap_remove(at, self.layouts[list]);
+        let TableInfo { config, steps, .. } = self.checkpoint.table()?;
+        self.for_each_saved_rows(|list, mut rows| {
+            if list < config.spaces.len() && self.layouts[list] != config.row_layout(list) {
+                rows.state = config.fresh_state(list).repeat(rows.keys.len());
+                rows.tags = config.fresh_tags(*steps).repeat(rows.keys.len());
             }
             each(list, rows)
         })

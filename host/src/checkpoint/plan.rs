@@ -1,5 +1,6 @@
 //! The writer's steps in a table's save: choosing what goes under the new layer, and committing it.
 
+use super::block::file_layouts;
 use super::fold::{first_to_fold, fold, needs_full_save, sizes};
 use super::manifest::Layer;
 use super::share::{SavePlan, Share, combine};
@@ -28,30 +29,56 @@ impl Writer {
                 return Err(self
                     .refuse("it holds a full checkpoint, which a save for serving would replace"));
             }
-            let is_alike = old.config.list_layouts() == config.list_layouts()
-                && old.config.spaces.len() == config.spaces.len()
-                && current.is_for_serving() == is_for_serving;
-            stackable = is_alike.then_some(&current.layers);
+            stackable = match save {
+                Save::Delta(_) => Some(self.under_delta(&current.layers, &old.config, config)?),
+                _ => {
+                    let is_alike = old.config.difference(config).is_none()
+                        && current.is_for_serving() == is_for_serving;
+                    is_alike.then(|| current.layers.clone())
+                }
+            };
         }
+        // A `ctr` base has other rows than its deltas come to, so it is saved only on request.
+        let is_ctr = config.ensure_ctr().is_ok();
+        let is_light = |layers: &[Layer]| !needs_full_save(&sizes(layers));
         Ok(match (save, stackable) {
-            (Save::Increment, Some(layers)) if !needs_full_save(&sizes(layers)) => {
-                (LayerKind::Increment, layers.clone())
+            (Save::Increment, Some(layers)) if is_light(&layers) => (LayerKind::Increment, layers),
+            (Save::Delta(_), Some(layers)) if is_ctr || is_light(&layers) => {
+                (LayerKind::Delta, layers)
             }
-            (Save::Delta(_), Some(layers)) => (LayerKind::Delta, layers.clone()),
-            (Save::Delta(_), None) if self.current.is_some() => {
-                return Err(self.refuse("it holds the rows of a table with other settings"));
-            }
-            (Save::Delta(_), None) => (LayerKind::Delta, Vec::new()),
-            (Save::Base(_), _) => (LayerKind::Base, Vec::new()),
+            (Save::Delta(_), None) if is_ctr => (LayerKind::Delta, Vec::new()),
+            (Save::Base(_) | Save::Delta(_), _) => (LayerKind::Base, Vec::new()),
             (Save::Full | Save::Increment | Save::EndOfDay, _) => (LayerKind::Full, Vec::new()),
         })
+    }
+
+    /// The layers of a table with the `old` settings, as those of one that may have gained key spaces.
+    fn under_delta(
+        &self,
+        layers: &[Layer],
+        old: &TableConfig,
+        new: &TableConfig,
+    ) -> Result<Vec<Layer>> {
+        if let Some(why) = old.delta_difference(new) {
+            return Err(
+                self.refuse(&format!("it holds the rows of a table with other settings: {why}"))
+            );
+        }
+        // The lists of waiting keys, which come last, are empty in a save for serving.
+        let lists = new.list_layouts().len();
+        let widened = |mut layer: Layer| {
+            layer.rows.resize(lists, 0);
+            layer
+        };
+        Ok(layers.iter().cloned().map(widened).collect())
     }
 
     /// Layers that load as `layers` do. The folder has them only once the save is committed.
     fn fold_if_many(&mut self, mut layers: Vec<Layer>, config: &TableConfig) -> Result<Vec<Layer>> {
         if let Some(first) = first_to_fold(&sizes(&layers)) {
             let (id, replaced) = (self.extra_id()?, layers.split_off(first));
-            layers.push(fold(&self.folder, id, &replaced, &config.list_layouts())?);
+            let layouts = file_layouts(config, replaced[0].kind.is_for_serving());
+            layers.push(fold(&self.folder, id, &replaced, &layouts)?);
         }
         Ok(layers)
     }

@@ -80,7 +80,9 @@ fn run(
     writer: Option<&mut Writer>,
     save: Save,
 ) -> Result<Option<LayerInfo>> {
-    write(store, stream, writer, save).inspect(|_| save.take_effect(store.row_sinks(stream)))
+    let layer = write(store, stream, writer, save)?;
+    save.take_effect(&store.config().clone(), store.row_sinks(stream));
+    Ok(layer)
 }
 
 /// Makes the save, and leaves the table as it is. Returns the new layer if there is a writer.
@@ -94,6 +96,9 @@ fn write(
     let _span = tracing::info_span!("save", folder).entered();
     if writer.is_some() != (store.process() == 0) {
         return Err(Error::invalid("writer", "rank 0 must have one, and no other rank"));
+    }
+    if store.whole().is_some() {
+        return Err(Error::invalid("table", "a serving table lacks the state that a save needs"));
     }
     save.validate(store.config())?;
     store.ensure_same("its kind of save", &format!("{save:?}"))?;

@@ -1,20 +1,20 @@
 //! One process's share of a save.
 //!
-//! A table keeps no record of its changes. An increment compares each row with the fingerprint
-//! that the folder has for it, and a delta looks up the folder's keys. So training pays nothing,
-//! and a restart loses nothing.
+//! A table keeps no record of its changes. An increment or a `plain` delta compares each row
+//! with the fingerprint that the folder has for it, and a `ctr` delta looks up the folder's keys. So
+//! training pays nothing, and a restart loses nothing.
 
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, BlockWriter};
+use super::block::{Block, BlockWriter, file_layouts};
 use super::id::SaveId;
 use super::manifest::{Layer, Manifest};
-use super::part::{Extent, PART_BYTES, PartWriter, read_parts};
+use super::part::{Extent, PART_BYTES, PartWriter, malformed, read_parts};
 use super::{LayerKind, Save, TableInfo};
-use crate::embedding::{Parts, RowStream};
+use crate::embedding::{Parts, RowLayout, RowStream};
 use crate::{Error, Result, Stream};
 
 /// What every process needs to know to write its share of a save.
@@ -44,17 +44,20 @@ impl SavePlan {
         save: Save,
     ) -> Result<Share> {
         let _span = tracing::debug_span!("write_share").entered();
-        let (thresholds, layouts) = (save.thresholds()?, table.config.list_layouts());
-        let mut parts = store.row_streams(stream);
+        let (thresholds, mut parts) = (save.thresholds(&table.config)?, store.row_streams(stream));
+        let layouts = file_layouts(&table.config, save.is_for_serving());
+        if save.is_for_serving() && thresholds.is_none() {
+            parts.iter_mut().for_each(RowStream::leave_out_state);
+        }
         let mut blocks = BlockWriter::new(PartWriter::new(&self.folder, self.id, store.process()));
         let mut layer = Layer { rows: vec![0; layouts.len()], ..Layer::new(self.kind) };
-        layer.erasures = blocks.write_erasures(self.compare(store, &mut parts)?)?;
+        layer.erasures = blocks.write_erasures(self.compare(store, &layouts, &mut parts)?)?;
         for mut part in parts {
             thresholds.map_or(Ok(()), |thresholds| part.select(thresholds))?;
             part.for_each(PART_BYTES, thresholds.is_none(), |list, rows, fingerprints| {
                 layer.rows[list] += rows.keys.len() as u64;
                 let mut block = Block { rows, fingerprints, erased: Vec::new() };
-                if self.kind == LayerKind::Base {
+                if self.kind == LayerKind::Base && thresholds.is_some() {
                     block.rows.state.iter_mut().step_by(layouts[list].state).for_each(|s| *s = 0.0);
                 }
                 blocks.add(list, block)
@@ -74,13 +77,17 @@ impl SavePlan {
     fn compare(
         &self,
         store: &(impl Parts + ?Sized),
+        layouts: &[RowLayout],
         parts: &mut [RowStream<'_>],
     ) -> Result<Vec<HashSet<u64>>> {
-        let (spaces, layouts) = (store.config().spaces.len(), store.config().list_layouts());
+        let spaces = store.config().spaces.len();
         let mut gone = vec![HashSet::default(); layouts.len()];
         let each = |path: &Path, tensors| {
-            let blocks = Block::of(tensors, &layouts, Extent::Keys).map_err(|why| why.at(path))?;
+            let blocks = Block::of(tensors, layouts, Extent::Keys).map_err(|why| why.at(path))?;
             for (list, Block { rows, fingerprints, erased }) in blocks {
+                if list >= spaces && self.kind.is_for_serving() {
+                    return Err(malformed("a save for serving has waiting keys").at(path));
+                }
                 let (space, mut is_stored) = (list % spaces, vec![0; rows.keys.len()]);
                 // A row without a fingerprint counts as changed.
                 let fingerprints = Some(&fingerprints[..]).filter(|all| !all.is_empty());
@@ -103,10 +110,7 @@ impl SavePlan {
 
 /// The parts in this process, as one table.
 pub fn describe(store: &(impl Parts + ?Sized), stream: &Stream) -> Result<TableInfo> {
-    combine(store.row_streams(stream).iter().map(|part| {
-        let ((steps, powers), keys) = (part.clock()?, part.size()?.keys as u64);
-        Ok(TableInfo { config: part.config(), shards: Some(1), keys, steps, powers })
-    }))
+    combine(store.parts(stream).iter().map(|(stream, part)| TableInfo::of_part(stream, part)))
 }
 
 pub fn combine(mut shards: impl Iterator<Item = Result<TableInfo>>) -> Result<TableInfo> {

@@ -11,7 +11,7 @@ pub trait Store: sealed::Reads + Send + Sync {}
 ///
 /// A trainer that takes a `&mut TableOf<impl Trainable>`, or a `&mut TableOf<dyn Trainable>`, works
 /// with a single table, a sharded one, and that of a [`HostTier`](super::HostTier)'s passes.
-pub trait Trainable: Store + sealed::Writes {}
+pub trait Trainable: Store + sealed::Writes + super::rebuild::Rebuilds {}
 
 /// A table's size and memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -203,6 +203,18 @@ pub mod math {
         number
     }
 
+    /// `a * b + c` with one rounding, if the product has at most 24 significant bits.
+    #[inline(always)]
+    pub(crate) fn multiply_add(a: f32, b: f32, c: f32) -> f32 {
+        (f64::from(a) * f64::from(b) + f64::from(c)) as f32
+    }
+
+    /// `word & mask | others`.
+    #[inline(always)]
+    pub(crate) fn select_bits(word: u32, mask: u32, others: u32) -> u32 {
+        word & mask | others
+    }
+
     /// The correctly rounded square root.
     #[inline(always)]
     pub fn sqrt(x: f32) -> f32 {

@@ -2,6 +2,7 @@
 
 use core::convert::identity;
 
+use super::quantized::{Codes, Scale};
 use super::row::{Format, Numbers, Quad, Shape, quad, team_shift};
 use crate::{Local, Ptr, Steps, Team, Warp, unroll};
 
@@ -123,6 +124,42 @@ impl<const EACH: usize> Columns<EACH> {
             _ if self.at(i) < head => f32::from_bits(bits[i]),
             format => format.widen(bits[i] as u16),
         })
+    }
+
+    /// As [`load_bits`](Self::load_bits), for a row with codes. Its scale is in the last two words.
+    #[inline(always)]
+    pub unsafe fn load_codes(self, row: Ptr<u8>, codes: Codes, head: u32) -> [u32; 8] {
+        let (mut bits, at) = ([0; 8], |i: usize| if self.has(i) { self.at(i) } else { 0 });
+        // SAFETY: only columns of the caller's row are read, and its scale if it has a vector.
+        unsafe {
+            if Self::HAS_QUADS || self.width > head {
+                [bits[6], bits[7]] = Scale::load(row, head).0;
+            }
+            unroll!(q < 2 => { if q < Self::QUADS { bits[q] = codes.load_quad(row, at(4 * q)) } });
+            unroll!(i < 5 => {
+                if !Self::HAS_QUADS && at(i) < head {
+                    bits[i] = row.cast().read(at(i));
+                } else if !Self::HAS_QUADS {
+                    bits[i] = codes.load_one(row, head, at(i) - head);
+                }
+            });
+        }
+        bits
+    }
+
+    /// Waits for what [`load_codes`](Self::load_codes) gives.
+    #[inline(always)]
+    pub fn decode(self, bits: [u32; 8], codes: Codes, head: u32) -> Part {
+        let scale = Scale([bits[6], bits[7]]);
+        let quads = [codes.decode_quad(bits[0], scale), codes.decode_quad(bits[1], scale)];
+        self.map(
+            #[inline(always)]
+            |i| match bits[i] {
+                _ if Self::HAS_QUADS => quads[i / 4][i % 4],
+                word if self.at(i) < head => f32::from_bits(word),
+                word => codes.decode_one(word, scale),
+            },
+        )
     }
 
     /// Calls `quads` with the start and the values of each quad that the row has, or else `single` with

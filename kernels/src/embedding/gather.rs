@@ -1,6 +1,9 @@
 //! Copies rows to a dense output.
 
-use super::row::{Format, Numbers, Row, Shape};
+use core::convert::identity;
+
+use super::quantized::{Codes, Scale};
+use super::row::{Format, Numbers, Quad, Row, Shape};
 use super::table::Arrays;
 use crate::{Ptr, Steps, Warp, unroll};
 
@@ -15,7 +18,55 @@ pub unsafe fn gather<W: Warp, const ALIGNED: bool>(
     count: u32,
     to: Numbers,
 ) {
-    let rows = Rows { warp, arrays, shape, row, count };
+    let rows = Rows { warp, own: InPool { arrays, shape, row }, count };
+    // SAFETY: our caller has the same obligation.
+    unsafe { gather_floats::<W, ALIGNED>(rows, shape, to) }
+}
+
+/// Likewise for the rows of a read-only table. Each lane has the address of its row's values, or null.
+#[inline(always)]
+pub unsafe fn gather_served<W: Warp>(
+    warp: W,
+    (shape, codes): (Shape, Codes),
+    values: Ptr<u8>,
+    (to, count): (Numbers, u32),
+) {
+    let (rows, zero) = (Rows { warp, own: values, count }, (0, Scale([0; 2])));
+    // SAFETY: units stay within a row, and `to` has room for `count` rows.
+    unsafe {
+        if codes == Codes::NONE {
+            gather_floats::<W, false>(rows, shape, to);
+        } else if shape.has_quads()
+            && to.start.address().is_multiple_of(4 * to.format.bytes() as usize)
+        {
+            rows.copy::<_, 4>(
+                shape.dim / 4,
+                zero,
+                |from, unit| (codes.load_quad(from, 4 * unit), Scale::load(from, 0)),
+                #[inline(always)]
+                |unit, (word, scale)| {
+                    to.store_once(Quad::aligned(4 * unit as u32), codes.decode_quad(word, scale))
+                },
+            );
+        } else {
+            rows.copy::<_, 4>(
+                shape.width(),
+                zero,
+                #[inline(always)]
+                |from, unit| codes.load_column(from, shape.head, unit),
+                #[inline(always)]
+                |unit, (word, scale)| to.set(unit as u32, codes.decode_one(word, scale)),
+            );
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn gather_floats<W: Warp, const ALIGNED: bool>(
+    rows: Rows<W, impl Held>,
+    shape: Shape,
+    to: Numbers,
+) {
     let bytes = shape.width() * to.format.bytes();
     let verbatim = to.format == shape.format && bytes == shape.value_bytes();
     let aligned = (to.start.address() | bytes as usize).is_multiple_of(16);
@@ -55,15 +106,52 @@ pub fn is_aligned(shape: Shape, to: Numbers) -> bool {
         && (to.start.address() | bytes as usize).is_multiple_of(16)
 }
 
-struct Rows<W> {
-    warp: W,
+/// How a lane knows its row, if it has one.
+trait Held: Copy {
+    /// That of another lane.
+    fn shuffle(self, warp: impl Warp, lane: u32) -> Self;
+
+    fn values(self) -> Option<Ptr<u8>>;
+}
+
+#[derive(Clone, Copy)]
+struct InPool {
     arrays: Arrays,
     shape: Shape,
     row: Row,
+}
+
+impl Held for InPool {
+    #[inline(always)]
+    fn shuffle(self, warp: impl Warp, lane: u32) -> Self {
+        Self { row: Row(warp.shuffle(self.row.0, lane)), ..self }
+    }
+
+    #[inline(always)]
+    fn values(self) -> Option<Ptr<u8>> {
+        self.row.exists().then(|| self.arrays.values(self.shape, self.row))
+    }
+}
+
+impl Held for Ptr<u8> {
+    #[inline(always)]
+    fn shuffle(self, warp: impl Warp, lane: u32) -> Self {
+        Self::new(warp.shuffle64(self.address() as u64, lane) as usize)
+    }
+
+    #[inline(always)]
+    fn values(self) -> Option<Self> {
+        (!self.is_null()).then_some(self)
+    }
+}
+
+struct Rows<W, H> {
+    warp: W,
+    own: H,
     count: u32,
 }
 
-impl<W: Warp> Rows<W> {
+impl<W: Warp, H: Held> Rows<W, H> {
     /// Treats the output as one flat array of units, so that its stores are dense whatever the
     /// width. Each lane has `DEPTH` loads in flight.
     #[inline(always)]
@@ -74,12 +162,13 @@ impl<W: Warp> Rows<W> {
         load: impl Fn(Ptr<u8>, u32) -> T,
         store: impl Fn(usize, T),
     ) {
-        let read = |row: Row, unit| {
-            if row.exists() { load(self.arrays.values(self.shape, row), unit) } else { zero }
-        };
+        let read = identity(
+            #[inline(always)]
+            |row: H, unit| if let Some(values) = row.values() { load(values, unit) } else { zero },
+        );
         let total = self.count * units;
         if W::LANES == 1 {
-            return (0..total).for_each(|unit| store(unit as usize, read(self.row, unit)));
+            return (0..total).for_each(|unit| store(unit as usize, read(self.own, unit)));
         }
         // Dividing by multiplying is exact while `32 * units^2 < 2^32`, which the limit on dims ensures.
         let reciprocal = u64::from(u32::MAX / units.max(1)) + 1;
@@ -89,7 +178,7 @@ impl<W: Warp> Rows<W> {
             unroll!(i < 8 => {
                 if i < DEPTH {
                     let lane = ((u64::from(unit(i)) * reciprocal) >> 32) as u32;
-                    let row = Row(self.warp.shuffle(self.row.0, lane));
+                    let row = self.own.shuffle(self.warp, lane);
                     if unit(i) < total {
                         values[i] = read(row, unit(i) - lane * units);
                     }

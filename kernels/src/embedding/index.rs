@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::row::Row;
-
+use crate::hash::splitmix64;
 use crate::slots::{EMPTY, Identity, Slots};
 use crate::{Kernel, Ptr, Warp, entry};
 
@@ -69,7 +69,7 @@ impl Tag {
 
 /// Two adjacent slots, which other lanes may have been writing.
 #[derive(Clone, Copy)]
-pub struct Pair([[u64; 2]; 2]);
+pub struct Pair(pub [[u64; 2]; 2]);
 
 impl Pair {
     #[inline(always)]
@@ -130,6 +130,23 @@ impl Entry {
     #[inline(always)]
     pub fn is_occupied(self) -> bool {
         self.space != u32::MAX
+    }
+}
+
+/// What a key with its row adds to a table's digest.
+pub(super) struct RowHash(pub u64);
+
+impl RowHash {
+    /// Of the key alone.
+    #[inline(always)]
+    pub fn of_key(Entry { space, key, .. }: Entry) -> Self {
+        Self(splitmix64(splitmix64(fold(space, key)) ^ u64::from(space)))
+    }
+
+    /// Takes in the row's next word.
+    #[inline(always)]
+    pub fn add(&mut self, word: u32) {
+        self.0 = splitmix64(self.0 ^ u64::from(word));
     }
 }
 
@@ -243,8 +260,9 @@ impl Index {
         unsafe { self.pair(self.slots().home(fold(space, key))) }
     }
 
+    /// Starts reading an even slot and the next.
     #[inline(always)]
-    unsafe fn pair(self, slot: u64) -> Pair {
+    pub(super) unsafe fn pair(self, slot: u64) -> Pair {
         let words = self.slots().slot(slot);
         // SAFETY: the caller's slot is even and `len` is even, so both slots exist.
         unsafe { Pair([words.load_changing(), words.at(2_u32).load_changing()]) }

@@ -72,6 +72,31 @@ impl Lookup {
         warp: W,
         find: impl Fn(&Tile, &Space, u32, Option<u64>) -> Row,
     ) {
+        // SAFETY: our caller has the same obligation, and a real row lies in its pool.
+        unsafe {
+            self.sweep_with(
+                warp,
+                find,
+                #[inline(always)]
+                |space, row| self.table.arrays(space.pool).values(space.shape, row),
+                #[inline(always)]
+                |tile, space, first, row| {
+                    self.copy_out::<W, ALIGNED>(warp, tile, space, first, row)
+                },
+            );
+        }
+    }
+
+    /// Likewise for rows that lie at `values(space, row)`, and are written by a `copy_out` like
+    /// [that of a pool's rows](Self::copy_out).
+    #[inline(always)]
+    pub(super) unsafe fn sweep_with<W: Warp>(
+        &self,
+        warp: W,
+        find: impl Fn(&Tile, &Space, u32, Option<u64>) -> Row,
+        values: impl Fn(&Space, Row) -> Ptr<u8>,
+        copy_out: impl Fn(&Tile, &Space, u32, Row),
+    ) {
         // SAFETY: the host's wrapper sizes each array as its field says; a tile's positions lie in the
         // batch.
         unsafe {
@@ -104,14 +129,14 @@ impl Lookup {
                             self.record(position, row);
                         }
                         if W::LANES == 1 && row.exists() && !self.output.start.is_null() {
-                            self.table.arrays(space.pool).values(space.shape, row).prefetch();
+                            values(&space, row).prefetch();
                         }
                         rows[held(first)] = row;
                     }
                     for first in tile.rounds::<W>() {
                         let row = rows[held(first)];
                         if !warp.any(row == Row::PENDING) {
-                            self.copy_out::<W, ALIGNED>(warp, tile, &space, first, row);
+                            copy_out(tile, &space, first, row);
                         }
                     }
                 },
@@ -150,8 +175,7 @@ impl Lookup {
         first: u32,
         row: Row,
     ) {
-        if !self.output.start.is_null() {
-            let to = self.output.skip(tile.slot.offset_of(first - tile.slot.start));
+        if let Some((to, count)) = self.round_output::<W>(tile, first) {
             // SAFETY: the output has a row for each position of the slot.
             unsafe {
                 gather::<W, ALIGNED>(
@@ -159,11 +183,21 @@ impl Lookup {
                     self.table.arrays(space.pool),
                     space.shape,
                     row,
-                    (tile.end - first).min(W::LANES),
+                    count,
                     to,
                 )
             }
         }
+    }
+
+    /// If there is an output, where that round's rows go, and their number.
+    #[inline(always)]
+    pub(super) fn round_output<W: Warp>(&self, tile: &Tile, first: u32) -> Option<(Numbers, u32)> {
+        if self.output.start.is_null() {
+            return None;
+        }
+        let to = self.output.skip(tile.slot.offset_of(first - tile.slot.start));
+        Some((to, (tile.end - first).min(W::LANES)))
     }
 }
 

@@ -10,6 +10,7 @@
 //! | what pooling and merging share | [`sum`], [`columns`], [`pieces`] |
 //! | upkeep | [`store`], [`erase`], [`compact`], [`transfer`], [`index`] |
 //! | saves, ageing and passes | [`sweep`], [`usage`], [`pass`] |
+//! | a read-only table | [`serving`], [`quantized`] |
 
 pub mod accessor;
 pub mod admit;
@@ -36,6 +37,7 @@ pub mod quantized;
 pub mod row;
 pub mod runs;
 pub mod sections;
+pub mod serving;
 pub mod store;
 pub mod sum;
 pub mod sweep;

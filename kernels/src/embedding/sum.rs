@@ -6,6 +6,7 @@
 use core::convert::identity;
 
 use super::columns::{Columns, Part};
+use super::quantized::Codes;
 use super::row::{Format, Numbers, quad};
 use crate::arch::math::anew;
 use crate::{Local, Ptr, Steps, Team, Warp, unroll};
@@ -15,9 +16,9 @@ pub const TERMS: u32 = 128;
 /// The most rows that one team adds up alone.
 pub const FEW: u32 = 32;
 
-/// A list of rows in a warp's scratch.
+/// A list of rows in a warp's scratch. Their vectors have [`Codes`] of `BITS` bits, or else a format.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct Terms<const BITS: u32 = 0> {
     /// [`WORDS`](Self::WORDS) words.
     pub scratch: Local<u32>,
     /// Leading `f32` columns.
@@ -39,7 +40,9 @@ impl Terms {
     pub fn new(scratch: Local<u32>) -> Self {
         Self { scratch, head: 0, format: Format::F32, is_scaled: false, counters: 0 }
     }
+}
 
+impl<const BITS: u32> Terms<BITS> {
     /// The address of each row.
     #[inline(always)]
     pub fn addresses(self) -> Local<Ptr<u8>> {
@@ -89,6 +92,8 @@ impl Terms {
                         let only = value(first, load(first));
                         return columns.map(|i| total[i] + only[i]);
                     }
+                    // Rows with codes take fewer registers.
+                    let depth = if BITS > 0 && EACH == 8 { 8 } else { Columns::<EACH>::DEPTH };
                     loop {
                         let term = |k: usize| first + k as u32 * step;
                         let four = |skipped: usize| quad(|k| load(term(skipped + k)));
@@ -96,13 +101,13 @@ impl Terms {
                             let [a, b, c, d] = quad(|k| value(term(skipped + k), loaded[k]));
                             columns.map(|i| total[i] + ((a[i] + b[i]) + (c[i] + d[i])))
                         };
-                        if Columns::<EACH>::DEPTH == 8 && goes_on(term(4)) {
+                        if depth == 8 && goes_on(term(4)) {
                             let (earlier, later) = (four(0), four(4));
                             total = add(add(total, 0, earlier), 4, later);
                         } else {
                             total = add(total, 0, four(0));
                         }
-                        first += Columns::<EACH>::DEPTH * step;
+                        first += depth * step;
                         if !goes_on(first) {
                             return total;
                         }
@@ -187,7 +192,9 @@ impl Terms {
                 }
             },
         );
-        if self.format == Format::F32 && to.format == Format::F32 && !self.is_scaled {
+        if BITS > 0 {
+            copy(self, to, 4);
+        } else if self.format == Format::F32 && to.format == Format::F32 && !self.is_scaled {
             let plain = Self { format: Format::F32, is_scaled: false, ..self };
             copy(plain, Numbers { format: Format::F32, ..to }, Columns::<EACH>::DEPTH);
         } else {
@@ -203,7 +210,7 @@ impl Terms {
             #[inline(always)]
             |format, is_scaled| work(Self { format, is_scaled, ..self }),
         );
-        match (self.format, self.is_scaled) {
+        match (if BITS > 0 { Format::F32 } else { self.format }, self.is_scaled) {
             (Format::F32, false) => kind(Format::F32, false),
             (Format::F32, true) => kind(Format::F32, true),
             (Format::BF16, is_scaled) => kind(Format::BF16, is_scaled),
@@ -216,17 +223,21 @@ impl Terms {
     unsafe fn load<const EACH: usize>(self, columns: Columns<EACH>, term: u32) -> [u32; 8] {
         // SAFETY: the caller's term is listed, and is a row of this kind.
         unsafe {
-            columns.load_bits(
-                Numbers { start: self.addresses().read(term), format: self.format },
-                self.head,
-            )
+            let start = self.addresses().read(term);
+            match BITS {
+                0 => columns.load_bits(Numbers { start, format: self.format }, self.head),
+                _ => columns.load_codes(start, Codes(BITS), self.head),
+            }
         }
     }
 
     /// Waits for a term, and gives it as scaled `f32`.
     #[inline(always)]
     fn value<const EACH: usize>(self, columns: Columns<EACH>, bits: [u32; 8], scale: f32) -> Part {
-        let part = columns.widen(bits, self.format, self.head);
+        let part = match BITS {
+            0 => columns.widen(bits, self.format, self.head),
+            _ => columns.decode(bits, Codes(BITS), self.head),
+        };
         if self.is_scaled { columns.scale(part, scale, self.counters) } else { part }
     }
 }

@@ -12,8 +12,14 @@ use warpstore_kernels::hash::splitmix64;
 
 use super::{files, load, manifest, merge, parts, write_manifest};
 use crate::files::Scratch;
+use crate::serving::contents;
 
 on_each_device!(version_1_loads, rows_that_are_not_finite_keep_their_bits);
+
+fn assert_serves(stream: &Stream, saved: &Checkpoint, table: &warpstore::embedding::Table) {
+    let server = saved.load_serving(stream, Default::default()).unwrap();
+    assert_eq!(contents(stream, &server), contents(stream, table));
+}
 
 fn version_1_loads(stream: &Stream) {
     let folder = kept!("v1-plain": "manifest.json", "part-6d6abd889348f634-000-00000.safetensors", "part-6d6abd889348f634-000-00001.safetensors", "part-da4e912b4b089842-000-00000.safetensors");
@@ -33,12 +39,14 @@ fn version_1_loads(stream: &Stream) {
     };
     assert_eq!(table.export(stream).unwrap(), [rows]);
     assert_eq!(table.waiting_keys(stream).unwrap(), 1);
+    assert_serves(stream, &saved, &table);
 
     let folder = kept!("v1-ctr": "manifest.json", "part-3583dcd5ac17f282-000-00000.safetensors");
     let mut table = load(stream, folder.path(""));
     assert_eq!(table.config().accessor, Accessor::Ctr(Ctr::default()));
     let (values, state, tags) = (vec![9.0, 2.0, 0.5, -1.5], vec![1.0, 2.0, 3.0], vec![1, 4, 1]);
     assert_eq!(table.export(stream).unwrap(), [Rows { keys: vec![5], values, state, tags }]);
+    assert_serves(stream, &Checkpoint::open(folder.path("")).unwrap(), &table);
     let increment =
         Writer::open(folder.path("")).unwrap().save_as(stream, &mut table, Save::Increment);
     assert_eq!(increment.unwrap().rows, 0, "fingerprints are as they were");

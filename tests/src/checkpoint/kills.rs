@@ -64,19 +64,24 @@ fn two_hundred_kills_leave_the_old_or_the_new(stream: &Stream) {
     });
 }
 
-/// Kills a victim `delay` saves' time after its second save. Returns the last that it reported.
 fn kill(stream: &Stream, folder: &Path, delay: f64) -> u64 {
     let test = "checkpoint::kills::two_hundred_kills_leave_the_old_or_the_new";
+    kill_while_saving(&format!("{test}::{}", device_flag(stream)), (FOLDER, folder), delay)
+}
+
+/// Runs a test with a variable that names a folder, and kills it `delay` saves' time after its second
+/// save. Returns the last that it reported.
+pub fn kill_while_saving(test: &str, (variable, folder): (&str, &Path), delay: f64) -> u64 {
     let mut victim = Command::new(env::current_exe().unwrap());
-    victim.args([&format!("{test}::{}", device_flag(stream)), "--exact", "--nocapture"]);
-    let mut victim = victim.env(FOLDER, folder).stdout(Stdio::piped()).spawn().unwrap();
+    victim.args([test, "--exact", "--nocapture"]);
+    let mut victim = victim.env(variable, folder).stdout(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(victim.stdout.take().unwrap()).lines();
     let mut saves = lines.filter_map(|line| line.unwrap().strip_prefix("saved ")?.parse().ok());
-    assert_eq!(saves.next(), Some(0));
+    let first: u64 = saves.next().unwrap();
     let started = Instant::now();
-    assert_eq!(saves.next(), Some(1));
+    assert_eq!(saves.next(), Some(first + 1));
     thread::sleep(started.elapsed().mul_f64(delay));
     victim.kill().unwrap();
     victim.wait().unwrap();
-    saves.last().unwrap_or(1)
+    saves.last().unwrap_or(first + 1)
 }

@@ -17,7 +17,7 @@ mod followers;
 mod format;
 mod graphs;
 mod histories;
-mod kills;
+pub mod kills;
 mod merge_failures;
 mod metadata;
 mod ranks;

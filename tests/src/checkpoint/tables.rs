@@ -180,7 +180,7 @@ fn base_and_delta_follow_the_scores(stream: &Stream) {
 
     let mut plain = trained(stream, &configs()[0], 1);
     assert_error(saved.merge_into(stream, &mut plain), "rows differ");
-    assert_error(serving.save_as(stream, &mut plain, Save::Base(rules)), "only `ctr`");
+    assert_error(serving.save_as(stream, &mut plain, Save::Delta(rules)), "the accessor was ctr");
     assert_error(days.save_as(stream, &mut plain, Save::EndOfDay), "only `ctr`");
     assert_eq!(keys_of(stream, &load(stream, scratch.path("days"))), [4]);
 }

@@ -1,1 +1,6 @@
-//! Loading a table for serving, and keeping it up to date.
+//! Loading a serving table, and keeping it up to date.
+
+mod follower;
+mod update;
+
+pub use follower::Follower;

@@ -32,6 +32,28 @@ pub(crate) fn address_anew(mut address: usize) -> usize {
     address
 }
 
+/// `a * b + c` with one rounding.
+#[inline(always)]
+pub(crate) fn multiply_add(a: f32, b: f32, c: f32) -> f32 {
+    let y;
+    // SAFETY: touches registers only.
+    unsafe {
+        asm!("fma.rn.f32 {}, {}, {}, {};", out(reg32) y, in(reg32) a, in(reg32) b, in(reg32) c, options(pure, nomem, nostack))
+    };
+    y
+}
+
+/// `word & mask | others`, in one instruction even if two of them are constants.
+#[inline(always)]
+pub(crate) fn select_bits(word: u32, mask: u32, others: u32) -> u32 {
+    let y;
+    // SAFETY: touches registers only.
+    unsafe {
+        asm!("lop3.b32 {}, {}, {}, {}, 0xea;", out(reg32) y, in(reg32) word, in(reg32) mask, in(reg32) others, options(pure, nomem, nostack))
+    };
+    y
+}
+
 instructions! {
     /// The correctly rounded square root.
     sqrt(f32: reg32) -> f32: reg32 = "sqrt.rn.f32 {}, {};";

@@ -8,7 +8,9 @@ use super::windows::Tasks;
 use crate::embedding::accessor::{Accessor, Ctr, Plain};
 use crate::embedding::admit::{Admission, Admit, Resolve};
 use crate::embedding::lookup::Lookup;
+use crate::embedding::quantized::Codes;
 use crate::embedding::row::Numbers;
+use crate::embedding::serving::{Served, Sight};
 use crate::embedding::table::Space;
 use crate::first::FirstSet;
 use crate::{Entry, Kernel, Ptr, Warp, entry};
@@ -61,6 +63,7 @@ where
                 Finder {
                     found: if lookup.keys.is_null() { found } else { Ptr::NULL },
                     launch: None,
+                    served: None,
                     find: identity(
                         #[inline(always)]
                         |space, _: &Space, _, key: Option<u64>| {
@@ -105,6 +108,7 @@ where
                 Finder {
                     found: Ptr::NULL,
                     launch: Some(launch),
+                    served: None,
                     find: identity(
                         #[inline(always)]
                         |index, space: &Space, position, key| {
@@ -118,8 +122,64 @@ where
     }
 }
 
+/// Pools one version of a read-only table, whose vectors have [`Codes`] of `BITS` bits.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct PoolServed<const BITS: u32, const ALIGNED: bool> {
+    /// The batch, which keeps nothing.
+    pub lookup: Lookup,
+    /// Its bags, with zeros for the longest row.
+    pub pooling: Pooling,
+    /// The version.
+    pub sight: Sight,
+}
+
+impl<const BITS: u32, const ALIGNED: bool> Kernel for PoolServed<BITS, ALIGNED>
+where
+    Self: Entry,
+{
+    const WAVES: u32 = 64;
+
+    fn scratch_words(&self, _lanes: u32) -> u32 {
+        self.pooling.scratch_words()
+    }
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        let (lookup, sight) =
+            (Lookup { rows: Ptr::NULL, kept_keys: Ptr::NULL, ..self.lookup }, self.sight);
+        // SAFETY: the host's wrapper has sized the arrays for the batch.
+        unsafe {
+            Task::<W, ALIGNED, BITS>::new(warp, &self.pooling, &lookup).run(
+                Tasks::All,
+                Finder {
+                    found: Ptr::NULL,
+                    launch: None,
+                    served: Some(Served { sight, codes: Codes(BITS) }),
+                    find: identity(
+                        #[inline(always)]
+                        |space, _: &Space, _, key| {
+                            sight.probe(warp, lookup.table.index(), space, key).1
+                        },
+                    ),
+                },
+            );
+        }
+    }
+}
+
 entry!(pool: embedding_pool_aligned [registers: 64] => PoolRows<true>);
 entry!(pool_unaligned: embedding_pool [registers: 80] => PoolRows<false>);
 entry!(pool_admit: embedding_pool_admit_aligned [registers: 64] => PoolAdmitted<Plain, true>);
 entry!(pool_admit_unaligned: embedding_pool_admit [registers: 80] => PoolAdmitted<Plain, false>);
 entry!(pool_admit_ctr: embedding_pool_admit_ctr [registers: 80] => PoolAdmitted<Ctr, false>);
+entry!(serve_pool: serving_pool_aligned [registers: 64] => PoolServed<0, true>);
+entry!(serve_pool_unaligned: serving_pool [registers: 80] => PoolServed<0, false>);
+entry!(serve_codes:
+    serving_pool_int8_aligned [registers: 64] => PoolServed<8, true>,
+    serving_pool_int4_aligned [registers: 64] => PoolServed<4, true>,
+);
+entry!(serve_codes_unaligned:
+    serving_pool_int8 [registers: 80] => PoolServed<8, false>,
+    serving_pool_int4 [registers: 80] => PoolServed<4, false>,
+);

@@ -11,5 +11,5 @@ mod sums;
 mod task;
 mod windows;
 
-pub use launches::{PoolAdmitted, PoolRows};
+pub use launches::{PoolAdmitted, PoolRows, PoolServed};
 pub use task::{Pooling, most_tasks, plan_tasks};

@@ -4,6 +4,7 @@ use super::task::{Context, Kind, Task, Window};
 use crate::arch::math::anew;
 use crate::embedding::bags::Verdict;
 use crate::embedding::row::{Row, quad};
+use crate::embedding::serving::Served;
 use crate::embedding::table::Space;
 use crate::{Local, Ptr, Steps, Warp, unroll};
 
@@ -13,6 +14,8 @@ pub(super) struct Finder<F> {
     pub found: Ptr<Row>,
     /// The number of the launch, if it adds keys.
     pub launch: Option<u32>,
+    /// The version to read, if the table is a read-only one.
+    pub served: Option<Served>,
     /// Gives the row of `(space_index, space, position, key)` where a [glance] does not. The whole warp
     /// calls it, some lanes without a key.
     ///
@@ -20,7 +23,7 @@ pub(super) struct Finder<F> {
     pub find: F,
 }
 
-impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
+impl<W: Warp, const ALIGNED: bool, const BITS: u32> Task<'_, W, ALIGNED, BITS> {
     /// Lists the rows, and keeps what the push needs. Returns false if a row is pending.
     #[inline(always)]
     pub unsafe fn list_rows(
@@ -29,12 +32,12 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
     ) -> bool {
         // SAFETY: the window lies in the slot, and only one window keeps each position.
         unsafe {
-            let open = self.glance(finder.found, finder.launch);
+            let open = self.glance(finder.found, finder.launch, finder.served);
             self.warp.sync();
             let is_pending = self.find_open(finder, open);
             self.warp.sync();
             self.keep_lines();
-            self.list_addresses();
+            self.list_addresses(finder.served);
             self.warp.sync();
             !is_pending
         }
@@ -65,7 +68,7 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
     /// Reads and keeps the keys, and glances at the index for four of them at once. That finds most
     /// rows. It lists the terms that are still open, and returns their number.
     #[inline(always)]
-    unsafe fn glance(&self, found: Ptr<Row>, launch: Option<u32>) -> u32 {
+    unsafe fn glance(&self, found: Ptr<Row>, launch: Option<u32>, served: Option<Served>) -> u32 {
         let (warp, lookup, mut open) = (self.warp, self.lookup, 0);
         // SAFETY: the window lies in the slot, and the scratch has room for whole rounds.
         unsafe {
@@ -95,6 +98,8 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
                             (self.context(), self.keys().read(term(k)));
                         if space.is_padding(key) {
                             Row::PADDING
+                        } else if let Some(served) = served {
+                            served.sight.glance(slots[k], slot.space, key)
                         } else {
                             slots[k].glance(slot.space, key, launch)
                         }
@@ -176,7 +181,7 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
 
     /// Keeps the rows, and turns them into terms.
     #[inline(always)]
-    unsafe fn list_addresses(&self) {
+    unsafe fn list_addresses(&self, served: Option<Served>) {
         let (pooling, kept) = (self.pooling, self.lookup.rows);
         // SAFETY: the window lies in the slot, and a real row in its pool.
         unsafe {
@@ -185,7 +190,10 @@ impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
             let (terms, is_kept) = (self.terms(space.shape), !kept.is_null() && self.keeps());
             for term in Steps::new(self.warp.lane(), len, W::LANES) {
                 let row = self.rows().read(term);
-                let values = arrays.values(space.shape, row);
+                let values = match served {
+                    Some(served) => served.values(arrays, space.shape, row),
+                    None => arrays.values(space.shape, row),
+                };
                 if is_kept {
                     kept.write(start + term, row);
                 }

@@ -7,7 +7,7 @@ use crate::embedding::pieces::Piece;
 use crate::embedding::sum::FEW;
 use crate::{Steps, Warp, field, unroll};
 
-impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
+impl<W: Warp, const ALIGNED: bool, const BITS: u32> Task<'_, W, ALIGNED, BITS> {
     /// Writes the window's bags or, if it is part of one, adds it to the total.
     #[inline(always)]
     pub unsafe fn add_up(&self) {

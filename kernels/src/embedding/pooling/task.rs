@@ -133,18 +133,18 @@ pub(super) struct Window {
 }
 
 /// A warp that is doing tasks. With `ALIGNED`, all rows [have quads](Shape::has_quads) and the output
-/// starts at a quad's boundary.
+/// starts at a quad's boundary. `BITS` is that of its [`Terms`].
 ///
 /// What it knows lies in scratch, and each stage reads its own part again. That leaves the registers
 /// to the rows in flight.
-pub(super) struct Task<'a, W, const ALIGNED: bool> {
+pub(super) struct Task<'a, W, const ALIGNED: bool, const BITS: u32 = 0> {
     pub warp: W,
     pub pooling: &'a Pooling,
     pub lookup: &'a Lookup,
     pub scratch: Local<u32>,
 }
 
-impl<'a, W: Warp, const ALIGNED: bool> Task<'a, W, ALIGNED> {
+impl<'a, W: Warp, const ALIGNED: bool, const BITS: u32> Task<'a, W, ALIGNED, BITS> {
     #[inline(always)]
     pub fn new(warp: W, pooling: &'a Pooling, lookup: &'a Lookup) -> Self {
         Self { warp, pooling, lookup, scratch: warp.scratch(pooling.scratch_words()) }
@@ -183,7 +183,7 @@ impl<'a, W: Warp, const ALIGNED: bool> Task<'a, W, ALIGNED> {
 
     /// The window's rows.
     #[inline(always)]
-    pub fn terms(&self, Shape { head, format, .. }: Shape) -> Terms {
+    pub fn terms(&self, Shape { head, format, .. }: Shape) -> Terms<BITS> {
         let Bags { weights, counters, .. } = self.pooling.bags;
         Terms {
             scratch: self.scratch.anew(),

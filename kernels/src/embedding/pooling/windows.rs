@@ -26,7 +26,7 @@ fn mixed(turn: u32, count: u32) -> u32 {
     if turn < 3 * each { block % 3 * each + block / 3 * 4 + turn % 4 } else { turn }
 }
 
-impl<W: Warp, const ALIGNED: bool> Task<'_, W, ALIGNED> {
+impl<W: Warp, const ALIGNED: bool, const BITS: u32> Task<'_, W, ALIGNED, BITS> {
     /// Writes the lookup's outputs.
     #[inline(always)]
     pub unsafe fn run(

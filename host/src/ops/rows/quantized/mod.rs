@@ -1,1 +1,0 @@
-//! Writing and reading rows that are stored for serving.

@@ -1,1 +1,0 @@
-//! Writes and reads rows that are stored for serving.
