@@ -32,6 +32,7 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("cliff", embedding::step::run_cliffs),
     ("sharded-step", embedding::sharded::run),
     ("cpu-step", embedding::cpu::run),
+    ("cached", embedding::cached::run),
     ("serve", embedding::serving::run),
     ("upkeep", embedding::upkeep::run),
     ("checkpoint", storage::run_checkpoint),

@@ -78,6 +78,8 @@ modules!(
     sweep,
     usage,
     pass,
+    cache,
+    cache_admit,
     serve,
     serve_pool,
     serve_pool_unaligned,

@@ -293,6 +293,19 @@ impl Ptr<u32> {
         // SAFETY: the caller's word is live and aligned, and others use it only atomically.
         unsafe { atomic::increment_release(self.0) }
     }
+
+    /// Reads four aligned words that other lanes may be writing. Any may be out of date.
+    #[inline(always)]
+    pub(crate) unsafe fn load_changing(self) -> [u32; 4] {
+        // SAFETY: the caller's 16 bytes are live and aligned. PTX lets a plain load race, and Rust does not.
+        unsafe {
+            if cfg!(target_arch = "nvptx64") {
+                self.load16()
+            } else {
+                [0_u32, 1, 2, 3].map(|word| self.at(word).load())
+            }
+        }
+    }
 }
 
 impl Ptr<u64> {

@@ -74,15 +74,15 @@ impl<const B: u64> Slots<B> {
     }
 
     /// The index and first two words of the slot that `matches`, or [`NO_SLOT`]. No lane may be
-    /// writing the table. `matches` must be false for a vacant slot.
+    /// adding or erasing keys. `matches` must be false for a vacant slot.
     #[inline(always)]
     pub unsafe fn find(self, folded: u64, matches: impl Fn([u64; 2]) -> bool) -> (u64, [u64; 2]) {
         let home = self.home(folded);
         let mut index = home;
         loop {
             // SAFETY: `index` is even and `len` is even, so both slots exist.
-            let (a, b): ([u64; 2], [u64; 2]) =
-                unsafe { (self.slot(index).load16(), self.slot(index + 1).load16()) };
+            let (a, b) =
+                unsafe { (self.slot(index).load_changing(), self.slot(index + 1).load_changing()) };
             let (in_a, in_b) = (matches(a), matches(b));
             if in_a | in_b {
                 return if in_a { (index, a) } else { (index + 1, b) };

@@ -10,6 +10,7 @@ mod support;
 mod ageing;
 mod auto_traits;
 mod bounded;
+mod cached;
 mod change;
 #[macro_use]
 mod checkpoint;

@@ -1,4 +1,5 @@
-//! The least work that a lookup could do. The benchmarks time it beside the real one.
+//! What the benchmarks time beside a table's calls: the least work that a lookup could do, and a
+//! stand-in for a model.
 
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(abi_ptx, asm_experimental_arch))]
@@ -73,5 +74,34 @@ impl Kernel for Gather {
     }
 }
 
+/// Keeps a GPU's arithmetic busy, as a model's dense layers do.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Arithmetic {
+    /// `len` numbers, which are read.
+    pub from: Ptr<f32>,
+    /// Gets `len` results.
+    pub to: Ptr<f32>,
+    /// The number of items.
+    pub len: u32,
+    /// The multiplications for each.
+    pub rounds: u32,
+}
+
+impl Kernel for Arithmetic {
+    const WAVES: u32 = 64;
+
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        for at in warp.items(self.len) {
+            // SAFETY: `at < len`.
+            unsafe {
+                let first = self.from.read(at);
+                self.to.write(at, (0..self.rounds).fold(first, |own, _| own * 0.5 + first));
+            }
+        }
+    }
+}
+
 modules!(floor);
-entry!(floor: floor_random_read => RandomRead, floor_gather => Gather);
+entry!(floor: floor_random_read => RandomRead, floor_gather => Gather, floor_arithmetic => Arithmetic);

@@ -1,5 +1,6 @@
 //! The embedding table.
 
+pub mod cached;
 pub mod cpu;
 pub mod growing;
 pub mod lookup;

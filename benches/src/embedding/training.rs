@@ -90,6 +90,16 @@ impl<T: Element> Training<T> {
         table.pull_pooled(stream, keys, bags.as_matrix(), &mut self.output)
     }
 
+    pub fn prefetch(
+        &self,
+        table: &mut Table,
+        stream: &Stream,
+        batch: usize,
+    ) -> warpstore::Result<()> {
+        let Arguments { host, keys, .. } = &self.batches[batch];
+        table.prefetch(stream, Keys::new(keys, &host.lengths))
+    }
+
     pub fn push(
         &self,
         table: &mut Table,

@@ -125,11 +125,28 @@ impl Suite {
         let mut once = || run(batches.next().unwrap_or(0), &mut timer).map(|()| timer.take());
         // The first run allocates scratch, and would make criterion expect slow runs.
         once().with_context(|| row.name.clone())?;
-        let mut times = self.sample(&row.name, once).with_context(|| row.name.clone())?;
+        let times = self.sample(&row.name, once).with_context(|| row.name.clone())?;
+        Ok(Some(self.report_median(row, times)))
+    }
+
+    /// As [`time`](Suite::time), for calls that cannot be repeated: one for each of these batches.
+    pub fn time_each(
+        &mut self,
+        row: Row,
+        batches: std::ops::Range<usize>,
+        mut call: impl FnMut(usize) -> Result<()>,
+    ) -> Result<f64> {
+        let mut timer = Timer::new(&self.stream())?;
+        let times = batches.map(|batch| timer.time(|| call(batch)).map(|()| timer.take()));
+        let times = times.collect::<Result<_>>().with_context(|| row.name.clone())?;
+        Ok(self.report_median(row, times))
+    }
+
+    fn report_median(&mut self, row: Row, mut times: Vec<Duration>) -> f64 {
         times.sort_unstable();
         let median = times[times.len() / 2].as_secs_f64() * 1e6;
         self.report.time(row, median);
-        Ok(Some(median))
+        median
     }
 
     /// The names of the rows that have been measured.

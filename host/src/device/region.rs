@@ -18,17 +18,34 @@ pub(crate) struct Region {
     host: HostBlock,
     #[cfg(feature = "cuda")]
     mapped: Option<cuda::Mapping>,
+    piece_bytes: usize,
+    bytes: usize,
+    /// If present, only so many of the first bytes are device memory.
+    device_bytes: Option<usize>,
     held: Charge,
 }
 
 impl Region {
-    /// An empty region. A GPU can give memory back in pieces of at most `_piece_bytes`, or a page.
-    pub fn new(device: &Device, _piece_bytes: usize) -> Self {
+    /// An empty region. A GPU can give memory back in pieces of at most `piece_bytes`, or a page.
+    pub fn new(device: &Device, piece_bytes: usize) -> Self {
+        Self::with(device, piece_bytes, None)
+    }
+
+    /// An empty region like this one, whose bytes after the first `device_bytes` will be in host memory.
+    /// Kernels reach both parts alike. Only they and fills may use it.
+    pub fn continued_on_host(&self, device_bytes: usize) -> Self {
+        Self::with(&self.device, self.piece_bytes, Some(device_bytes))
+    }
+
+    fn with(device: &Device, piece_bytes: usize, device_bytes: Option<usize>) -> Self {
         Self {
             device: device.clone(),
             host: HostBlock::EMPTY,
             #[cfg(feature = "cuda")]
-            mapped: device.gpu().map(|gpu| cuda::Mapping::new(gpu, _piece_bytes)),
+            mapped: device.gpu().map(|gpu| cuda::Mapping::new(gpu, piece_bytes, device_bytes)),
+            piece_bytes,
+            bytes: 0,
+            device_bytes,
             held: device.account.charge(0),
         }
     }
@@ -51,13 +68,19 @@ impl Region {
         #[cfg(feature = "cuda")]
         if let Some(mapping) = &mut self.mapped {
             let resized = mapping.resize(bytes, || stream.synchronize());
-            self.held.set(mapping.bytes());
+            let bytes = mapping.bytes();
+            self.note_size(bytes);
             return resized;
         }
         stream.synchronize()?;
         self.host.resize(&self.device, bytes)?;
-        self.held.set(bytes);
+        self.note_size(bytes);
         Ok(())
+    }
+
+    fn note_size(&mut self, bytes: usize) {
+        self.bytes = bytes;
+        self.held.set(bytes.min(self.device_bytes.unwrap_or(bytes)));
     }
 
     pub fn ptr<T>(&self) -> Ptr<T> {
@@ -68,8 +91,13 @@ impl Region {
         Ptr::new(self.host.address())
     }
 
-    /// The device memory held.
+    /// Its size.
     pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The part of that which is device memory.
+    pub fn device_bytes(&self) -> usize {
         self.held.bytes()
     }
 }

@@ -55,12 +55,21 @@ pub(super) struct Tape {
 impl Device {
     /// A new stream on this device.
     pub fn stream(&self) -> Result<Stream> {
+        self.stream_with(0)
+    }
+
+    /// One whose kernels a GPU starts before the waiting blocks of other streams' kernels.
+    pub(crate) fn urgent_stream(&self) -> Result<Stream> {
+        self.stream_with(-1)
+    }
+
+    fn stream_with(&self, _priority: i32) -> Result<Stream> {
         let queue = match &self.backend {
             Backend::Cpu => Queue::None,
             #[cfg(feature = "lockstep")]
             Backend::Lockstep => Queue::Lockstep(lockstep::Queue::default()),
             #[cfg(feature = "cuda")]
-            Backend::Cuda(gpu) => Queue::Cuda(cuda::Queue::new(gpu)?),
+            Backend::Cuda(gpu) => Queue::Cuda(cuda::Queue::new(gpu, _priority)?),
         };
         Ok(Stream::with(self, queue))
     }

@@ -55,9 +55,9 @@ pub struct TableConfig {
     /// If set, a table at its memory limit makes room for new keys by evicting these rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub eviction: Option<Eviction>,
-    /// If set, the rows and the index are in host memory, and the device keeps the rows that are in
-    /// use within this many bytes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// If set, the rows and the index are in host memory, and the device caches rows in this many
+    /// bytes. Results stay the same. A checkpoint does not record it, as it does not record the device.
+    #[serde(skip)]
     pub device_memory: Option<usize>,
     /// It multiplies every learning rate, those of key spaces included. The default is 1, and a
     /// schedule [sets](super::TableOf::set_rate_factor) it.
@@ -259,7 +259,7 @@ impl TableConfig {
             for (index, space) in config.spaces.iter_mut().enumerate() {
                 space.padding_key = self.padding_key(index);
             }
-            Self { track_usage: true, ..config }
+            Self { track_usage: true, device_memory: self.device_memory.map(|_| 0), ..config }
         })
     }
 

@@ -15,6 +15,7 @@ mod export;
 mod local;
 mod output_len;
 mod pointers;
+mod prefetch;
 mod pull;
 mod push;
 mod rebuild;

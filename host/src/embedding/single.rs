@@ -81,6 +81,9 @@ impl Table {
         stream: &Stream,
         step: impl FnOnce(&mut Table, &Stream) -> Result<()>,
     ) -> Result<CapturedStep> {
+        if self.config().device_memory.is_some() {
+            return Err(Error::NotCapturable { operation: "a table with `device_memory`" });
+        }
         self.call_mut(stream, Scope::Uncaptured("a capture"), |store, call| store.refresh(&call))?;
         let recorded = RecordedStep::record(
             stream,
@@ -162,6 +165,10 @@ impl Writes for Local {
     ) -> Result<()> {
         let prepared = self.prepare_pull(call, batch, Some(keys))?;
         self.pull(call, batch, prepared, direct)
+    }
+
+    fn prefetch(&mut self, call: &Call, batch: &mut Batch, keys: Span<u64>) -> Result<()> {
+        self.prefetch(call, batch.layout().lengths(), keys)
     }
 
     fn apply(&mut self, steps: &mut [Step]) -> Result<()> {

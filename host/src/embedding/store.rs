@@ -31,6 +31,10 @@ pub struct Stats {
     pub index_bytes: usize,
     /// Device memory that is kept for batches, apart from that of live pulls.
     pub scratch_bytes: usize,
+    /// Host memory for the rows and the index of a table with [`device_memory`](super::TableConfig::device_memory).
+    pub host_bytes: usize,
+    /// The rows that such a table has brought to the device so far.
+    pub rows_fetched: u64,
 }
 
 pub mod sealed {
@@ -186,6 +190,9 @@ pub mod sealed {
             keys: Span<u64>,
             direct: Direct,
         ) -> Result<()>;
+
+        /// Starts bringing the rows of a batch to the devices of cached parts. It has not been sent.
+        fn prefetch(&mut self, call: &Call, batch: &mut Batch, keys: Span<u64>) -> Result<()>;
 
         /// Makes one optimizer step of the pushes of some callers.
         fn apply(&mut self, steps: &mut [Step]) -> Result<()>;

@@ -102,22 +102,42 @@ impl<S: Store + ?Sized> TableOf<S> {
             for (stream, part) in store.parts(stream) {
                 let (call, rows, pools) = (&Call::new(&stream), part.rows(), part.rows().pools());
                 let capacity = (0..pools.count()).map(|pool| pools.capacity(pool)).sum();
-                let ((row_bytes, free_bytes), slots) = (pools.bytes(), rows.index_slots());
+                let bytes = rows.bytes();
                 let sizes = [
                     part.len(call)?,
                     capacity,
-                    slots,
-                    row_bytes,
-                    16 * slots + free_bytes,
+                    rows.index_slots(),
+                    bytes.rows,
+                    bytes.index,
                     part.scratch_bytes(),
+                    bytes.host,
+                    pools.fetched(call)? as usize,
                 ];
                 own.extend(sizes.map(|size| size as u64));
                 steps = pools.clock(call)?.steps;
             }
             let all = store.gather("stats", &own)?.concat();
-            let [len, capacity, index_slots, row_bytes, index_bytes, scratch_bytes] =
-                std::array::from_fn(|at| all.iter().skip(at).step_by(6).sum::<u64>() as usize);
-            Ok(Stats { len, capacity, steps, index_slots, row_bytes, index_bytes, scratch_bytes })
+            let [
+                len,
+                capacity,
+                index_slots,
+                row_bytes,
+                index_bytes,
+                scratch_bytes,
+                host_bytes,
+                fetched,
+            ] = std::array::from_fn(|at| all.iter().skip(at).step_by(8).sum::<u64>() as usize);
+            Ok(Stats {
+                len,
+                capacity,
+                steps,
+                index_slots,
+                row_bytes,
+                index_bytes,
+                scratch_bytes,
+                host_bytes,
+                rows_fetched: fetched as u64,
+            })
         })
     }
 

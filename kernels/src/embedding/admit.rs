@@ -167,7 +167,7 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
             let high_water = field!(pool, high_water).get();
             let ordinal = warp.take(field!(pool, live), !claimed.is_null());
             if !claimed.is_null() {
-                row = arrays.spare_row(ordinal, high_water);
+                row = arrays.spare_row(ordinal, high_water, table.ways(space.pool).rows());
                 Index::publish(claimed, space_index, row, field!(table.header, next_launch).get());
             }
 
@@ -308,7 +308,7 @@ impl Kernel for CountNew {
                         let same =
                             |other| keys.read(other) == key && batch.in_space_of(&tile.slot, other);
                         !(self.is_training && space.is_frozen != 0)
-                            && !table.index().find(tile.slot.space, key).1.exists()
+                            && !table.row_of((tile.slot.space, space.pool), key).exists()
                             && !bare.is_barred(position)
                             && self
                                 .set

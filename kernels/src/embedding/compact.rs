@@ -1,10 +1,11 @@
 //! Moves a pool's rows to its start, so that the memory behind them can be given back.
 
+use super::index::Tag;
 use super::row::Row;
 use super::table::TableView;
 use crate::{Kernel, Ptr, Warp, entry, field};
 
-/// Moves each row whose number is the pool's length or more into a free row below that. The host
+/// Moves each row that lies beyond the pool's length into a free row before that. The host
 /// then declares the free stack empty.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -25,22 +26,26 @@ impl Kernel for CompactRows {
         // and the counter gives each to one lane. A lane changes only its own slot.
         unsafe {
             let (index, arrays) = (table.index(), table.arrays(pool));
-            let len = field!(table.pools.at(pool), live).get();
+            let ways = table.ways(pool);
+            let end = ways.rows() + field!(table.pools.at(pool), live).get();
             warp.for_each_long(
                 index.len,
                 #[inline(always)]
                 |slot| {
                     let entry = index.entry(slot);
-                    if !entry.is_occupied() || entry.row.0 < len {
+                    if !entry.is_occupied() || (ways.rows()..end).contains(&entry.row.0) {
                         return;
                     }
                     let space = table.spaces.read(entry.space);
                     if space.pool != pool {
                         return;
                     }
-                    let (shape, from, mut to) = (space.shape, entry.row, entry.row);
-                    while to.0 >= len {
+                    let (shape, from, mut to) = (space.shape, entry.row, ways.counted(entry.row));
+                    while to.0 >= end {
                         to = Row(arrays.free.read(self.taken.fetch_add(1)));
+                    }
+                    if from.0 < ways.rows() {
+                        return field!(ways.occupants.at(from.0), spare).set(to);
                     }
                     let copy = |from: Ptr<u32>, to: Ptr<u32>, words: u32| {
                         (0..words).for_each(|word| to.write(word, from.read(word)))
@@ -49,7 +54,7 @@ impl Kernel for CompactRows {
                     let state = |row| arrays.state(shape, row).cast();
                     copy(values(from), values(to), shape.value_bytes() / 4);
                     copy(state(from), state(to), shape.state_words);
-                    index.set_row(slot, to);
+                    index.set_row((slot, Tag(index.slots().slot(slot).get())), to);
                 },
             );
         }

@@ -70,9 +70,12 @@ impl Kernel for Refind {
                 warp,
                 #[inline(always)]
                 |tile| {
+                    let space = (
+                        tile.slot.space,
+                        field!(self.table.spaces.at(tile.slot.space), pool).get(),
+                    );
                     for position in tile.positions(warp).filter(|&at| self.rows.read(at).exists()) {
-                        let row =
-                            self.table.index().find(tile.slot.space, self.keys.read(position)).1;
+                        let row = self.table.row_of(space, self.keys.read(position));
                         self.rows.write(position, row);
                         if self.is_pass && !row.exists() {
                             self.table.faults.record(FaultKind::OutsidePass, position);
@@ -145,10 +148,8 @@ impl Mark {
             let pool =
                 self.table.pools.at(field!(self.table.spaces.at(Tag(word).space()), pool).get());
             let live = field!(pool, live).fetch_add(u32::MAX);
-            field!(pool, arrays)
-                .get()
-                .free
-                .write(field!(pool, high_water).get() - live, word as u32);
+            let row = field!(pool, ways).get().release(Tag(word).row());
+            field!(pool, arrays).get().free.write(field!(pool, high_water).get() - live, row.0);
             true
         }
     }

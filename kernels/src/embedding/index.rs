@@ -48,6 +48,12 @@ impl Tag {
         (self.0 >> 32) as u32
     }
 
+    /// The row of a published slot.
+    #[inline(always)]
+    pub fn row(self) -> Row {
+        Row(self.0 as u32)
+    }
+
     /// The key space.
     #[inline(always)]
     pub fn space(self) -> u32 {
@@ -173,12 +179,20 @@ impl Index {
     /// The slot and row of a key, or `NO_SLOT` and [`Row::MISSING`].
     #[inline(always)]
     pub unsafe fn find(self, space: u32, key: u64) -> (u64, Row) {
+        // SAFETY: our caller has the same obligation.
+        let (slot, tag) = unsafe { self.locate(space, key) };
+        (slot, tag.row())
+    }
+
+    /// Likewise, with the whole tag.
+    #[inline(always)]
+    pub unsafe fn locate(self, space: u32, key: u64) -> (u64, Tag) {
         let matches = |words: [u64; 2]| {
             (words[1] == key) & (Tag(words[0]).high() & (Tag::CLAIMED | 0xffff) == space)
         };
         // SAFETY: the caller's index is live, and has a vacant slot at which a probe ends.
         let (slot, words) = unsafe { self.slots().find(fold(space, key), matches) };
-        (slot, Row(words[0] as u32))
+        (slot, Tag(words[0]))
     }
 
     /// Adds a key that is absent and that no other lane is adding.
@@ -200,12 +214,11 @@ impl Index {
         }
     }
 
-    /// Points an occupied slot at another row. No other lane may use the slot.
+    /// Points an occupied slot, which has `tag`, at another row. No other lane may write the slot.
     #[inline(always)]
-    pub unsafe fn set_row(self, slot: u64, row: Row) {
-        let words = self.slots().slot(slot);
+    pub unsafe fn set_row(self, (slot, tag): (u64, Tag), row: Row) {
         // SAFETY: the caller's slot exists.
-        unsafe { words.set(Tag::new(Tag(words.get()).high(), row.0).0) }
+        unsafe { self.slots().slot(slot).store(Tag::new(tag.high(), row.0).0) }
     }
 
     /// As [`find`](Index::find), for the lanes that have a key. `launch` is the number of this launch if

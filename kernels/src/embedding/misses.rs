@@ -105,7 +105,6 @@ impl Kernel for ListMisses {
         // batch.
         unsafe {
             self.stale.clear(warp);
-            let index = self.table.index();
             self.batch.for_each_tile(
                 warp,
                 #[inline(always)]
@@ -118,7 +117,7 @@ impl Kernel for ListMisses {
                         let is_miss = keys_wait && tile.has_key(position) && {
                             let key = self.misses.keys.read(position);
                             !settings.is_padding(key)
-                                && !index.find(space, key).1.exists()
+                                && !self.table.row_of((space, settings.pool), key).exists()
                                 && !self
                                     .bags
                                     .of_slot(tile.slot_index, &tile.slot)

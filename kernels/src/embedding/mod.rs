@@ -9,6 +9,7 @@
 //! | merge gradients and run the optimizer | [`apply`], [`accessor`] |
 //! | what pooling and merging share | [`sum`], [`columns`], [`pieces`] |
 //! | upkeep | [`store`], [`erase`], [`compact`], [`transfer`], [`index`] |
+//! | keep some rows of a table on the host | [`ways`], [`cache`] |
 //! | saves, ageing and passes | [`sweep`], [`usage`], [`pass`] |
 //! | a read-only table | [`serving`], [`quantized`] |
 
@@ -17,6 +18,7 @@ pub mod admit;
 pub mod apply;
 pub mod bags;
 pub mod batch;
+pub mod cache;
 pub mod check_bags;
 pub mod columns;
 pub mod compact;
@@ -46,3 +48,4 @@ pub mod transfer;
 pub mod unsorted;
 pub mod usage;
 pub mod waiting;
+pub mod ways;

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::index::Index;
 use super::row::{Row, Shape};
+use super::ways::Ways;
 use crate::arch::math::sqrt_f64;
 use crate::fault::Faults;
 use crate::hash::Random;
@@ -74,14 +75,15 @@ impl Arrays {
         self.values.at(u64::from(row.0) * u64::from(shape.value_bytes()))
     }
 
-    /// The row that a pool hands out while it has `ordinal` rows in use, no fewer than now.
+    /// The row that a pool hands out while it has `ordinal` rows in use, no fewer than now. The rows
+    /// before `first` are its [`Ways`].
     #[inline(always)]
-    pub(super) unsafe fn spare_row(self, ordinal: u32, high_water: u32) -> Row {
+    pub(super) unsafe fn spare_row(self, ordinal: u32, high_water: u32, first: u32) -> Row {
         Row(if ordinal < high_water {
             // SAFETY: the free stack holds the rows below the high water that are not in use.
             unsafe { self.free.read(high_water - 1 - ordinal) }
         } else {
-            ordinal
+            first + ordinal
         })
     }
 
@@ -98,6 +100,8 @@ impl Arrays {
 pub struct Pool {
     /// Their memory.
     pub arrays: Arrays,
+    /// Those that are on the device, if the others are on the host.
+    pub ways: Ways,
     /// Positions that have asked for a row, whether or not they needed a new one.
     pub offered: u64,
     /// The most rows ever in use, as of the latest erase.
@@ -202,6 +206,23 @@ impl TableView {
     pub unsafe fn arrays(&self, pool: u32) -> Arrays {
         // SAFETY: the caller's pool exists.
         unsafe { field!(self.pools.at(pool), arrays).get() }
+    }
+
+    /// The ways of a pool.
+    #[inline(always)]
+    pub unsafe fn ways(&self, pool: u32) -> Ways {
+        // SAFETY: the caller's pool exists.
+        unsafe { field!(self.pools.at(pool), ways).get() }
+    }
+
+    /// The row of a key of a key space that is in `pool`, or [`Row::MISSING`].
+    #[inline(always)]
+    pub unsafe fn row_of(&self, (space, pool): (u32, u32), key: u64) -> Row {
+        // SAFETY: the caller's pool exists, and no lane is adding, erasing or moving keys.
+        unsafe {
+            let way = self.ways(pool).set_of(space, key).find();
+            if way.exists() { way } else { self.index().find(space, key).1 }
+        }
     }
 
     /// The random numbers of one key.

@@ -72,9 +72,10 @@ impl Kernel for Judge {
         // is each place that a counter hands out.
         unsafe {
             if warp.is_first() {
-                let pool = waiting.pools.get();
-                field!(totals, live).set(pool.live);
-                field!(totals, high_water).set(pool.high_water.max(pool.live));
+                let (live, high_water) =
+                    (field!(waiting.pools, live).get(), field!(waiting.pools, high_water).get());
+                field!(totals, live).set(live);
+                field!(totals, high_water).set(high_water.max(live));
             }
             let (len, index, arrays) = (misses.len.get(), waiting.index(), waiting.arrays(0));
             for first in warp.tiles(len) {
@@ -159,7 +160,7 @@ impl Kernel for Settle {
                 let (miss, key) = misses.get(joining.read(at));
                 let row = match at.checked_sub(totals.leaving) {
                     None => left_rows.read(at),
-                    Some(beyond) => arrays.spare_row(totals.live + beyond, totals.high_water),
+                    Some(beyond) => arrays.spare_row(totals.live + beyond, totals.high_water, 0),
                 };
                 index.insert(miss.space, key, row);
                 arrays.state(shape, row).store16([0_u32; Usage::WORDS as usize]);

@@ -16,6 +16,8 @@ pub enum ShardOperation {
     LookupFound,
     /// Only say which are stored.
     Contains,
+    /// Start bringing their rows to the device.
+    Prefetch,
     /// Apply a merged gradient for each.
     Push,
     Assign,
@@ -31,6 +33,7 @@ impl ShardOperation {
             Self::Lookup => "lookup",
             Self::LookupFound => "lookup_found",
             Self::Contains => "contains",
+            Self::Prefetch => "prefetch",
             Self::Push => "push",
             Self::Assign => "assign",
             Self::Import => "import",

@@ -51,6 +51,13 @@ pub fn pull(
     pulled.collect()
 }
 
+pub fn prefetch(shards: &mut [Table], received: Vec<ReceivedKeys>, ready: Ready) -> Result<()> {
+    for (shard, got) in shards.iter_mut().zip(received) {
+        shard.store.prefetch(&Call::new(got.stream), got.slots.into_iter(), got.keys)?;
+    }
+    ready()
+}
+
 /// With `creates_rows`, keys that the shards lack are admitted as by a pull.
 pub fn push(
     shards: &mut [Table],

@@ -348,6 +348,20 @@ impl Writes for Sharded {
         Ok(())
     }
 
+    fn prefetch(&mut self, call: &Call, batch: &mut Batch, keys: Span<u64>) -> Result<()> {
+        let Self { cluster, subject, shards, clients, .. } = self;
+        let Some(client) = clients.get(cluster.caller(call.stream())?) else {
+            return Writes::prefetch(&mut shards[0].store, call, batch, keys);
+        };
+        let (operation, mut rows) = (ShardOperation::Prefetch, lock(&client.rows));
+        batch.send(call)?;
+        rows.route(call, batch, Some(keys))?;
+        let request = client.request(call, &mut rows, batch, operation)?;
+        exchange(cluster.router_for(*subject), operation, vec![request], |received, ready| {
+            serve::prefetch(shards, received, ready)
+        })
+    }
+
     fn apply(&mut self, steps: &mut [Step]) -> Result<()> {
         if let Some(lone) = self.lone_mut() {
             return lone.apply(steps);

@@ -1,12 +1,13 @@
-//! Device memory that is mapped by hand, so that it can grow and shrink without a copy.
+//! Memory that is mapped by hand, so that it can grow and shrink without a copy.
 
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use cust::sys;
 
 use super::Gpu;
 use super::driver::warn_on_drop;
+use super::pinned::host_memory;
+use super::properties::Properties;
 use crate::{Error, Result};
 
 /// How many times its size a mapping reserves in addresses, of which a process has only so many.
@@ -18,6 +19,10 @@ const HEADROOM: usize = 8;
 pub struct Mapping {
     gpu: Arc<Gpu>,
     piece_bytes: usize,
+    /// If present, only so many bytes are device memory, and the others are on the host.
+    device_bytes: Option<usize>,
+    /// The bytes before the first, which put that change at the end of a page.
+    skipped: usize,
     range: Option<AddressRange>,
     pieces: Vec<Piece>,
 }
@@ -38,16 +43,21 @@ struct AddressRange {
 }
 
 impl Mapping {
-    pub fn new(gpu: &Arc<Gpu>, piece_bytes: usize) -> Self {
-        Self { gpu: gpu.clone(), piece_bytes, range: None, pieces: Vec::new() }
+    pub fn new(gpu: &Arc<Gpu>, piece_bytes: usize, device_bytes: Option<usize>) -> Self {
+        let (gpu, range, pieces) = (gpu.clone(), None, Vec::new());
+        Self { gpu, piece_bytes, device_bytes, skipped: 0, range, pieces }
     }
 
     pub fn address(&self) -> usize {
-        self.range.as_ref().map_or(0, |range| range.start as usize)
+        self.range.as_ref().map_or(0, |range| range.start as usize + self.skipped)
     }
 
     /// The bytes that are backed.
     pub fn bytes(&self) -> usize {
+        self.mapped_bytes().saturating_sub(self.skipped)
+    }
+
+    fn mapped_bytes(&self) -> usize {
         self.range.as_ref().map_or(0, |range| (range.end - range.start) as usize)
     }
 
@@ -55,7 +65,7 @@ impl Mapping {
     /// `wait`, which must wait for the work that uses the mapping.
     pub fn resize(&mut self, bytes: usize, wait: impl FnOnce() -> Result<()>) -> Result<()> {
         let (_context, before) = (self.gpu.enter()?, self.bytes());
-        if bytes > self.gpu.pool.memory {
+        if bytes > self.most_bytes() || self.device_bytes.unwrap_or(0) > self.gpu.pool.memory {
             return Err(Error::OutOfMemory { bytes: bytes - before });
         }
         if bytes <= before {
@@ -66,22 +76,23 @@ impl Mapping {
         grown.or_else(|error| self.trim(before).and(Err(error)))
     }
 
+    fn most_bytes(&self) -> usize {
+        self.device_bytes.map_or(self.gpu.pool.memory, |near| near.saturating_add(host_memory()))
+    }
+
     fn grow(&mut self, bytes: usize, wait: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (pool, mut page) = (&self.gpu.pool, 0);
-        let properties = sys::CUmemAllocationProp {
-            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            location: pool.location,
-            // SAFETY: zero is a valid value of every property.
-            ..unsafe { MaybeUninit::zeroed().assume_init() }
-        };
-        let recommended =
-            sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_RECOMMENDED;
-        // SAFETY: the pointers outlive the call.
-        unsafe { driver!(cuMemGetAllocationGranularity(&mut page, &properties, recommended))? };
-        let (mut backed, bytes) = (self.bytes(), bytes.next_multiple_of(page));
+        let (pool, near) = (&self.gpu.pool, Properties::of_device(&self.gpu));
+        let far = self.device_bytes.map(|_| Properties::of_host(&self.gpu)).transpose()?;
+        let page =
+            far.iter().try_fold(near.page()?, |page, far| far.page().map(|own| page.max(own)))?;
+        let edge = self.device_bytes.map_or(usize::MAX, |bytes| bytes.next_multiple_of(page));
+        self.skipped = self.device_bytes.map_or(0, |bytes| edge - bytes);
+        let (mut backed, bytes) =
+            (self.mapped_bytes(), (self.skipped + bytes).next_multiple_of(page));
         if self.range.as_ref().is_none_or(|range| range.reserved < bytes) {
-            let reserved = (HEADROOM * bytes).min(pool.memory.next_multiple_of(page));
-            let mut larger = AddressRange::reserve(reserved)?;
+            let most = self.most_bytes().saturating_add(self.skipped);
+            let mut larger =
+                AddressRange::reserve((HEADROOM * bytes).min(most).next_multiple_of(page))?;
             self.pieces.iter().try_for_each(|piece| larger.map(piece, pool.location))?;
             if backed > 0 {
                 wait()?;
@@ -90,11 +101,15 @@ impl Mapping {
         }
         let range = self.range.as_mut().expect("it has just been reserved");
         while backed < bytes {
+            let (properties, end) = match &far {
+                Some(far) if backed >= edge => (far, bytes),
+                _ => (&near, bytes.min(edge)),
+            };
             let (size, mut handle) =
-                ((bytes - backed).min((self.piece_bytes / page).max(1) * page), 0);
+                ((end - backed).min((self.piece_bytes / page).max(1) * page), 0);
             // SAFETY: the pointers outlive the call.
             pool.allocating(size, || unsafe {
-                driver!(cuMemCreate(&mut handle, size, &properties, 0))
+                driver!(cuMemCreate(&mut handle, size, properties.as_ptr(), 0))
             })?;
             let piece = Piece { handle, bytes: size };
             range.map(&piece, pool.location)?;
@@ -105,7 +120,8 @@ impl Mapping {
     }
 
     fn trim(&mut self, bytes: usize) -> Result<()> {
-        while self.pieces.last().is_some_and(|last| self.bytes() - last.bytes >= bytes) {
+        let kept = if bytes == 0 { 0 } else { self.skipped + bytes };
+        while self.pieces.last().is_some_and(|last| self.mapped_bytes() - last.bytes >= kept) {
             self.range.as_mut().map_or(Ok(()), AddressRange::unmap_last)?;
             self.pieces.pop();
         }

@@ -12,6 +12,7 @@ mod module;
 pub mod peer;
 mod pinned;
 mod pool;
+mod properties;
 mod queue;
 
 pub use event::Event;

@@ -54,7 +54,7 @@ impl Pinned {
 }
 
 /// The size of the host's memory or, where that is unknown, of the largest allocation.
-fn host_memory() -> usize {
+pub(super) fn host_memory() -> usize {
     #[cfg(target_os = "linux")]
     {
         // SAFETY: the call takes no pointers.

@@ -49,7 +49,7 @@ impl Pool {
             driver!(cuMemPoolCreate(&mut raw, &properties))?;
         }
         let (used, freeing) = Default::default();
-        let pool = Self { raw, location, memory, used, freeing, successor: new_stream()? };
+        let pool = Self { raw, location, memory, used, freeing, successor: new_stream(0)? };
         pool.hold(KEPT_BYTES).map(|()| pool)
     }
 
@@ -129,11 +129,12 @@ impl Pool {
     }
 }
 
-/// A stream of the current context that does not wait for the default stream.
-pub fn new_stream() -> Result<sys::CUstream> {
+/// A stream of the current context that does not wait for the default stream. The usual priority is 0,
+/// a lower number is more urgent, and the driver clamps it to its range.
+pub fn new_stream(priority: i32) -> Result<sys::CUstream> {
     let (mut raw, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
     // SAFETY: the pointer outlives the call.
-    unsafe { driver!(cuStreamCreate(&mut raw, flags)).map(|()| raw) }
+    unsafe { driver!(cuStreamCreateWithPriority(&mut raw, flags, priority)).map(|()| raw) }
 }
 
 /// Runs driver calls that another library's capture in global mode would otherwise forbid.

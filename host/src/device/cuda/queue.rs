@@ -30,9 +30,9 @@ unsafe impl Send for Queue {}
 unsafe impl Sync for Queue {}
 
 impl Queue {
-    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, priority: i32) -> Result<Self> {
         let _context = gpu.enter()?;
-        Ok(Self { gpu: gpu.clone(), raw: new_stream()?, owned: true, watched: Once::new() })
+        Ok(Self { gpu: gpu.clone(), raw: new_stream(priority)?, owned: true, watched: Once::new() })
     }
 
     /// `raw` must outlive the value, which `Stream::from_raw` requires of its caller.

@@ -5,6 +5,7 @@
 //! stores happens in all or in none.
 
 mod admission;
+mod cache;
 mod change;
 mod editor;
 mod evictor;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::cache::place_rows;
 use crate::Result;
 use crate::device::{Call, lock};
 use crate::embedding::config::{Rate, RateChange, TableConfig};
@@ -15,8 +16,9 @@ pub fn new_rows(call: &Call, config: &TableConfig) -> Result<KeyedRows> {
         (1..config.spaces.len()).any(|space| config.row_layout(space) != config.row_layout(0));
     let piece_bytes =
         config.memory_limit.filter(|_| has_several_pools).map_or(usize::MAX, |limit| limit / 256);
-    let pools =
+    let mut pools =
         Pools::new(call, config.row_format(), (&config.space_rows(), config.seed), piece_bytes)?;
+    place_rows(call, &mut pools, config)?;
     let mut rows = KeyedRows::new(call, pools)?;
     rows.configure(call, config.kernel_spaces()).map(|()| rows)
 }

@@ -7,6 +7,7 @@ use warpstore_kernels::embedding::evict::Rank;
 use warpstore_kernels::embedding::table::Clock;
 
 use super::admission::{Admission, Pass, Prepared, Waiting};
+use super::cache::Cache;
 use super::editor::{Editor, PreparedEdit};
 use super::evictor::Victims;
 use super::growth::Growth;
@@ -31,6 +32,7 @@ pub struct Local {
     pub(super) growth: Growth,
     pub(super) admission: Admission,
     pub(super) editor: Editor,
+    cache: Option<Cache>,
     pub(super) merger: Merger,
     pub(super) batches: Arc<BatchPool>,
     /// The numbering that the batches of live handles have been brought up to.
@@ -73,6 +75,7 @@ impl Local {
             admission: Waiting::new(call, &config)?
                 .map_or(Admission::Always, Admission::AfterCount),
             editor: Editor::default(),
+            cache: Cache::new(call, &config)?,
             merger: Merger::new(config.slots.len(), config.accessor.betas()),
             batches: BatchPool::new(rows.pools().widths()),
             refreshed: rows.pools().numbering(),
@@ -112,7 +115,9 @@ impl Local {
     }
 
     pub(in crate::embedding) fn scratch_bytes(&self) -> usize {
-        let admission = self.growth.scratch_bytes() + self.admission.scratch_bytes();
+        let admission = self.growth.scratch_bytes()
+            + self.admission.scratch_bytes()
+            + self.cache.as_ref().map_or(0, Cache::scratch_bytes);
         self.batches.spare_bytes() + admission + self.editor.scratch_bytes() + self.merger.bytes()
     }
 
@@ -228,11 +233,37 @@ impl Local {
             let reason = "in a pass, a mean would leave out the keys that wait for a minimum count";
             return Err(Error::invalid("pooling", reason));
         }
+        self.move_rows(|cache, rows, _| cache.refill(call, rows, (batch, given)))?;
         let admission =
             self.admission.prepare(call, (&mut self.rows, &mut self.growth), batch, given)?;
         let pulled = pulled.iter().map(|batch| InUse::Pulled(batch));
         let victims = self.choose_victims(call, pulled.chain([InUse::Arriving(batch, given)]))?;
         Ok(PreparedPull { given, admission, victims })
+    }
+
+    /// Starts bringing in the rows of keys whose slots are given as (key space, length).
+    pub(crate) fn prefetch(
+        &mut self,
+        call: &Call,
+        slots: impl Iterator<Item = (usize, usize)>,
+        keys: Span<u64>,
+    ) -> Result<()> {
+        self.move_rows(|cache, rows, batches| cache.prefetch(call, (rows, batches), (slots, keys)))
+    }
+
+    /// Lets the cache, if there is one, move rows. That erases no key, so live handles can wait for
+    /// their pushes to find their rows again.
+    fn move_rows(
+        &mut self,
+        work: impl FnOnce(&mut Cache, &mut KeyedRows, &BatchPool) -> Result<()>,
+    ) -> Result<()> {
+        let Some(cache) = &mut self.cache else { return Ok(()) };
+        let was_refreshed = self.refreshed == self.rows.pools().numbering();
+        let moved = work(cache, &mut self.rows, &self.batches);
+        if was_refreshed {
+            self.refreshed = self.rows.pools().numbering();
+        }
+        moved
     }
 
     pub(crate) fn pull(

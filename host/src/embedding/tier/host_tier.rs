@@ -380,6 +380,7 @@ fn ensure_tierable(whole: &Table) -> Result<()> {
         () if whole.device().is_cuda() => "the whole table must be on the CPU",
         () if whole.store.pass().is_some() => "the table of a pass cannot be a whole table",
         () if config.memory_limit.is_some() => "the whole table cannot have a memory limit",
+        () if config.device_memory.is_some() => "the whole table cannot have `device_memory`",
         () if lacks_padding => "under a minimum count, each key space needs a padding key",
         () => return Ok(()),
     };

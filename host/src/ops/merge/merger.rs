@@ -18,7 +18,7 @@ use super::entries::{EntryList, Gradients};
 use crate::Result;
 use crate::device::{Call, Counters, Scratch};
 use crate::ops::pieces::{COUNT_WORDS, PieceList};
-use crate::ops::rows::{FirstPositions, KeyedRows, Pools, touch};
+use crate::ops::rows::{FirstPositions, KeyedRows, Pools, beside_moves, touch};
 use crate::ops::sort::{Extent, Sorter};
 
 /// How a push adds up the gradients of a key that occurs several times.
@@ -100,6 +100,16 @@ impl Merger {
     /// Runs the optimizer on the prepared pulls, whose rows are current, and counts a step and the
     /// rows' use.
     pub fn apply(
+        &mut self,
+        call: &Call,
+        rows: &mut KeyedRows,
+        pulls: &mut [Gradients],
+        batch_size: f32,
+    ) -> Result<()> {
+        beside_moves(rows, |rows| self.update(call, rows, pulls, batch_size))
+    }
+
+    fn update(
         &mut self,
         call: &Call,
         rows: &mut KeyedRows,
@@ -270,6 +280,6 @@ fn rounds(extent: Extent) -> u32 {
 /// The bits that tell rows apart. The markers for "no row" are the two largest numbers of any width,
 /// and a replay may come after any growth.
 fn row_bits(call: &Call, pools: &Pools) -> u32 {
-    let largest = (0..pools.count()).map(|pool| pools.capacity(pool) + 1).max().unwrap_or(1);
+    let largest = (0..pools.count()).map(|pool| pools.row_numbers(pool) + 1).max().unwrap_or(1);
     if call.stream().is_capturing() { 32 } else { largest.ilog2() + 1 }
 }

@@ -5,11 +5,13 @@ use warpstore_kernels::embedding::table::{Clock, Factors, SetFactors};
 use crate::Result;
 use crate::device::Call;
 use crate::error::ensure_len;
-use crate::ops::rows::KeyedRows;
+use crate::ops::rows::{KeyedRows, beside_moves};
 
 /// Sets the factors of every key space, with one launch.
 pub fn set_factors(call: &Call, rows: &mut KeyedRows, factors: Factors) -> Result<()> {
-    let (spaces, len) = (rows.write(call)?.spaces, rows.pools().widths().len());
+    // A schedule calls it in every step, which must not wait for a prefetch.
+    let (spaces, len) =
+        (beside_moves(rows, |rows| rows.write(call))?.spaces, rows.pools().widths().len());
     // SAFETY: the table has this many spaces, whose uses its header orders.
     unsafe { call.stream().launch(SetFactors { spaces, factors, len: len as u32 }, len) }
 }

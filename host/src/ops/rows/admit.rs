@@ -2,12 +2,13 @@
 
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::admit::{Admission, Admit, CountNew, Resolve};
+use warpstore_kernels::embedding::cache::FindCached;
 use warpstore_kernels::embedding::lookup::Lookup;
 use warpstore_kernels::embedding::pooling::PoolAdmitted;
 use warpstore_kernels::first::{FirstSet, VACANT};
 
 use super::batch::Batch;
-use super::find::{Direct, Pooler, is_pooled, lookup};
+use super::find::{Direct, Pooler, is_pooled, lookup, pool_after, unpooled};
 use super::keyed::KeyedRows;
 use super::pools::KernelAccessor;
 use super::stamp::Stamp;
@@ -204,6 +205,28 @@ pub(super) unsafe fn create_rows(
     unsafe {
         let lookup = lookup(call, (table, rows.pools()), batch, candidates.given, direct)?;
         assert!(!lookup.rows.is_null(), "a batch that creates rows keeps them");
+        // An assignment has few keys that are cached, and takes the usual way.
+        if rows.pools().is_on_host() && created.is_null() {
+            let bags = batch.checked_bags(call)?;
+            let admission = Admission {
+                lookup: Lookup { barred, ..unpooled(call, rows.pools(), batch, lookup)? },
+                cutoffs,
+            };
+            let (format, has_usage) = (rows.pools().format(), rows.pools().format().tracks_usage());
+            rows.begin_admission(call, &offered)?;
+            macro_rules! launch {
+                ($accessor:ident) => {{
+                    let search = Admit { admission, created, has_usage, accessor: $accessor };
+                    stream.launch(FindCached { search, bags }, threads)?
+                }};
+            }
+            match format.accessor {
+                KernelAccessor::Plain(plain) => launch!(plain),
+                KernelAccessor::Ctr(ctr) => launch!(ctr),
+            }
+            stream.launch(Resolve { admission, vacate }, threads)?;
+            return pool_after(call, rows.pools(), batch, lookup);
+        }
         let pooler = is_pooled(batch, lookup)
             .then(|| Pooler::new(call, rows.pools(), batch, lookup))
             .transpose()?;

@@ -2,6 +2,7 @@
 
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::batch::{Mode, Slot};
+use warpstore_kernels::embedding::cache::FindCached;
 use warpstore_kernels::embedding::erase::Refind;
 use warpstore_kernels::embedding::lookup::{AlignedLookup, Lookup};
 use warpstore_kernels::embedding::pooling::{PoolRows, Pooling};
@@ -52,6 +53,12 @@ pub fn find(
     // the layout against the table, and the aligned kernel gets only an aligned output.
     unsafe {
         let lookup = lookup(call, (table, rows.pools()), batch, given, direct)?;
+        if rows.pools().is_on_host() {
+            let (search, bags) =
+                (unpooled(call, rows.pools(), batch, lookup)?, batch.checked_bags(call)?);
+            call.stream().launch(FindCached { search, bags }, threads)?;
+            return pool_after(call, rows.pools(), batch, Lookup { rows: search.rows, ..lookup });
+        }
         if is_pooled(batch, lookup) {
             return Pooler::new(call, rows.pools(), batch, lookup)?.pool(call, lookup, false);
         }
@@ -65,6 +72,42 @@ pub fn find(
 /// Whether a lookup's output is made of bags.
 pub(super) fn is_pooled(batch: &Batch, lookup: Lookup) -> bool {
     batch.layout().bagging().is_some() && !lookup.output.start.is_null()
+}
+
+/// The part of a lookup that comes before any pooling, which a cached table does apart.
+///
+/// # Safety
+/// As for [`lookup`].
+pub(super) unsafe fn unpooled(
+    call: &Call,
+    pools: &Pools,
+    batch: &mut Batch,
+    lookup: Lookup,
+) -> Result<Lookup> {
+    if !is_pooled(batch, lookup) {
+        return Ok(lookup);
+    }
+    // SAFETY: our caller launches the lookup, which writes every position's row in these pools.
+    let rows = unsafe { batch.rows_mut(call, pools.numbering())? }.ptr();
+    Ok(Lookup { rows, output: Numbers { start: Ptr::NULL, ..lookup.output }, ..lookup })
+}
+
+/// The rest of such a lookup.
+///
+/// # Safety
+/// Its arrays must be sized for the batch, and its rows must have been found.
+pub(super) unsafe fn pool_after(
+    call: &Call,
+    pools: &Pools,
+    batch: &mut Batch,
+    lookup: Lookup,
+) -> Result<()> {
+    if !is_pooled(batch, lookup) {
+        return Ok(());
+    }
+    let lookup = Lookup { keys: Ptr::NULL, kept_keys: Ptr::NULL, ..lookup };
+    // SAFETY: our caller vouches for the lookup.
+    unsafe { Pooler::new(call, pools, batch, lookup)?.pool(call, lookup, false) }
 }
 
 /// The arguments of a lookup that bars no key.

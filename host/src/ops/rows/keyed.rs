@@ -1,15 +1,16 @@
 //! Pools with an index from keys to their rows, and the sizes of both.
 
 use warpstore_kernels::embedding::compact::CompactRows;
-use warpstore_kernels::embedding::index::{BUCKET, Index, Rehash};
+use warpstore_kernels::embedding::index::{BUCKET, Rehash};
 use warpstore_kernels::embedding::table::{Clock, Space, TableView};
 use warpstore_kernels::field;
 
-use super::pools::Pools;
+use super::index_memory::IndexMemory;
+use super::pools::{Footprint, Pools};
 use super::stamp::Stamp;
+use crate::Result;
 use crate::device::{Call, Scratch};
 use crate::ops::index::LengthBounds;
-use crate::{Buffer, Result};
 
 /// The index is rebuilt before its load passes this many tenths.
 const HIGHEST_LOAD_TENTHS: usize = 6;
@@ -18,8 +19,7 @@ const HIGHEST_LOAD_TENTHS: usize = 6;
 pub struct KeyedRows {
     /// Dropped first, when it waits for the kernels that use the fields below.
     pools: Pools,
-    /// Kernels find it through the pools' header, which orders its uses.
-    slots: Buffer<[u64; 2]>,
+    slots: IndexMemory,
     bounds: LengthBounds,
     /// Changes whenever a key may have come or gone.
     keys: Stamp,
@@ -38,7 +38,7 @@ impl KeyedRows {
     /// `pools` must be new.
     pub fn new(call: &Call, pools: Pools) -> Result<Self> {
         let mut rows = Self {
-            slots: Buffer::uninit(call.stream(), 0)?,
+            slots: IndexMemory::new(call, 0, false)?,
             bounds: LengthBounds::new(call.device(), pools.count())?,
             keys: Stamp::default(),
             placement: Stamp::default(),
@@ -77,6 +77,12 @@ impl KeyedRows {
 
     pub fn index_slots(&self) -> usize {
         self.slots.len()
+    }
+
+    /// The memory held.
+    pub fn bytes(&self) -> Footprint {
+        let (pools, [index, host]) = (self.pools.bytes(), self.slots.bytes());
+        Footprint { index: pools.index + index, host: pools.host + host, ..pools }
     }
 
     /// The most keys that the index takes.
@@ -141,26 +147,24 @@ impl KeyedRows {
         let slots = slots.clamp(64, usize::MAX / 16).next_multiple_of(BUCKET as usize);
         let keys: usize = (0..self.pools.count()).map(|pool| self.bounds.get(pool)).sum();
         assert!(keys <= slots * HIGHEST_LOAD_TENTHS / 10, "{keys} keys in {slots} slots");
-        let (table, mut rebuilt) =
-            (self.rearrange(call)?, Buffer::filled(call.stream(), slots, 0xff)?);
-        let view = |slots: &mut Buffer<[u64; 2]>| -> Result<Index> {
-            Ok(Index { words: slots.span_mut(call)?.ptr().cast(), len: slots.len() as u64 })
-        };
-        let (from, to) = (view(&mut self.slots)?, view(&mut rebuilt)?);
+        let table = self.rearrange(call)?;
+        let mut rebuilt = IndexMemory::new(call, slots, self.pools.is_on_host())?;
+        let (from, to) = (self.slots.view(call)?, rebuilt.view(call)?);
         // SAFETY: the new index is vacant and has room. The stream follows every use of the old
         // one, since it may write the header, and so the old one is freed after them.
         unsafe {
             call.stream().launch(Rehash { from, to }, self.slots.len())?;
             call.stream().write_small(&[to], field!(table.header, index))?;
         }
-        (self.slots, self.placement) = (rebuilt, Stamp::default());
-        Ok(())
+        self.placement = Stamp::default();
+        std::mem::replace(&mut self.slots, rebuilt).free(call)
     }
 
     /// Forgets every key, and keeps the memory.
     pub fn clear(&mut self, call: &Call) -> Result<()> {
         self.begin_erase(call)?;
-        call.fill(self.slots.span_mut(call)?, 0xff)?;
+        assert!(!self.pools.is_on_host(), "ways cannot be cleared");
+        self.slots.vacate(call)?;
         // SAFETY: the index is vacant.
         unsafe { self.set_lengths(call, &vec![0; self.pools.count()]) }
     }
@@ -197,7 +201,7 @@ impl KeyedRows {
     }
 
     /// The table, for kernels of `call` that only move keys or rows.
-    fn rearrange(&mut self, call: &Call) -> Result<TableView> {
+    pub(super) fn rearrange(&mut self, call: &Call) -> Result<TableView> {
         Ok(TableView { reports: self.bounds.reports(), ..self.pools.write(call)? })
     }
 
@@ -223,6 +227,10 @@ impl KeyedRows {
     /// Gives every pool the free stack that an erase needs.
     pub fn grow_free_stacks(&mut self, call: &Call) -> Result<()> {
         self.pools.grow_free_stacks(call)
+    }
+
+    pub(super) fn pools_mut(&mut self) -> &mut Pools {
+        &mut self.pools
     }
 
     pub(super) fn keys_stamp(&self) -> Stamp {

@@ -8,17 +8,22 @@ use warpstore_kernels::embedding::table::{
     self as kernel, Arrays, Clock, Header, Space, TableView,
 };
 use warpstore_kernels::embedding::usage::Usage;
+use warpstore_kernels::embedding::ways::WAYS;
 use warpstore_kernels::hash::Random;
 use warpstore_kernels::{Ptr, field};
 
 use super::layout::{Layout, Widths};
 use super::stamp::Stamp;
+use super::ways::WayMemory;
 use crate::device::{Call, FaultLog, Region, Span};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Device, Result};
 
 /// The row numbers above this are markers.
 const MAX_ROWS: usize = Row::PENDING.0 as usize;
+
+/// The most rows of one pool that a cached table keeps on the device.
+pub const MAX_WAYS: usize = 1 << 30;
 
 /// An accessor as its kernels take it.
 #[derive(Clone, Copy)]
@@ -125,12 +130,26 @@ pub struct Pools {
     pools: Vec<Pool>,
     /// Changes whenever a row number that was found may no longer be its key's.
     numbering: Stamp,
+    /// Present if the rows are in host memory.
+    ways: Option<WayMemory>,
+}
+
+/// The memory of a table.
+#[derive(Clone, Copy)]
+pub struct Footprint {
+    /// On the device, for values and state.
+    pub rows: usize,
+    /// On the device, for finding rows and free rows.
+    pub index: usize,
+    pub host: usize,
 }
 
 struct Pool {
     shape: Shape,
     /// Rows that have memory.
     capacity: usize,
+    /// The rows before those, which are the ways of a cached table.
+    first: usize,
     values: Region,
     state: Region,
     free: Region,
@@ -159,7 +178,7 @@ impl Pools {
         let region = || Region::new(call.device(), piece_bytes);
         let pool = |&shape| {
             let (values, state, free) = (region(), region(), region());
-            Pool { shape, capacity: 0, values, state, free }
+            Pool { shape, capacity: 0, first: 0, values, state, free }
         };
         let clock = Clock { powers: [1.0; 2], ..Clock::zeroed() };
         let header = Header { clock, next_launch: 1, ..Header::zeroed() };
@@ -181,7 +200,35 @@ impl Pools {
             has_adam: false,
             pools: distinct.iter().map(pool).collect(),
             numbering: Stamp::default(),
+            ways: None,
         })
+    }
+
+    /// Puts the rows of new pools in host memory, behind so many sets of ways for each.
+    pub fn keep_on_host(&mut self, call: &Call, sets: &[usize]) -> Result<()> {
+        assert!(self.ways.is_none() && self.pools.iter().all(|pool| pool.capacity == 0));
+        ensure_len("the list of pools", sets.len(), self.count())?;
+        sets.iter().try_for_each(|&sets| {
+            ensure_at_most("the number of sets", sets, MAX_WAYS / WAYS as usize)
+        })?;
+        let (table, mut memory) = (self.write(call)?, WayMemory::new(call, sets.iter().sum())?);
+        for (pool, ways) in memory.divide(call, sets)?.into_iter().enumerate() {
+            let first = ways.rows() as usize;
+            self.resize(call, pool, |Pool { shape, values, state, free, .. }| {
+                *free = free.continued_on_host(0);
+                [values, state].into_iter().zip(row_bytes(*shape)).try_for_each(
+                    |(region, bytes)| {
+                        *region = region.continued_on_host(first * bytes);
+                        region.grow(call.stream(), first * bytes)
+                    },
+                )
+            })?;
+            self.pools[pool].first = first;
+            // SAFETY: the pool exists, this stream may write its counts, and its ways have memory.
+            unsafe { call.stream().write_small(&[ways], field!(table.pools.at(pool), ways))? };
+        }
+        self.ways = Some(memory);
+        Ok(())
     }
 
     /// Sends the settings of the key spaces, whose shapes, pools and optimizers it fills in.
@@ -250,6 +297,25 @@ impl Pools {
         self.pools[pool].capacity
     }
 
+    /// What the numbers of a pool's rows are below.
+    pub(in crate::ops) fn row_numbers(&self, pool: usize) -> usize {
+        self.pools[pool].first + self.capacity(pool)
+    }
+
+    /// Whether the rows are in host memory.
+    pub fn is_on_host(&self) -> bool {
+        self.ways.is_some()
+    }
+
+    /// Waits for the number of rows that have come to the device from the host.
+    pub fn fetched(&self, call: &Call) -> Result<u64> {
+        self.ways.as_ref().map_or(Ok(0), |ways| ways.fetched(call))
+    }
+
+    pub(super) fn ways(&mut self) -> Option<&mut WayMemory> {
+        self.ways.as_mut()
+    }
+
     /// Whether each key space's rows have the same bytes in both.
     pub fn has_shapes_of(&self, other: &Pools) -> bool {
         let shapes = |of: &Pools| {
@@ -267,10 +333,19 @@ impl Pools {
         sums
     }
 
-    /// The memory held for values and state, and for the stacks of free rows.
-    pub fn bytes(&self) -> (usize, usize) {
-        let rows = self.pools.iter().map(|pool| pool.values.bytes() + pool.state.bytes());
-        (rows.sum(), self.pools.iter().map(|pool| pool.free.bytes()).sum())
+    /// The memory held.
+    pub fn bytes(&self) -> Footprint {
+        let mut all =
+            Footprint { index: self.ways.as_ref().map_or(0, WayMemory::bytes), rows: 0, host: 0 };
+        for Pool { values, state, free, .. } in &self.pools {
+            all.rows += values.device_bytes() + state.device_bytes();
+            all.index += free.device_bytes();
+            all.host += [values, state, free]
+                .map(|own| own.bytes() - own.device_bytes())
+                .iter()
+                .sum::<usize>();
+        }
+        all
     }
 
     /// Waits for the count of pushes and Adam's powers.
@@ -298,7 +373,8 @@ impl Pools {
 
     /// Waits until no queued work uses the table.
     pub(super) fn wait_until_unused(&self) -> Result<()> {
-        self.header.wait_until_unused()
+        self.header.wait_until_unused()?;
+        self.ways.as_ref().map_or(Ok(()), WayMemory::wait_for_moves)
     }
 
     /// # Panics
@@ -321,6 +397,7 @@ impl Pools {
     /// The table, for kernels of `call` that only read it. They may not report lengths.
     pub(in crate::ops) fn read(&self, call: &Call) -> Result<TableView> {
         let stream = call.stream();
+        self.ways.as_ref().map_or(Ok(()), |ways| ways.follow_moves(stream))?;
         let header = self.header.as_ptr(stream)?;
         Ok(TableView {
             header,
@@ -376,16 +453,15 @@ impl Pools {
         if rows <= self.capacity(pool) {
             return Ok(());
         }
-        ensure_at_most("the number of rows of one dim", rows, MAX_ROWS)?;
+        ensure_at_most("the number of rows of one dim", rows, MAX_ROWS - self.pools[pool].first)?;
         let _span = tracing::debug_span!("grow_pool", dim = self.shape(pool).dim, rows).entered();
-        self.resize(call, pool, |Pool { shape, capacity, values, state, .. }| {
-            let grown = values.grow(call.stream(), rows * shape.value_bytes() as usize);
-            match grown
-                .and_then(|()| state.grow(call.stream(), rows * 4 * shape.state_words as usize))
-            {
+        self.resize(call, pool, |Pool { shape, capacity, first, values, state, .. }| {
+            let [value_bytes, state_bytes] = row_bytes(*shape);
+            let grown = values.grow(call.stream(), (*first + rows) * value_bytes);
+            match grown.and_then(|()| state.grow(call.stream(), (*first + rows) * state_bytes)) {
                 Ok(()) => *capacity = rows,
                 Err(error) => {
-                    values.shrink(call.stream(), *capacity * shape.value_bytes() as usize)?;
+                    values.shrink(call.stream(), (*first + *capacity) * value_bytes)?;
                     return Err(error);
                 }
             }
@@ -396,12 +472,13 @@ impl Pools {
     /// Gives back a pool's memory beyond `rows` rows.
     ///
     /// # Safety
-    /// No row from that number on may be in use or on the free stack.
+    /// No row beyond those may be in use or on the free stack.
     pub(super) unsafe fn shrink(&mut self, call: &Call, pool: usize, rows: usize) -> Result<()> {
-        self.resize(call, pool, |Pool { shape, capacity, values, state, free }| {
+        self.resize(call, pool, |Pool { shape, capacity, first, values, state, free }| {
             *capacity = rows.min(*capacity);
-            values.shrink(call.stream(), *capacity * shape.value_bytes() as usize)?;
-            state.shrink(call.stream(), *capacity * 4 * shape.state_words as usize)?;
+            for (region, bytes) in [values, state].into_iter().zip(row_bytes(*shape)) {
+                region.shrink(call.stream(), (*first + *capacity) * bytes)?;
+            }
             free.shrink(call.stream(), *capacity * 4)
         })
     }
@@ -447,6 +524,11 @@ impl Pools {
     pub(in crate::ops) unsafe fn set_borrowed_capacity(&mut self, pool: usize, rows: usize) {
         self.pools[pool].capacity = rows;
     }
+}
+
+/// The bytes of a row's values, and of its state.
+pub fn row_bytes(shape: Shape) -> [usize; 2] {
+    [shape.value_bytes() as usize, 4 * shape.state_words as usize]
 }
 
 impl Drop for Pools {
