@@ -144,6 +144,8 @@ impl Whole for ReadOnly {
         let ((capacity, row_bytes), index_slots) = (version.row_memory(), version.index_slots());
         let own = self.batches.iter().filter_map(OnceLock::get).map(|(_, own)| own.spare_bytes());
         Stats {
+            host_bytes: 0,
+            rows_fetched: 0,
             len: version.len(),
             capacity,
             steps: version.note.steps,
