@@ -75,8 +75,10 @@ fn a_file_sets_rows_with_fresh_state_or_none(stream: &Stream) {
     let after = new.export(caller).unwrap();
     assert_eq!((&after[0], &after[1].keys[..]), (&rows[0], &[0, 7, 9][..]));
 
+    assert_eq!(files.load_table(stream, &config(), None).unwrap().export(stream).unwrap(), rows);
     let mut tight = config();
     tight.memory_limit = Some(200);
+    assert!(files.load_table(stream, &tight, None).is_err());
     let mut tight = Table::new(stream, tight).unwrap();
     let refused = files.load_into(stream, &mut tight, None);
     assert!(matches!(refused, Err(ImportError::Table(Error::MemoryLimit { .. }))));

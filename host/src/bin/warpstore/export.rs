@@ -59,7 +59,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 fn to_parquet(Arguments { model, out, only, with_state, .. }: &Arguments) -> Result<()> {
     let saved = Saved::open(model)?;
-    let only = only.find(&saved)?;
+    let (column, only) = (&only.column, only.find(&saved)?);
+    let names = saved.space_names();
+    ensure!(
+        column.is_none() || saved.schema().is_none() || only.is_some_and(|it| names[it].is_some()),
+        "the model's columns share their keys, so --column cannot tell them apart"
+    );
     ensure!(!is_model_file(out, model), "--out is one of a saved model's own files");
     ensure!(!out.is_dir(), "--out is a folder, but Parquet is written as one file");
     ensure!(
@@ -67,7 +72,7 @@ fn to_parquet(Arguments { model, out, only, with_state, .. }: &Arguments) -> Res
         "--with-state needs a full checkpoint, and this is a base or delta save"
     );
     let mut columns = VectorColumns::default();
-    (columns.names, columns.with_state) = (saved.space_names(), *with_state);
+    (columns.names, columns.with_state) = (names, *with_state);
     let mut keys = 0;
     Output::at(out)?.swap(|out| {
         keys = write(&saved, only, VectorWriter::new(out, &saved.config, &columns)?)?;

@@ -89,8 +89,7 @@ fn read_vectors(
     notes.warm_start.iter_mut().for_each(|start| start.has_values |= files.has_values());
     let schema =
         notes.schema.clone().or_else(|| notes.warm_start.as_ref().map(WarmStart::stand_in));
-    let mut table = Table::new(stream, config)?;
-    files.load_into(stream, &mut table, schema.as_ref())?;
+    let mut table = files.load_table(stream, &config, schema.as_ref())?;
     notes.has_bias = bias.is_some();
     if let Some(bias) = bias {
         let slot = [table.config().slots.len() - 1];

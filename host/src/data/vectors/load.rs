@@ -14,7 +14,7 @@ use crate::data::error::{Cause, DataError, ImportError};
 use crate::data::import::{RowFiles, import};
 use crate::data::log::schema::Schema;
 use crate::data::source::input::Section;
-use crate::embedding::{Accessor, AsTableMut, Parts, Rows, TableConfig};
+use crate::embedding::{Accessor, AsTableMut, Parts, Rows, Table, TableConfig};
 use crate::{Error, Stream};
 
 const KEY_FIELDS: [Field; 4] = [Field::Space, Field::Column, Field::Key, Field::Value];
@@ -38,10 +38,32 @@ impl VectorFiles {
     ) -> Result<(), ImportError> {
         let table = table.as_table_mut();
         let config = &table.config().clone();
-        let target = Target::new(config, schema, self.column.as_deref());
         let clock = table.store.row_streams(stream).first().map(|part| part.clock()).transpose()?;
-        let tags = config.fresh_tags(clock.map_or(0, |clock| clock.0));
-        import(&Reading { files: self, target, tags }, stream, table)
+        import(&Reading::new(self, config, schema, clock.map_or(0, |clock| clock.0)), stream, table)
+    }
+
+    /// A new table with the rows. It is as [`load_into`](Self::load_into), but needs only one
+    /// reading of the files.
+    pub fn load_table(
+        &self,
+        stream: &Stream,
+        config: &TableConfig,
+        schema: Option<&Schema>,
+    ) -> Result<Table, ImportError> {
+        let mut table = Table::new(stream, config.clone())?;
+        if config.memory_limit.is_none() {
+            let (reading, mut count) = (Reading::new(self, config, schema, 0), 0);
+            reading.ensure_suits(config)?;
+            reading.read_checking_keys(|space, rows| {
+                count += rows.keys.len();
+                table.import(stream, space, &rows)
+            })?;
+            if table.len(stream)? == count {
+                return Ok(table);
+            }
+        }
+        // This way names a repeated key, and neither skips nor evicts a row at the memory limit.
+        self.load_into(stream, &mut table, schema).map(|()| table)
     }
 }
 
@@ -83,7 +105,7 @@ impl RowFiles for Reading<'_> {
         mut each: impl FnMut(KeyBlock) -> Result<(), Error>,
     ) -> Result<(), ImportError> {
         let mut keys = vec![Vec::<u64>::new(); self.target.config.spaces.len()];
-        self.read(|space, rows| {
+        self.read_checking_keys(|space, rows| {
             keys[space].extend(&rows.keys);
             each(KeyBlock { list: space, keys: rows.keys, is_in_oldest_layer: true })
         })?;
@@ -91,9 +113,6 @@ impl RowFiles for Reading<'_> {
             keys.par_sort_unstable();
             if let Some(pair) = keys.windows(2).find(|pair| pair[0] == pair[1]) {
                 return Err(self.repetition(space, pair[0]).into());
-            }
-            if let Some((schema, &largest)) = self.target.schema().zip(keys.last()) {
-                schema.ensure_keys_fit(largest)?;
             }
         }
         Ok(())
@@ -144,7 +163,32 @@ impl RowFiles for Reading<'_> {
     }
 }
 
-impl Reading<'_> {
+impl<'a> Reading<'a> {
+    /// For a table that has had `steps` pushes.
+    fn new(
+        files: &'a VectorFiles,
+        config: &'a TableConfig,
+        schema: Option<&Schema>,
+        steps: u64,
+    ) -> Self {
+        let target = Target::new(config, schema, files.column.as_deref());
+        Self { files, target, tags: config.fresh_tags(steps) }
+    }
+
+    /// As [`read`](RowFiles::read), and then fails if no cell would get the keys of some column.
+    fn read_checking_keys(
+        &self,
+        mut each: impl FnMut(usize, Rows) -> Result<(), Error>,
+    ) -> Result<(), ImportError> {
+        let mut largest = vec![None; self.target.config.spaces.len()];
+        self.read(|space, rows| {
+            largest[space] = largest[space].max(rows.keys.iter().copied().max());
+            each(space, rows)
+        })?;
+        let Some(schema) = self.target.schema() else { return Ok(()) };
+        Ok(largest.into_iter().flatten().try_for_each(|key| schema.ensure_keys_fit(key))?)
+    }
+
     /// Finds the first two rows of a key that has several.
     fn repetition(&self, space: usize, key: u64) -> DataError {
         let mut first = None;
