@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use super::train;
-use crate::command::{assert_refused, json, number};
-use crate::files::real_data;
+use crate::command::{assert_refused, json, number, warpstore};
+use crate::files::{Scratch, real_data};
 
 macro_rules! on_real_data {
     ($($name:ident),+ $(,)?) => {$(
@@ -28,6 +28,7 @@ on_real_data!(
     five_epochs_match_logistic_regression,
     the_defaults_beat_a_constant,
     half_precision_learns_amazon,
+    quantized_vectors_keep_the_auc_on_amazon,
     criteo_layouts_give_one_digest,
     paddle_sample,
 );
@@ -91,6 +92,23 @@ fn half_precision_learns_amazon(device: &str) {
     for precision in ["bf16", "f16"] {
         let report = json(&mut run(device, AMAZON, &format!("--epochs 5 --precision {precision}")));
         assert!(number(&report, "auc") >= 0.85, "{precision}: {report}");
+    }
+}
+
+fn quantized_vectors_keep_the_auc_on_amazon(device: &str) {
+    let scratch = Scratch::new();
+    let mut train = run(device, AMAZON, "--epochs 5 --holdout 0.2");
+    train.arg("--save").arg(scratch.path("model")).arg("--save-base").arg(scratch.path("served"));
+    let trained = json(&mut train);
+    let [exact, int8, int4] = ["f32", "int8", "int4"].map(|form| {
+        let mut eval = warpstore("eval");
+        eval.arg("--model").arg(scratch.path("served")).arg("--data").arg(real_data(AMAZON.0[0]));
+        json(eval.args(["--holdout", "0.2", "--device", device, "--serve-as", form]))
+    });
+    assert!(exact["auc"] == trained["auc"] && number(&exact, "auc") >= 0.862, "{exact}");
+    for (report, most) in [(int8, 0.0005), (int4, 0.002)] {
+        let is_close = (number(&report, "auc") - number(&exact, "auc")).abs() < most;
+        assert!(is_close && report["log_loss"] != exact["log_loss"], "{report} and {exact}");
     }
 }
 

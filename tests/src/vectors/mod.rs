@@ -2,9 +2,11 @@
 
 mod daily;
 mod export;
+mod guide;
 mod import;
 mod library;
 mod lookup;
+mod serving;
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use warpstore::cluster::Cluster;
-use warpstore::data::{Batch, Dataset, Holdout};
-use warpstore::models::score;
+use warpstore::data::{Batch, Batches, Dataset, Holdout};
+use warpstore::embedding::Store;
+use warpstore::models::{FactorizationMachine, score};
 
 use crate::console::say_once;
 use crate::describe;
@@ -46,8 +47,26 @@ fn run_on(cluster: &Cluster, Arguments { holdout, json, inputs }: &Arguments) ->
     }
     cluster.ensure_same("its flags", &("batch size", inputs.batch_size, holdout))?;
     ensure_same_data(cluster, &dataset)?;
-    let (epochs, mut model) = (saved.notes.epochs, saved.load(cluster, &inputs.placement)?);
     let batches = dataset.batches(inputs.batch_size, holdout)?.compared_among(cluster);
+    let rows = Rows { dataset: &dataset, batches, holdout, epochs: saved.notes.epochs, started };
+    let report = match inputs.serve_as {
+        Some(encoding) => report(saved.serve(cluster, encoding)?, rows),
+        None => report(saved.load(cluster, &inputs.placement)?, rows),
+    };
+    report?.print(cluster, *json)
+}
+
+/// A pass over the data, and what its report says besides the scores.
+struct Rows<'a> {
+    dataset: &'a Dataset,
+    batches: Batches,
+    holdout: Holdout,
+    epochs: u64,
+    started: Instant,
+}
+
+fn report(mut model: FactorizationMachine<impl Store + 'static>, rows: Rows) -> Result<Report> {
+    let Rows { dataset, batches, holdout, epochs, started } = rows;
     let mut progress = Progress::new("eval".to_owned());
     let is_scored = |batch: &Batch| batch.is_held_out() || holdout == Holdout::NONE;
     let (scores, coverage) = score(&mut model, batches, is_scored, |batch| {
@@ -58,5 +77,5 @@ fn run_on(cluster: &Cluster, Arguments { holdout, json, inputs }: &Arguments) ->
     ensure!(rows > 0, "the data has a header but no rows");
     let counts = Counts { rows, training_rows: 0, held_out_rows: scores.rows };
     let scored = Scored::new(RowKind::HeldOut, scores, Some(coverage), scores);
-    Report::new(&model, counts, epochs, scored)?.timed(1, [started, ended]).print(cluster, *json)
+    Ok(Report::new(&model, counts, epochs, scored)?.timed(1, [started, ended]))
 }

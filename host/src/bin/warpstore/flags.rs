@@ -7,8 +7,16 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use warpstore::cluster::{Cluster, MAX_SHARDS};
 use warpstore::data::{Columns, DecimalMark, Delimiter, Quotes, TextFormat};
+use warpstore::embedding::Encoding;
 
 const SCORING_BATCH_SIZE: usize = 4096;
+const ENCODINGS: [(&str, Encoding); 5] = [
+    ("f32", Encoding::F32),
+    ("f16", Encoding::F16),
+    ("bf16", Encoding::Bf16),
+    ("int8", Encoding::Int8),
+    ("int4", Encoding::Int4),
+];
 pub const DECIMAL_MARKS: [(&str, DecimalMark); 2] =
     [("point", DecimalMark::Point), ("comma", DecimalMark::Comma)];
 
@@ -25,6 +33,9 @@ pub struct ScoringInputs {
     /// Rows in one step. The results do not depend on it.
     #[arg(long, alias = "batch", value_name = "N", default_value_t = SCORING_BATCH_SIZE)]
     pub batch_size: usize,
+    /// Use a serving table, which has no optimizer state and keeps its vectors in this form.
+    #[arg(long, value_name = "FORM", value_parser = one_of(ENCODINGS), conflicts_with = "device_memory")]
+    pub serve_as: Option<Encoding>,
     #[command(flatten)]
     pub columns: ColumnArguments,
     #[command(flatten)]

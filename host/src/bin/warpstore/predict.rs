@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use warpstore::cluster::Cluster;
 use warpstore::data::{Columns, Dataset, Holdout};
-use warpstore::models::predict_all;
+use warpstore::embedding::Store;
+use warpstore::models::{FactorizationMachine, predict_all};
 
 use crate::console::say;
 use crate::csv::write_cell;
@@ -40,19 +40,21 @@ pub fn run(Arguments { out, id, inputs }: &Arguments) -> Result<()> {
     }
     say(describe::columns("Predicting", &dataset));
     let output = out.as_deref().map_or(Ok(Output::Stdout), Output::at)?;
-    output
-        .replace(|out| inputs.placement.run(|cluster| write(cluster, saved, &dataset, inputs, out)))
+    output.replace(|out| {
+        inputs.placement.run(|cluster| match inputs.serve_as {
+            Some(encoding) => write(saved.serve(cluster, encoding)?, &dataset, inputs, out),
+            None => write(saved.load(cluster, &inputs.placement)?, &dataset, inputs, out),
+        })
+    })
 }
 
 /// One click probability for each row, in the order of the data.
 fn write(
-    cluster: &Cluster,
-    saved: Saved,
+    mut model: FactorizationMachine<impl Store + 'static>,
     dataset: &Dataset,
     inputs: &ScoringInputs,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let mut model = saved.load(cluster, &inputs.placement)?;
     let (stream, batches) =
         (&model.stream().clone(), dataset.batches(inputs.batch_size, Holdout::NONE)?);
     let coverage = predict_all(&mut model, batches, |batch, prediction| {

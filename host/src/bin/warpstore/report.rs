@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::Serialize;
 use warpstore::cluster::Cluster;
+use warpstore::embedding::Store;
 use warpstore::models::{Coverage, FactorizationMachine, Scores};
 
 use crate::{console, device};
@@ -110,7 +111,7 @@ impl Scored {
 impl Report {
     /// Its time is 0 until it is [timed](Self::timed).
     pub fn new(
-        model: &FactorizationMachine,
+        model: &FactorizationMachine<impl Store + 'static>,
         counts: Counts,
         epochs: u64,
         scored: Scored,

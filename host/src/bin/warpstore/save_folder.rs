@@ -75,13 +75,15 @@ impl SaveFolder {
     }
 
     /// Saves a model some of whose updates were skipped, and returns where. It may have diverged,
-    /// so it replaces no model that was trained without a fault.
+    /// so it replaces no model that was trained without a fault. Nor is it left where a job
+    /// that `continues` by itself would go on from it.
     pub fn save_with_faults(
         &mut self,
         model: &mut FactorizationMachine,
         notes: &Notes,
+        continues: bool,
     ) -> Result<PathBuf> {
-        if !self.holds_model {
+        if !self.holds_model && !continues {
             return self.save(model, notes, Save::Full).map(|()| self.path.clone());
         }
         let mut beside = Self::open(model.table().cluster(), &self.path.join(WITH_FAULTS), true)?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use warpstore::checkpoint::Checkpoint;
 use warpstore::cluster::Cluster;
 use warpstore::data::{CellKeys, Columns, DataError, Dataset, KeyRules, Schema};
-use warpstore::embedding::TableConfig;
+use warpstore::embedding::{Encoding, ReadOnly, TableConfig};
 use warpstore::models::{BIAS_KEY, FactorizationMachine};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -136,6 +136,17 @@ impl Saved {
             cluster.ensure_same("its saved model (a hash of the manifest)", &xxh3_64(&manifest))?;
         }
         placement.model(cluster, self.config, Some(&self.checkpoint))
+    }
+
+    /// The model over a serving table.
+    pub fn serve(
+        self,
+        cluster: &Cluster,
+        encoding: Encoding,
+    ) -> Result<FactorizationMachine<ReadOnly>> {
+        ensure!(cluster.shard_count() == 1, "--serve-as works with one shard and one rank only");
+        let stream = &cluster.callers()[0];
+        Ok(FactorizationMachine::over(stream, self.checkpoint.load_serving(stream, encoding)?)?)
     }
 }
 

@@ -172,8 +172,12 @@ impl Run<'_> {
         if !matches!(error.downcast_ref(), Some(EpochError::Device(Error::Faults(_)))) {
             return error;
         }
-        let Self { model, notes, folder, .. } = self;
-        let saved = match folder.as_mut().map(|folder| folder.save_with_faults(model, notes)) {
+        let Self { model, notes, folder, arguments, .. } = self;
+        let continues = arguments.saving.continues;
+        let saved = match folder
+            .as_mut()
+            .map(|folder| folder.save_with_faults(model, notes, continues))
+        {
             None => String::new(),
             Some(Ok(path)) => format!("; the model was saved without them to {}", path.display()),
             Some(Err(failure)) => format!(", and nothing was saved ({failure:#})"),
