@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use warpstore_kernels::embedding::table::Clock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Problem;
@@ -69,6 +70,15 @@ pub struct TableInfo {
     pub steps: u64,
     /// For the `plain` accessor's Adam, each beta to the power of `steps`.
     pub powers: [f64; 2],
+    /// The count of each key space that has Adam. It is empty if all have the table's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) adam: Vec<Option<AdamCount>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct AdamCount {
+    steps: u64,
+    powers: [f64; 2],
 }
 
 /// A saved graph, apart from its arrays.
@@ -147,21 +157,44 @@ pub struct LayerInfo {
 impl TableInfo {
     /// One part of a table, as it is now.
     pub(super) fn of_part(stream: &Stream, part: &Local) -> Result<Self> {
-        let rows = RowStream::new(stream.clone(), part);
-        let Clocks { table, .. } = part.clocks(&Call::new(stream))?;
-        let keys = rows.size()?.keys as u64;
-        Ok(Self {
-            config: rows.config(),
-            shards: Some(1),
-            keys,
-            steps: table.steps,
-            powers: table.powers,
-        })
+        let (rows, clocks) =
+            (RowStream::new(stream.clone(), part), part.clocks(&Call::new(stream))?);
+        let (config, Clock { steps, powers, .. }) = (rows.config(), clocks.table);
+        let count = |(space, &Clock { steps, powers, .. }): (usize, &Clock)| {
+            config.has_adam(space).then_some(AdamCount { steps, powers })
+        };
+        let mut adam = Vec::from_iter(clocks.spaces.iter().enumerate().map(count));
+        if adam.iter().flatten().all(|&own| own == AdamCount { steps, powers }) {
+            adam.clear();
+        }
+        Ok(Self { config, shards: Some(1), keys: rows.size()?.keys as u64, steps, powers, adam })
     }
 
     pub(super) fn clocks(&self) -> Clocks {
         let table = clock(self.steps, self.powers);
-        Clocks { table, spaces: vec![table; self.config.spaces.len()] }
+        let of_space = |space| match self.adam.get(space) {
+            Some(&Some(AdamCount { steps, powers })) => clock(steps, powers),
+            _ => table,
+        };
+        Clocks { table, spaces: (0..self.config.spaces.len()).map(of_space).collect() }
+    }
+
+    /// Whether release 0.1.0, whose Adam has the table's powers in every key space, would train it alike.
+    fn suits_first_release(&self) -> bool {
+        self.config.suits_first_release()
+            && self.adam.iter().flatten().all(|own| own.powers == self.powers)
+    }
+
+    fn validate(&self) -> Result<(), Problem> {
+        self.config.validate().map_err(malformed)?;
+        if ![0, self.config.spaces.len()].contains(&self.adam.len()) {
+            return Err(malformed("its step counts do not fit its key spaces"));
+        }
+        let most = self.adam.iter().flatten().map(|own| own.steps).fold(self.steps, u64::max);
+        if most > i64::MAX as u64 {
+            return Err(malformed(format!("no table has had {most} pushes")));
+        }
+        Ok(())
     }
 }
 
@@ -266,10 +299,7 @@ impl Manifest {
             if version > needed {
                 return Err(Problem::Version { found: version, newest: needed });
             }
-            table.config.validate().map_err(malformed)?;
-            if table.steps > i64::MAX as u64 {
-                return Err(malformed(format!("no table has had {} pushes", table.steps)));
-            }
+            table.validate()?;
         }
         manifest.files().try_for_each(Part::validate)?;
         Ok(manifest)
@@ -281,7 +311,7 @@ impl Manifest {
             Contents::Graph(graph) => graph.node_types.is_empty(),
             // A `plain` table's saves for serving have no state.
             Contents::Table(table) => {
-                table.config.suits_first_release()
+                table.suits_first_release()
                     && (!self.is_for_serving() || table.config.ensure_ctr().is_ok())
             }
         };

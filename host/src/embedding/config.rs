@@ -52,7 +52,8 @@ pub struct TableConfig {
     /// A key gets a row in the training pull that brings its occurrences to this many. Until then it
     /// pulls zeros and its gradients are dropped. The default is 1.
     pub min_count: u32,
-    /// If set, a table at its memory limit makes room for new keys by evicting these rows.
+    /// If set, a `plain` table at its memory limit makes room for new keys by evicting these rows, but
+    /// none of the current batch or of a pending pull. It needs `memory_limit`, and turns on `track_usage`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub eviction: Option<Eviction>,
     /// If set, the rows and the index are in host memory, and the device caches rows in this many

@@ -15,7 +15,7 @@ use crate::{Output, Result, Stream};
 ///
 /// A key that the table lacks gets a new row. At the memory limit new keys are admitted in
 /// first-appearance order; the others pull zeros, get no push, and are reported by the next
-/// [`check`](TableOf::check).
+/// [`check`](TableOf::check). A table with an [`eviction`](super::TableConfig::eviction) first makes room.
 impl<S: Trainable + ?Sized> TableOf<S> {
     /// Writes one row for each position: for each slot a row-major `[keys, width]` matrix, one
     /// after another.

@@ -4,7 +4,6 @@ use crate::device::Call;
 use crate::embedding::config::TableConfig;
 use crate::embedding::conversion::Conversion;
 use crate::embedding::local::{Local, Scope};
-use crate::embedding::rebuild::Rebuilds;
 use crate::embedding::store::Trainable;
 use crate::embedding::table::TableOf;
 use crate::{Error, Result, Stream};
@@ -12,7 +11,7 @@ use crate::{Error, Result, Stream};
 /// # Changing the settings
 ///
 /// Among ranks, all must make the same change.
-impl<S: Trainable + Rebuilds + ?Sized> TableOf<S> {
+impl<S: Trainable + ?Sized> TableOf<S> {
     /// [Freezes](crate::embedding::SpaceConfig::frozen) a key space, or lets it train again. This holds
     /// for every later pull and push, also for live handles and captured steps.
     pub fn set_frozen(&mut self, stream: &Stream, space: usize, frozen: bool) -> Result<()> {

@@ -54,6 +54,7 @@ impl Local {
         let call = &Call::new(stream);
         let clocks = conversion.clocks(&old.clocks(call)?);
         self.set_clocks(call, &clocks)?;
+        self.settings.follow_as(&old.settings);
         let source = RowStream::new(stream.clone(), old);
         let (mut sink, mut staging) = (RowSink::new(stream.clone(), self), Staging::default());
         source.for_each(CHUNK_BYTES, false, |list, rows, _| {

@@ -76,6 +76,11 @@ impl Settings {
         !later.is_empty()
     }
 
+    /// Follows the log that `other` follows, for changes from now on.
+    pub fn follow_as(&mut self, other: &Self) {
+        self.followed = other.followed.clone();
+    }
+
     /// The settings as they would be after following that log again.
     pub fn latest_config(&self) -> TableConfig {
         let mut config = self.config.clone();
