@@ -1,7 +1,7 @@
 //! Training steps: a pull of every position, and a push of a gradient for each.
 
 use anyhow::Result;
-use warpstore::embedding::{Accessor, Ctr, Merge, Optimizer, Precision, Table};
+use warpstore::embedding::{Accessor, Clip, Ctr, Merge, Optimizer, Precision, SpaceConfig, Table};
 use warpstore::{Stream, bf16, f16};
 
 use super::check;
@@ -72,6 +72,12 @@ pub fn run_options(suite: &mut Suite) -> Result<()> {
     runner.step_as::<f16>("step-half/128", half);
     runner
         .step("step-min-count/64", Workload::criteo(64).configured(|config| config.min_count = 3));
+    // A clip costs the same whether or not it changes a gradient.
+    let clip = |space: &mut SpaceConfig| space.clip = Some(Clip::Norm(1e9));
+    runner.step(
+        "step-clip/16",
+        Workload::criteo(16).configured(|config| config.spaces.iter_mut().for_each(clip)),
+    );
     Ok(())
 }
 
