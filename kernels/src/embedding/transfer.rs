@@ -1,9 +1,8 @@
 //! Reads whole rows out of a table.
 
-use super::index::{Entry, fold};
+use super::index::{Entry, RowHash};
 use super::row::{Numbers, Quad, Row};
 use super::table::TableView;
-use crate::hash::splitmix64;
 use crate::{Kernel, Ptr, Steps, Warp, entry};
 
 /// Lists the entries in a range of index slots, in no fixed order.
@@ -138,24 +137,16 @@ impl Kernel for Digest {
                     if entry.is_occupied() {
                         let space = self.table.spaces.read(entry.space);
                         let (shape, arrays) = (space.shape, self.table.arrays(space.pool));
-                        let mut hash = splitmix64(
-                            splitmix64(fold(entry.space, entry.key)) ^ u64::from(entry.space),
-                        );
+                        let mut hash = RowHash::of_key(entry);
                         for column in 0..shape.width() {
-                            hash = splitmix64(
-                                hash ^ u64::from(
-                                    shape.column(arrays.values(shape, entry.row), column).to_bits(),
-                                ),
+                            hash.add(
+                                shape.column(arrays.values(shape, entry.row), column).to_bits(),
                             );
                         }
                         for word in 0..shape.state_words {
-                            hash = splitmix64(
-                                hash ^ u64::from(
-                                    arrays.state(shape, entry.row).cast::<u32>().read(word),
-                                ),
-                            );
+                            hash.add(arrays.state(shape, entry.row).cast::<u32>().read(word));
                         }
-                        sum = sum.wrapping_add(hash);
+                        sum = sum.wrapping_add(hash.0);
                     }
                 },
             );

@@ -33,14 +33,14 @@ pub struct Shortlist {
 impl Shortlist {
     /// The largest count whose list takes only a few bytes for each of a table's `len` rows.
     pub fn modest_count(device: &Device, len: usize) -> usize {
-        (len / 8).clamp(least_room(device), MAX_BATCH / 2)
+        (len / 8).clamp(least_room(device), MAX_BATCH / 3)
     }
 
     /// An empty list for `rows`, which has `len` rows.
     pub fn new(call: &Call, rows: &KeyedRows, len: usize, count: usize) -> Result<Self> {
         let (stream, count) = (call.stream(), count.min(len).max(1));
         // With a place for each row and one more, it is never cut down.
-        let room = (2 * count).max(len / 16).max(least_room(call.device())).min(len + 1).max(2);
+        let room = (3 * count).max(len / 16).max(least_room(call.device())).min(len + 1).max(2);
         ensure_at_most("the number of rows that are ranked at once", room, MAX_BATCH)?;
         Ok(Self {
             count,
