@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use warpstore::Stream;
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
 use warpstore::cluster::ShardedTable;
 use warpstore::embedding::{
     Bags, Distinct, Eviction, Keys, Pulled, Push, Table, TableConfig, TableOf, Trainable,
 };
-use warpstore::{Error, Result, Stream};
 
-use super::model::{Batch, Id, Model, Pull, bounded, key};
+use super::model::{Batch, Id, Model, Pull, agree, bounded, key, whole_numbers};
 use crate::cluster::placed;
 use crate::files::Scratch;
 use crate::support::Rng;
@@ -19,6 +19,7 @@ on_each_device!(
     one_dim_follows_the_model,
     several_dims_follow_the_model,
     a_minimum_count_and_a_frozen_space_follow_the_model,
+    a_cached_table_follows_the_model,
     a_pending_push_keeps_its_rows,
 );
 on_cpu_and_gpu!(
@@ -30,16 +31,22 @@ on_cpu_and_gpu!(
 const BOTH: [Eviction; 2] = [Eviction::LeastRecent, Eviction::LeastFrequent];
 
 fn one_dim_follows_the_model(stream: &Stream) {
-    BOTH.map(|eviction| compare(stream, &bounded(&[4, 4], eviction, 150)));
+    BOTH.into_iter().for_each(|eviction| compare(stream, &bounded(&[4, 4], eviction, 150)));
 }
 
 fn several_dims_follow_the_model(stream: &Stream) {
-    BOTH.map(|eviction| compare(stream, &bounded(&[3, 40, 0], eviction, 300)));
+    BOTH.into_iter().for_each(|eviction| compare(stream, &bounded(&[3, 40, 0], eviction, 300)));
 }
 
 fn a_minimum_count_and_a_frozen_space_follow_the_model(stream: &Stream) {
     let mut config = bounded(&[2, 2, 1], Eviction::LeastFrequent, 130);
     (config.min_count, config.spaces[2].frozen) = (2, true);
+    compare(stream, &config);
+}
+
+fn a_cached_table_follows_the_model(stream: &Stream) {
+    let mut config = bounded(&[4, 9], Eviction::LeastFrequent, 200);
+    config.device_memory = Some(8 << 10);
     compare(stream, &config);
 }
 
@@ -106,10 +113,6 @@ impl<'a> Run<'a> {
         self.batch(|at| only.is_none_or(|only| only == at) && (is_early || !spaces[at].frozen))
     }
 
-    fn numbers(&mut self, len: usize) -> Vec<f32> {
-        (0..len).map(|_| self.rng.below(5) as f32 - 2.0).collect()
-    }
-
     fn pull(&mut self) {
         let (stream, batch) = (self.stream, self.batch(|_| true));
         let pull = self.model.pull(&batch, self.pending.iter().map(|it| &it.2));
@@ -151,7 +154,8 @@ impl<'a> Run<'a> {
     fn push(&mut self) {
         let batches = Vec::from_iter((0..self.rng.below(3)).map(|_| self.batch(|_| true)));
         let lengths = Vec::from_iter(batches.iter().map(|batch| self.model.elements(batch)));
-        let gradients = Vec::from_iter(lengths.into_iter().map(|len| self.numbers(len)));
+        let gradients =
+            Vec::from_iter(lengths.into_iter().map(|len| whole_numbers(&mut self.rng, len)));
         let slot = |at| batches.iter().flat_map(|it| &it.ids).filter(move |id| id.0 == at);
         let slots = (0..self.model.config.slots.len()).map(|at| slot(at).map(|id| id.1).collect());
         let fits = self.model.pull(&Batch::new(slots), self.pending.iter().map(|it| &it.2));
@@ -175,7 +179,7 @@ impl<'a> Run<'a> {
 
     fn assign(&mut self) {
         let batch = self.batch_to_set(None);
-        let values = self.numbers(self.model.elements(&batch));
+        let values = whole_numbers(&mut self.rng, self.model.elements(&batch));
         let fits = self.model.assign(&batch, &values, self.pending.iter().map(|it| &it.2));
         agree(self.table.assign(self.stream, batch.keys(), &values), fits);
     }
@@ -183,7 +187,7 @@ impl<'a> Run<'a> {
     fn import(&mut self) {
         let space = self.rng.below(self.model.config.slots.len());
         let batch = self.batch_to_set(Some(space));
-        let values = self.numbers(self.model.elements(&batch));
+        let values = whole_numbers(&mut self.rng, self.model.elements(&batch));
         let (rows, fits) = self.model.import(&batch, &values, self.pending.iter().map(|it| &it.2));
         agree(self.table.import(self.stream, space, &rows), fits);
     }
@@ -193,18 +197,6 @@ impl<'a> Run<'a> {
         self.model.erase(&batch);
         self.table.erase(self.stream, batch.keys()).unwrap();
     }
-}
-
-/// The table must refuse a call exactly if the model has no room for it.
-#[track_caller]
-fn agree<A, B>(table: Result<A>, model: Option<B>) -> Option<(A, B)> {
-    match model {
-        Some(model) => return Some((table.unwrap(), model)),
-        None => {
-            assert!(matches!(table, Err(Error::MemoryLimit { needed, limit }) if needed > limit))
-        }
-    }
-    None
 }
 
 fn touch(stream: &Stream, table: &mut TableOf<impl Trainable + ?Sized>, keys: &[u64]) {

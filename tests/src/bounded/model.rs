@@ -4,11 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warpstore::Stream;
 use warpstore::cluster::owner;
 use warpstore::embedding::{
     Eviction, Export, Initializer, Keys, Optimizer, Rows, Store, TableConfig, TableOf,
 };
+use warpstore::{Error, Result, Stream};
+
+use crate::support::Rng;
 
 /// A key space, which has one slot, and a key.
 pub type Id = (usize, u64);
@@ -37,6 +39,22 @@ pub fn cost(dim: usize) -> usize {
 /// Spreads numbers over all 64 bits, from `u64::MAX` and 0 on.
 pub fn key(number: usize) -> u64 {
     number.checked_sub(1).map_or(u64::MAX, |n| (n as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
+/// The table must refuse a call exactly if the model has no room for it.
+#[track_caller]
+pub fn agree<A, B>(table: Result<A>, model: Option<B>) -> Option<(A, B)> {
+    match model {
+        Some(model) => return Some((table.unwrap(), model)),
+        None => {
+            assert!(matches!(table, Err(Error::MemoryLimit { needed, limit }) if needed > limit))
+        }
+    }
+    None
+}
+
+pub fn whole_numbers(rng: &mut Rng, len: usize) -> Vec<f32> {
+    (0..len).map(|_| rng.below(5) as f32 - 2.0).collect()
 }
 
 /// Keys in the order of their positions, and so of their key spaces.
@@ -102,6 +120,11 @@ impl Model {
     pub fn new(config: &TableConfig, shards: usize) -> Self {
         let (config, rows, waiting) = (config.clone(), BTreeMap::new(), BTreeMap::new());
         Self { config, rows, evicted: 0, shards, waiting, steps: 0, serial: 0 }
+    }
+
+    pub fn reconfigure(&mut self, config: TableConfig) {
+        self.waiting.retain(|_, _| config.min_count > 1);
+        self.config = config;
     }
 
     pub fn dim(&self, space: usize) -> usize {
