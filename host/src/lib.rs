@@ -27,6 +27,8 @@ pub const MAX_BATCH: usize = (1 << 30) - 1;
 mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/cached-tables.md")]
+    struct CachedTables;
     #[doc = include_str!("../../docs/checkpoints.md")]
     struct Checkpoints;
     #[doc = include_str!("../../docs/click-logs.md")]

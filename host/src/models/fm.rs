@@ -91,7 +91,7 @@ impl<S: Store + 'static> FactorizationMachine<S> {
     /// Scores `batch` without changing the model. An unseen key adds nothing to its row's logit.
     /// Does not wait for the device.
     pub fn predict(&mut self, batch: &Batch) -> Result<Prediction<'_>> {
-        self.step.predict(&self.table, batch)
+        self.step.predict(&mut &self.table, batch)
     }
 
     /// Waits for the device and returns the faults of earlier steps, as the table's

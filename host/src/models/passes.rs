@@ -101,7 +101,7 @@ impl Lookups for Tiered<'_> {
         self.table.config()
     }
 
-    fn lookup(&self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
+    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
         let ((cpu, whole), mut on_host) = (self.tier.whole()?, vec![0.0; rows.len()]);
         whole.lookup(cpu, Keys::new(&keys.all.to_vec(stream)?, keys.lengths), &mut on_host)?;
         rows.copy_from(stream, &on_host)

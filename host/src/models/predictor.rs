@@ -18,8 +18,8 @@ impl Predictor {
     /// Scores `batch` with one lookup, and so with one version of a serving table. Does not wait
     /// for the device.
     pub fn predict(&mut self, table: &impl AsTable, batch: &Batch) -> Result<Prediction<'_>> {
-        let table = table.as_table();
+        let mut table = table.as_table();
         ensure_suits(table.config())?;
-        self.0.predict(table, batch)
+        self.0.predict(&mut table, batch)
     }
 }

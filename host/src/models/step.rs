@@ -34,7 +34,7 @@ pub struct Prediction<'a> {
 /// Where a step gets its rows.
 pub(super) trait Lookups {
     fn config(&self) -> &TableConfig;
-    fn lookup(&self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()>;
+    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()>;
 }
 
 /// Where a step that trains gets its rows, and where it sends their gradients.
@@ -111,11 +111,7 @@ impl Step {
     }
 
     /// Predicts `batch`, and adds its keys to the coverage.
-    pub fn predict(
-        &mut self,
-        weights: &(impl Lookups + ?Sized),
-        batch: &Batch,
-    ) -> Result<Prediction<'_>> {
+    pub fn predict(&mut self, weights: &mut impl Lookups, batch: &Batch) -> Result<Prediction<'_>> {
         let Self { stream, keys, samples, rows, coverage } = self;
         samples.load(stream, batch)?;
         let (keys, width) = (keys.load(stream, batch, None)?, weights.config().width(0));
@@ -128,13 +124,25 @@ impl Step {
     }
 }
 
-impl<S: Store + ?Sized> Lookups for TableOf<S> {
+impl<S: Store + ?Sized> Lookups for &TableOf<S> {
     fn config(&self) -> &TableConfig {
         TableOf::config(self)
     }
 
-    fn lookup(&self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
+    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
         TableOf::lookup(self, stream, Keys::new(keys.all, keys.lengths), rows)
+    }
+}
+
+/// A lookup alone would leave the rows of a cached table on the host.
+impl<S: Trainable> Lookups for TableOf<S> {
+    fn config(&self) -> &TableConfig {
+        TableOf::config(self)
+    }
+
+    fn lookup(&mut self, stream: &Stream, keys: StepKeys, rows: Output<f32>) -> Result<()> {
+        self.prefetch(stream, Keys::new(keys.all, keys.lengths))?;
+        Lookups::lookup(&mut &*self, stream, keys, rows)
     }
 }
 

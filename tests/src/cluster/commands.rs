@@ -72,7 +72,7 @@ fn settings_that_cannot_be_sharded_are_refused() {
     let files = Files::new();
     let train = || files.command("train", "cpu");
     assert_refused(train().args(["--shards", "0"]), "--shards");
-    assert_refused(train().args(["--shards", "2", "--device-memory", "1MB"]), "one shard");
+    assert_refused(train().args(["--shards", "2", "--device-memory", "10"]), "--device-memory");
     assert_refused(train().args(["--shards", "3"]).env("OMPI_COMM_WORLD_SIZE", "2"), "2 ranks");
 }
 

@@ -49,7 +49,13 @@ fn assert_same_bits(stream: &Stream, log: String, settings: &str) {
     };
     let (plain, placements) = (
         "--batch-size 50 --epochs 3",
-        ["", "--shards 3", "--device-memory 4kB", "--device-memory 20kB"],
+        [
+            "",
+            "--shards 3",
+            "--device-memory 1kB",
+            "--device-memory 20kB",
+            "--shards 2 --device-memory 20kB",
+        ],
     );
     let expected = run(&format!("{plain} {settings}"), "2");
     assert_eq!(expected == run(plain, "2"), settings.is_empty());

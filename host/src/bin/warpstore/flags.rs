@@ -120,8 +120,8 @@ pub struct Placement {
     /// Where to run.
     #[arg(long, value_enum, default_value_t)]
     pub device: DeviceChoice,
-    /// Keep the table in host memory, and work in passes that each put at most this much of it on
-    /// the device, such as 500MB or 16GiB. The results are the same.
+    /// Keep the table in host memory, with at most this much of it on the device for each shard, such
+    /// as 500MB or 16GiB. The results are the same.
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub device_memory: Option<usize>,
     #[command(flatten)]

@@ -1,11 +1,11 @@
 //! Puts a model's table where the flags say: on shards, or in host memory.
 
-use anyhow::{Context, Result, ensure};
-use warpstore::Device;
+use anyhow::{Context, Result};
 use warpstore::checkpoint::Checkpoint;
 use warpstore::cluster::{Cluster, ShardedTable};
 use warpstore::embedding::{Table, TableConfig};
 use warpstore::models::FactorizationMachine;
+use warpstore::{Device, Error};
 
 use crate::flags::Placement;
 
@@ -23,17 +23,31 @@ impl Placement {
         saved: Option<&Checkpoint>,
     ) -> Result<FactorizationMachine> {
         let stream = &cluster.callers()[0];
-        let Some(bytes) = self.device_memory else {
+        let on_shards = |config| {
             let table = match saved {
                 Some(saved) => ShardedTable::load_as(cluster, saved, config)?,
                 None => ShardedTable::new(cluster, config)?,
             };
-            return Ok(FactorizationMachine::with_shards(stream, table)?);
+            FactorizationMachine::with_shards(stream, table)
         };
-        ensure!(
-            cluster.shard_count() == 1,
-            "--device-memory works with one shard and one rank only"
-        );
+        let Some(bytes) = self.device_memory else { return Ok(on_shards(config)?) };
+        let mut cached = config.clone();
+        cached.device_memory = Some(bytes);
+        // On a GPU a cache is faster than passes. But it needs a newer driver and page-locked memory,
+        // and takes all of its size at once.
+        let has_passes = cluster.shard_count() == 1;
+        if stream.device().is_cuda() || !has_passes {
+            match on_shards(cached) {
+                Err(
+                    error @ (Error::Unsupported { .. }
+                    | Error::OutOfMemory { .. }
+                    | Error::MemoryLimit { .. }),
+                ) if has_passes => {
+                    tracing::info!(%error, "there can be no cache, so the model works in passes");
+                }
+                model => return model.context("cannot use --device-memory"),
+            }
+        }
         let cpu = &Device::cpu().stream()?;
         let whole = match saved {
             Some(saved) => saved.load_table_as(cpu, config)?,
