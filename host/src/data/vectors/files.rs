@@ -93,7 +93,7 @@ impl VectorFiles {
 
     /// The number of rows.
     pub fn rows(&self) -> u64 {
-        self.files.iter().map(|file| file.rows).sum()
+        self.files.iter().map(|file| file.rows).fold(0, u64::saturating_add)
     }
 
     /// What the writer of each file gave to [`finish`](super::VectorWriter::finish), or null.

@@ -54,6 +54,7 @@ impl VectorFiles {
         if config.memory_limit.is_none() {
             let (reading, mut count) = (Reading::new(self, config, schema, 0), 0);
             reading.ensure_suits(config)?;
+            table.reserve(stream, &self.room_for(config))?;
             reading.read_checking_keys(|space, rows| {
                 count += rows.keys.len();
                 table.import(stream, space, &rows)
@@ -64,6 +65,16 @@ impl VectorFiles {
         }
         // This way names a repeated key, and neither skips nor evicts a row at the memory limit.
         self.load_into(stream, &mut table, schema).map(|()| table)
+    }
+
+    /// The keys to reserve in each key space. Spaces of one dim share their room, so how the rows
+    /// fall among them does not matter. The files' size bounds what a damaged footer can ask for.
+    fn room_for(&self, config: &TableConfig) -> Vec<usize> {
+        let (dim, spaces) = (config.spaces[0].dim, config.spaces.len());
+        let bytes: u64 = self.files.iter().map(|file| file.input.bytes).sum();
+        let rows = self.rows().min(bytes / (dim as u64 + 1)) as usize;
+        let has_one_dim = config.spaces.iter().all(|space| space.dim == dim);
+        vec![if has_one_dim { rows.div_ceil(spaces) } else { 0 }; spaces]
     }
 }
 
