@@ -4,11 +4,13 @@ use std::fs;
 
 use serde_json::{Value, json};
 use warpstore::checkpoint::Checkpoint;
-use warpstore::embedding::Shrink;
+use warpstore::embedding::{Rows, Shrink};
+use warpstore::models::BIAS_KEY;
 use warpstore::{Device, Stream};
 
-use super::{loaded, with_days};
+use super::{by_key, clicks, loaded, with_days};
 use crate::command::{Shell, device_flag, json_on_ranks, mpirun, streams};
+use crate::files::parquet;
 
 on_cpu_and_gpu!(the_server_predicts_as_the_model_wherever_that_trains);
 under_mpirun! {
@@ -63,7 +65,7 @@ fn ranks_run_the_loop(device: &'static str) {
     assert_served(&shell);
     assert_eq!(saves(&shell, "s"), json!(["base", "delta", "delta"]));
     let fields = "optional binary value; repeated double vector;";
-    shell.scratch.write("v", crate::files::parquet(fields, &["absent,1|2"], 1));
+    shell.scratch.write("v", parquet(fields, &["absent,1|2"], 1));
     shell.text("import --from v --column item --out w");
     streams(&mut mpirun(2, &shell.command("train --data day1.csv --continue --save w")));
     assert_eq!(shell.json("lookup --model w --column item absent")["vector"], json!([1.0, 2.0]));
@@ -91,9 +93,7 @@ fn ageing_is_that_of_the_library() {
     );
 
     shell.text(&format!("{train} --save bare --shrink --min-score 1e9"));
-    let bias = |spaces: Vec<warpstore::embedding::Rows>| {
-        super::by_key(&spaces)[&(3, warpstore::models::BIAS_KEY)][2]
-    };
+    let bias = |spaces: Vec<Rows>| by_key(&spaces)[&(3, BIAS_KEY)][2];
     assert_eq!(bias(loaded(&shell, "bare")), bias(loaded(&shell, "plain")));
 }
 
@@ -129,7 +129,7 @@ fn a_day_is_learned_once_whatever_stops_its_run() {
     fs::remove_file(shell.scratch.path("day1.csv")).unwrap();
     assert_eq!(shell.json(&day(1)), json!({"already_learned": "d1", "epochs": 2}));
     assert!(manifests() == before);
-    shell.scratch.write("day1.csv", super::clicks(1, 600));
+    shell.scratch.write("day1.csv", clicks(1, 600));
 
     // The server loses the rows of a day that crashed and was never repeated.
     copy(&shell, "m", "second");
@@ -155,7 +155,7 @@ fn deltas_give_way_to_a_base_when_they_outgrow_it() {
     let layers = [(); 5].map(|()| run("--save-delta s"));
     assert!(layers[..3] == [1, 2, 3] && layers[3..].contains(&1), "{layers:?}");
     assert_eq!([run("--save-base s"), run("--save-delta s --serve-min-score 5")], [1, 1]);
-    let [all, served] = ["m", "s"].map(|name| super::by_key(&loaded(&shell, name)));
+    let [all, served] = ["m", "s"].map(|name| by_key(&loaded(&shell, name)));
     let is_strong = |row: &&Vec<f32>| (row[0] - row[1]) * 0.1 + row[1] >= 5.0;
     assert!(served.len() == all.values().filter(is_strong).count() && served.len() < all.len());
 }

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use parquet::record::Field;
+use warpstore::Device;
+use warpstore::checkpoint::{Save, Writer};
+use warpstore::embedding::{Keys, Optimizer, Serving, Table, TableConfig};
 use warpstore::models::BIAS_KEY;
 
 use super::{by_key, loaded, records, released_model, trained, within};
@@ -109,4 +112,29 @@ fn a_failed_export_leaves_the_old_file_and_no_other() {
     fs::write(&part, bytes).unwrap();
     shell.refuses("export --model m --out v.parquet", "checksum");
     assert_eq!((fs::read_to_string(out).unwrap(), names()), ("old".into(), before));
+}
+
+#[test]
+fn a_plain_tables_named_spaces_are_read_from_its_saves_for_serving() {
+    let (shell, stream) = (Shell::empty("cpu"), &Device::cpu().stream().unwrap());
+    let mut config = TableConfig::plain([1, 2], Optimizer::adam(), 0.1);
+    config.spaces[1].name = Some("item".into());
+    let mut table = Table::new(stream, config).unwrap();
+    let mut writer = Writer::open(shell.scratch.path("s")).unwrap();
+    table.assign(stream, Keys::even(&[7, u64::MAX]), &[1.0, 2.0, 3.0]).unwrap();
+    writer.save_as(stream, &mut table, Save::Base(Serving::default())).unwrap();
+    table.assign(stream, Keys::even(&[8, u64::MAX]), &[4.0, 5.0, 6.0]).unwrap();
+    table.set_frozen(stream, 1, true).unwrap();
+    writer.save_as(stream, &mut table, Save::Delta(Serving::default())).unwrap();
+
+    let printed = shell.text("lookup --model s --column item -1");
+    assert_eq!(printed, format!("value,key,vector\n-1,{},5 6\n", u64::MAX));
+    shell.text("export --model s --out v.parquet");
+    let expected = by_key(&table.export(stream).unwrap());
+    assert_eq!(exported(&shell, "v.parquet", &["vector"]), expected);
+    let mut names = records(&shell, "v.parquet").into_iter().map(|row| row["column"].clone());
+    assert!(names.any(|name| name == Field::Str("item".into())));
+    shell.text("import --from v.parquet --out back");
+    assert_eq!(by_key(&loaded(&shell, "back")), expected);
+    shell.refuses("export --model s --out v.parquet --with-state", "needs a full checkpoint");
 }
