@@ -113,8 +113,10 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
         // SAFETY: the host has made room, and the mark of unresolved positions is used only atomically.
         unsafe {
             let mut probe = table.index().probe(warp, space.0, key, Some(launch));
-            let is_frozen = space.1.is_frozen != 0 && self.created.is_null();
-            if probe.row == Row::PENDING && (is_frozen || self.admission.lookup.is_barred(position))
+            let is_frozen =
+                || self.created.is_null() && field!(table.spaces.at(space.0), is_frozen).get() != 0;
+            if probe.row == Row::PENDING
+                && (is_frozen() || self.admission.lookup.is_barred(position))
             {
                 probe.row = Row::MISSING;
             }
@@ -171,6 +173,8 @@ impl<A: Accessor, const ALIGNED: bool> Admit<A, ALIGNED> {
                 Index::publish(claimed, space_index, row, field!(table.header, next_launch).get());
             }
 
+            // Read here, the settings of new rows cost the tiles without one no loads.
+            let space = &table.spaces.read(space_index);
             if self.created.is_null() {
                 let (team, random) =
                     (warp.team(shape.team_shift()), table.random_for(space_index, key));
