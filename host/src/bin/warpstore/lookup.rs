@@ -37,6 +37,9 @@ pub struct Arguments {
     json: bool,
 }
 
+/// One value of a cell, and its key.
+type KeyedValue = (Vec<u8>, u64);
+
 /// What is printed for a value.
 #[derive(Serialize)]
 struct Line<'a> {
@@ -96,7 +99,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// The key space, and each value of the cells with its key.
-fn find_keys(arguments: &Arguments, saved: &Saved) -> Result<(usize, Vec<(Vec<u8>, u64)>)> {
+fn find_keys(arguments: &Arguments, saved: &Saved) -> Result<(usize, Vec<KeyedValue>)> {
     let Arguments { values, space: choice, keys, decimal, .. } = arguments;
     let (schema, slots) = (saved.schema(), &saved.config.slots);
     let names = Vec::from_iter(schema.iter().flat_map(|it| &it.slots).map(|it| &*it.name));

@@ -39,7 +39,7 @@ use clap::Parser;
 #[command(name = "warpstore", version)]
 enum Command {
     /// Train a factorization machine on click logs.
-    Train(train::flags::Arguments),
+    Train(Box<train::flags::Arguments>),
     /// Score a saved model on click logs.
     Eval(eval::Arguments),
     /// Print a saved model's click probability for each row.
