@@ -24,8 +24,10 @@ on_cpu_and_gpu!(mixed_steps_agree_with_the_model_in_flat_memory);
 const KEYS: usize = 6000;
 const LARGEST_SLOT: usize = 1500;
 
-/// Each kind of step, with its share of a thousand.
-const KINDS: [(&str, usize, fn(&mut Soak)); 16] = [
+/// A kind of step, with its share of a thousand.
+type Kind = (&'static str, usize, fn(&mut Soak));
+
+const KINDS: [Kind; 16] = [
     ("save", 2, Soak::save),
     ("serve", 4, Soak::serve),
     ("export", 2, Soak::export),
