@@ -21,6 +21,7 @@ on_cpu_and_gpu!(
     removals,
     counts_and_limits,
     shards,
+    caches,
     passes,
     captures,
     saves_and_loads,
@@ -163,6 +164,20 @@ fn pushes(stream: &Stream) {
         let (keys, gradients) = (Keys::even(&step.keys), &step.gradients);
         table.apply(stream, Push::new().keys(keys, gradients).keys(keys, gradients))
     });
+}
+
+fn caches(stream: &Stream) {
+    let mut config = configs().swap_remove(2);
+    (config.device_memory, config.min_count) = (Some(20_000), 2);
+    let step = large(&config);
+    let keys = Keys::even(&step.keys);
+    let new = |(): &mut ()| Table::new(stream, config.clone()).map(drop);
+    at_each_allocation("new", stream, || (), |()| (), new);
+    on_table("cached pull", stream, &config, |table| {
+        let mut rows = vec![0.0_f32; step.gradients.len()];
+        table.pull(stream, keys, &mut rows).map(|_| rows)
+    });
+    on_table("prefetch", stream, &config, |table| table.prefetch(stream, keys));
 }
 
 fn removals(stream: &Stream) {

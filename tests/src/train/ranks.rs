@@ -37,6 +37,8 @@ fn ranks_shuffle_reproducibly(device: &'static str) {
     for ranks in [2, 3] {
         let straight = on(ranks, &shell, &format!("{train} --epochs 2"));
         assert_as_alone(&straight, &shell, &format!("{train} --epochs 2"));
+        let cached = on(ranks, &shell, &format!("{train} --epochs 2 --device-memory 8kB"));
+        assert_eq!(outcome(&cached), outcome(&straight));
         on(ranks, &shell, &format!("{train} --save m --overwrite"));
         assert_eq!(outcome(&on(ranks, &shell, &format!("{train} --resume m"))), outcome(&straight));
     }

@@ -10,6 +10,9 @@ use crate::ops::rows::{
 };
 use crate::{Error, Result, Stream};
 
+/// The largest cache on the CPU, where it gains nothing and its pages would only have to be touched.
+const CPU_BYTES: usize = 16 << 20;
+
 pub struct Cache {
     refiller: Refiller,
     /// Where rows move beside a step.
@@ -67,6 +70,7 @@ pub fn place_rows(call: &Call, pools: &mut Pools, config: &TableConfig) -> Resul
     if (1..needed).contains(&limit) {
         return Err(Error::MemoryLimit { needed, limit });
     }
-    let sets = |&slots: &usize| (limit / needed * slots).min(MAX_WAYS / WAYS as usize);
+    let used = if call.device().has_queues() { limit } else { limit.min(CPU_BYTES.max(needed)) };
+    let sets = |&slots: &usize| (used / needed * slots).min(MAX_WAYS / WAYS as usize);
     pools.keep_on_host(call, &Vec::from_iter(slots.iter().map(sets)))
 }
