@@ -29,10 +29,14 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../../docs/cached-tables.md")]
     struct CachedTables;
+    #[doc = include_str!("../../docs/changing-tables.md")]
+    struct ChangingTables;
     #[doc = include_str!("../../docs/checkpoints.md")]
     struct Checkpoints;
     #[doc = include_str!("../../docs/click-logs.md")]
     struct ClickLogs;
+    #[doc = include_str!("../../docs/daily-loop.md")]
+    struct DailyLoop;
     #[doc = include_str!("../../docs/edge-files.md")]
     struct EdgeFiles;
     #[doc = include_str!("../../docs/embeddings.md")]
@@ -55,6 +59,8 @@ mod manual {
     struct NodeFeatures;
     #[doc = include_str!("../../docs/scaling.md")]
     struct Scaling;
+    #[doc = include_str!("../../docs/serving.md")]
+    struct Serving;
     #[doc = include_str!("../../docs/typed-graphs.md")]
     struct TypedGraphs;
 }

@@ -55,7 +55,7 @@ pub use kind::Save;
 pub use manifest::{Contents, GraphInfo, LayerInfo, LayerKind, NodeTypeInfo, TableInfo, VERSION};
 pub(crate) use merge::add_rows;
 pub use reader::Checkpoint;
-pub use serving::*;
+pub use serving::Follower;
 pub(crate) use source::{KeyBlock, RowSource};
 pub use writer::Writer;
 

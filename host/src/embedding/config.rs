@@ -343,8 +343,8 @@ impl TableConfig {
         ensure_at_most("the number of key spaces", self.spaces.len(), MAX_SLOTS)?;
         self.ensure_slots()?;
         self.accessor.validate()?;
-        RateChange { of: Rate::Factor, value: self.rate_factor }.validate(self)?;
-        RateChange { of: Rate::GradientScale, value: self.gradient_scale }.validate(self)?;
+        ensure_non_negative("rate factor", self.rate_factor)?;
+        ensure_positive("gradient scale", self.gradient_scale)?;
         let mut names = HashSet::new();
         for (index, space) in self.spaces.iter().enumerate() {
             space.validate(&self.accessor).map_err(|error| match error {
@@ -382,42 +382,4 @@ impl TableConfig {
 /// What a key counts against a memory limit: its row, 2.5 index slots, and a place on the free stack.
 pub(super) fn row_cost(shape: Shape) -> usize {
     (shape.value_bytes() + 4 * shape.state_words) as usize + 44
-}
-
-/// A number that a training loop may change between steps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rate {
-    /// The learning rate of the key spaces that have none of their own.
-    Table,
-    Space(usize),
-    Factor,
-    GradientScale,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct RateChange {
-    pub of: Rate,
-    pub value: f32,
-}
-
-impl RateChange {
-    pub fn validate(self, config: &TableConfig) -> Result<()> {
-        match self.of {
-            Rate::Table => ensure_non_negative("learning rate", self.value),
-            Rate::Space(space) => {
-                config.ensure_space(space).and(ensure_non_negative("learning rate", self.value))
-            }
-            Rate::Factor => ensure_non_negative("rate factor", self.value),
-            Rate::GradientScale => ensure_positive("gradient scale", self.value),
-        }
-    }
-
-    pub fn apply(self, config: &mut TableConfig) {
-        match self.of {
-            Rate::Table => config.accessor.set_learning_rate(self.value),
-            Rate::Space(space) => config.spaces[space].learning_rate = Some(self.value),
-            Rate::Factor => config.rate_factor = self.value,
-            Rate::GradientScale => config.gradient_scale = self.value,
-        }
-    }
 }

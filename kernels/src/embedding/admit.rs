@@ -311,7 +311,7 @@ impl Kernel for CountNew {
                     let is_new = key.is_some_and(|key| {
                         let same =
                             |other| keys.read(other) == key && batch.in_space_of(&tile.slot, other);
-                        !(self.is_training && space.is_frozen != 0)
+                        (!self.is_training || space.is_frozen == 0)
                             && !table.row_of((tile.slot.space, space.pool), key).exists()
                             && !bare.is_barred(position)
                             && self

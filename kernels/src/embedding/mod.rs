@@ -10,7 +10,7 @@
 //! | what pooling and merging share | [`sum`], [`columns`], [`pieces`] |
 //! | upkeep | [`store`], [`erase`], [`compact`], [`transfer`], [`index`] |
 //! | keep some rows of a table on the host | [`ways`], [`cache`] |
-//! | saves, ageing and passes | [`sweep`], [`usage`], [`pass`] |
+//! | saves, ageing and passes | [`sweep`], [`usage`], [`evict`], [`pass`] |
 //! | a read-only table | [`serving`], [`quantized`] |
 
 pub mod accessor;

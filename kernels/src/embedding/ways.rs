@@ -95,8 +95,8 @@ impl Ways {
     /// The row that the pool counts as a key's, given the row that the index names.
     #[inline(always)]
     pub unsafe fn counted(self, row: Row) -> Row {
-        // SAFETY: a way that the index names is occupied.
         if row.0 < self.rows() {
+            // SAFETY: a way that the index names is occupied.
             unsafe { field!(self.occupants.at(row.0), spare).get() }
         } else {
             row

@@ -1,8 +1,8 @@
 //! The numbers that a training loop changes between steps.
 
 use crate::device::Call;
-use crate::embedding::config::{Rate, RateChange};
 use crate::embedding::local::Scope;
+use crate::embedding::rate::{Rate, RateChange};
 use crate::embedding::store::Trainable;
 use crate::embedding::table::TableOf;
 use crate::{Result, Stream};

@@ -5,8 +5,8 @@ use super::row_stream::{RowSink, RowStream, Staging};
 use super::store::Local;
 use crate::device::Call;
 use crate::embedding::clocks::Clocks;
-use crate::embedding::config::{Rate, RateChange};
 use crate::embedding::conversion::Conversion;
+use crate::embedding::rate::{Rate, RateChange};
 use crate::ops::merge::{set_factors, set_space_clocks};
 use crate::{Result, Stream};
 

@@ -13,6 +13,7 @@ mod growth;
 mod origin;
 mod row_stream;
 mod settings;
+mod steps;
 mod store;
 
 pub use admission::Pass;

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use super::cache::place_rows;
 use crate::Result;
 use crate::device::{Call, lock};
-use crate::embedding::config::{Rate, RateChange, TableConfig};
+use crate::embedding::config::TableConfig;
+use crate::embedding::rate::{Rate, RateChange};
 use crate::ops::rows::{KeyedRows, Pools, Stamp};
 
 /// Empty rows with these settings.

@@ -9,8 +9,8 @@ use warpstore_kernels::first::{FirstSet, VACANT};
 
 use super::batch::Batch;
 use super::find::{Direct, Pooler, is_pooled, lookup, pool_after, unpooled};
+use super::format::KernelAccessor;
 use super::keyed::KeyedRows;
-use super::pools::KernelAccessor;
 use super::stamp::Stamp;
 use crate::device::{Call, Scratch, Span};
 use crate::error::ensure_len;

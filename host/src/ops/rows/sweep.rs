@@ -10,8 +10,8 @@ use warpstore_kernels::embedding::row::Row;
 use warpstore_kernels::embedding::sweep::{Action, Age, Compare, Measure, Thresholds};
 use warpstore_kernels::embedding::transfer::{Collect, Digest, ReadRows};
 
+use super::format::KernelAccessor;
 use super::keyed::KeyedRows;
-use super::pools::KernelAccessor;
 use super::stamp::Stamp;
 use crate::device::{Call, Span, zeroed_vec};
 use crate::error::{ensure_at_most, ensure_len};
