@@ -109,7 +109,8 @@ impl Checkpoint {
             parts.iter_mut().try_for_each(|part| part.set_memory_limit(None))?;
         }
         let (parts, layers) = (parts.len(), Layers::open(self, 0)?);
-        let source = Converted { layers, conversion: &conversion, steps: saved.steps };
+        let source =
+            Converted { checkpoint: self, layers, conversion: &conversion, steps: saved.steps };
         let Forecast { changes, left_out } = forecast(&source, store, parts)?;
         transfer(&source, store, stream, changes)?;
 
@@ -137,6 +138,7 @@ impl Checkpoint {
 
 /// The rows of a checkpoint, in the lists and the layout of the table that loads it.
 struct Converted<'a> {
+    checkpoint: &'a Checkpoint,
     layers: Layers<'a>,
     conversion: &'a Conversion<'a>,
     steps: u64,
@@ -173,7 +175,10 @@ impl RowSource for Converted<'_> {
 
     fn for_each_rows(&self, mut each: impl FnMut(usize, Rows) -> Result<()>) -> Result<()> {
         self.layers.for_each_rows(|list, rows| {
-            let converted = self.conversion.rows(list, rows, self.steps)?;
+            let converted = self
+                .conversion
+                .rows(list, rows, self.steps)
+                .map_err(|reason| self.checkpoint.unsuitable(reason))?;
             converted.map_or(Ok(()), |(list, rows)| each(list, rows))
         })
     }

@@ -7,7 +7,6 @@ use super::accessor::{Accessor, CtrRule};
 use super::clocks::{Clocks, clock};
 use super::config::TableConfig;
 use super::rows::Rows;
-use crate::{Error, Result};
 
 /// The way from the rows of one table to those of another.
 pub struct Conversion<'a> {
@@ -121,15 +120,20 @@ impl<'a> Conversion<'a> {
     }
 
     /// Rows of an old list as those of the new one, unless they are left out. The table has had
-    /// `steps` pushes.
-    pub fn rows(&self, list: usize, mut rows: Rows, steps: u64) -> Result<Option<(usize, Rows)>> {
+    /// `steps` pushes. Returns the reason if a row cannot be converted.
+    pub fn rows(
+        &self,
+        list: usize,
+        mut rows: Rows,
+        steps: u64,
+    ) -> Result<Option<(usize, Rows)>, String> {
         let Some(target) = self.list(list) else { return Ok(None) };
         if list >= self.from.spaces.len() {
             return Ok(Some((target, rows)));
         }
         if let Some(key) = self.to.padding_key(target).filter(|key| rows.keys.contains(key)) {
-            let reason = format!("{key} has a row in key space `{}`", self.from.name_of(list));
-            return Err(Error::invalid("padding key", reason));
+            let space = self.from.name_of(list);
+            return Err(format!("the padding key {key} has a row in key space `{space}`"));
         }
         let (old, new) = (self.from.state_parts(list), self.to.state_parts(target));
         if old.iter().zip(&new).any(|(old, new)| old.owner != new.owner) {

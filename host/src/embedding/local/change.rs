@@ -8,7 +8,7 @@ use crate::embedding::clocks::Clocks;
 use crate::embedding::conversion::Conversion;
 use crate::embedding::rate::{Rate, RateChange};
 use crate::ops::merge::{set_factors, set_space_clocks};
-use crate::{Result, Stream};
+use crate::{Error, Result, Stream};
 
 /// The size of the rows that a conversion moves at a time.
 const CHUNK_BYTES: usize = 32 << 20;
@@ -58,7 +58,9 @@ impl Local {
         let source = RowStream::new(stream.clone(), old);
         let (mut sink, mut staging) = (RowSink::new(stream.clone(), self), Staging::default());
         source.for_each(CHUNK_BYTES, false, |list, rows, _| {
-            let converted = conversion.rows(list, rows, clocks.table.steps)?;
+            let converted = conversion
+                .rows(list, rows, clocks.table.steps)
+                .map_err(|reason| Error::invalid("settings", reason))?;
             converted.map_or(Ok(()), |(list, rows)| sink.write(&mut staging, list, &rows))
         })?;
         // It still follows that folder, but is no copy of any save in it.
