@@ -4,7 +4,6 @@
 //! that it will not keep, and needs room only for the result.
 
 use foldhash::{HashMap, HashSet};
-use rayon::prelude::*;
 
 use super::block::{Block, file_layouts};
 use super::manifest::Layer;
@@ -12,7 +11,11 @@ use super::part::{Extent, Part, malformed, read_parts};
 use super::source::{KeyBlock, RowSource};
 use super::{Checkpoint, TableInfo};
 use crate::Result;
+use crate::device::map_tasks;
 use crate::embedding::{RowLayout, Rows};
+
+/// The keys that one thread compares with the erased ones at a time.
+const TASK_KEYS: usize = 1 << 12;
 
 /// The layers of a checkpoint from one of them on. Each file is verified whenever it is read.
 pub struct Layers<'a> {
@@ -93,7 +96,10 @@ impl<'a> Layers<'a> {
             return Vec::new();
         }
         let is_erased = |&at: &usize| erased.get(&keys[at]).is_some_and(|&last| last > layer);
-        (0..keys.len()).into_par_iter().with_min_len(1 << 12).filter(is_erased).collect()
+        let among = |start: usize| {
+            Vec::from_iter((start..keys.len().min(start + TASK_KEYS)).filter(is_erased))
+        };
+        map_tasks((0..keys.len()).step_by(TASK_KEYS), among).concat()
     }
 
     /// Some files of each layer, with the layer's number.

@@ -12,6 +12,7 @@ use super::transfer::{Holding, Totals, transfer};
 use crate::device::Call;
 use crate::embedding::{
     Changes, Conversion, Parts, PartsMut, Rows, Scope, Table, TableConfig, TableOf, Trainable,
+    clock,
 };
 use crate::{Result, Stream};
 
@@ -99,7 +100,11 @@ impl Checkpoint {
             .map_err(|reason| self.unsuitable(reason))?;
         self.ensure_shared(store)?;
         let inherited = SavedLimit::inherited_by(store.config(), saved, &conversion);
-        let clocks = conversion.clocks(&saved.clocks());
+        let mut clocks = conversion.clocks(&saved.clocks());
+        if self.is_for_serving() {
+            // Adam's state was not saved, and a fresh one needs its bias corrected.
+            clocks.spaces.fill(clock(0, [1.0; 2]));
+        }
         for (stream, part) in store.parts_mut(stream) {
             part.set_clocks(&Call::new(&stream), &clocks)?;
         }

@@ -60,9 +60,8 @@ impl Writer {
         new: &TableConfig,
     ) -> Result<Vec<Layer>> {
         if let Some(why) = old.delta_difference(new) {
-            return Err(
-                self.refuse(&format!("it holds the rows of a table with other settings: {why}"))
-            );
+            let reason = "it holds the rows of a table with other settings";
+            return Err(self.unsuitable(format!("{reason}: {why}; save a new base")));
         }
         // The lists of waiting keys, which come last, are empty in a save for serving.
         let lists = new.list_layouts().len();

@@ -106,7 +106,11 @@ impl Writer {
     }
 
     pub(super) fn refuse(&self, reason: &str) -> Error {
-        Problem::Unsuitable(format!("{reason}; use another folder")).at(&self.folder.join(MANIFEST))
+        self.unsuitable(format!("{reason}; use another folder"))
+    }
+
+    pub(super) fn unsuitable(&self, message: String) -> Error {
+        Problem::Unsuitable(message).at(&self.folder.join(MANIFEST))
     }
 
     fn commit(&mut self, id: SaveId, manifest: Manifest) -> Result<()> {

@@ -338,6 +338,8 @@ pub enum Cause {
     UnhashedKeys { largest: u64 },
     #[error("the model has no column or key space `{name}` (found: {found})")]
     UnknownVectorColumn { name: String, found: String },
+    #[error("other rows name their `column`, but this one does not; name it, or add --like")]
+    SomeColumnsNamed,
     #[error("`space` has `{value}`; expected the number of a key space, below {count}")]
     NoSuchSpace { value: String, count: usize },
     #[error(

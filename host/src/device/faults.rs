@@ -1,10 +1,10 @@
 //! The host's side of the faults that kernels record.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use warpstore_kernels::fault::{FaultKind, Faults, Record, TakeFaults};
 
-use super::{Buffer, Call, Stream, lock};
+use super::{Buffer, Call, PerStream, Stream, lock};
 use crate::{Error, Fault, Result};
 
 const KINDS: usize = FaultKind::ALL.len();
@@ -18,21 +18,40 @@ pub struct FaultLog {
     records: Buffer<Record>,
     /// The position last reported for each kind. Whoever takes faults holds the lock.
     reported: Mutex<[u64; KINDS]>,
+    /// If present, each stream records and takes the faults of a log of its own.
+    by_stream: Option<PerStream<FaultLog>>,
 }
 
 impl FaultLog {
     pub fn new(stream: &Stream) -> Result<Self> {
-        Ok(Self { records: Buffer::zeroed(stream, 2 * KINDS)?, reported: Mutex::new([0; KINDS]) })
+        Ok(Self {
+            records: Buffer::zeroed(stream, 2 * KINDS)?,
+            reported: Mutex::new([0; KINDS]),
+            by_stream: None,
+        })
+    }
+
+    /// From now on a stream hears only of its own faults, and waits for no other.
+    pub fn keep_streams_apart(&mut self) {
+        self.by_stream = Some(PerStream::default());
+    }
+
+    fn of_stream(&self, stream: &Stream) -> Result<Option<Arc<Self>>> {
+        let own = |all: &PerStream<Self>| all.get(stream, || Self::new(stream).map(Arc::new));
+        self.by_stream.as_ref().map(own).transpose()
     }
 
     /// Where kernels on `stream` record faults.
     pub fn sink(&self, stream: &Stream) -> Result<Faults> {
-        Ok(Faults(self.records.as_ptr(stream)?))
+        Ok(Faults(self.of_stream(stream)?.as_deref().unwrap_or(self).records.as_ptr(stream)?))
     }
 
     /// Waits for every queued kernel that may record a fault, then returns and forgets the faults.
     pub fn take(&self, stream: &Stream) -> Result<Vec<Fault>> {
         let call = Call::uncaptured(stream, "collecting faults")?;
+        if let Some(own) = self.of_stream(stream)? {
+            return own.take(stream);
+        }
         let mut reported = lock(&self.reported);
         self.records.memory.follow_readers(stream)?;
         let records = self.records.span(&call)?;
@@ -77,6 +96,9 @@ impl FaultLog {
 
     /// Logs the faults that nobody has collected from an `owner` that is being dropped.
     pub fn warn_of_unreported(&self, owner: &'static str) {
+        if let Some(by_stream) = &self.by_stream {
+            return by_stream.all().iter().for_each(|own| own.warn_of_unreported(owner));
+        }
         if let Err(error) = self.check(&self.records.writer()) {
             tracing::warn!(%error, "a {owner} was dropped with faults that no `check` had returned");
         }

@@ -9,6 +9,7 @@ use parking_lot::{ArcRwLockReadGuard, RawRwLock, RwLock, RwLockWriteGuard};
 use super::account::Charge;
 use super::cpu::HostBlock;
 use super::mark::Mark;
+use super::stream::Remembered;
 use super::{Device, Stream, lock};
 use crate::{Error, Result};
 
@@ -49,11 +50,11 @@ enum Owner {
 }
 
 struct Users {
-    writer: Stream,
+    writer: Remembered,
     /// Where the writer's use ends, if that is known. Otherwise it may be anywhere in its queue.
     written: Option<Mark>,
     /// The other streams that have read since.
-    readers: Vec<Stream>,
+    readers: Vec<Remembered>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -165,13 +166,12 @@ impl Memory {
 
     /// Waits for every use so far.
     pub fn wait_until_unused(&self) -> Result<()> {
-        let users = lock(&self.users);
-        users.readers.iter().chain([&users.writer]).try_for_each(Stream::synchronize)
+        lock(&self.users).all().try_for_each(|stream| stream.synchronize())
     }
 
     /// The stream of the last write.
     pub fn writer(&self) -> Stream {
-        lock(&self.users).writer.clone()
+        lock(&self.users).writer.stream()
     }
 
     /// Waits until no other thread is queueing a replay that uses the memory, and keeps it so.
@@ -200,7 +200,7 @@ impl Memory {
 
     fn release(&mut self) -> Result<()> {
         let mut users = lock(&self.users);
-        let last = users.writer.clone();
+        let last = users.writer.stream();
         // The owner of borrowed memory frees it in the order of its own stream, so that waits too.
         users.admit(&last, Access::Write)?;
         match std::mem::replace(&mut self.owner, Owner::Nobody) {
@@ -237,7 +237,11 @@ fn wait_for_turn<Guard>(attempt: impl Fn(Duration) -> Option<Guard>) -> Result<G
 
 impl Users {
     fn only(writer: &Stream) -> Self {
-        Self { writer: writer.clone(), written: None, readers: Vec::new() }
+        Self { writer: Remembered::new(writer), written: None, readers: Vec::new() }
+    }
+
+    fn all(&self) -> impl Iterator<Item = Stream> {
+        self.readers.iter().chain([&self.writer]).map(Remembered::stream)
     }
 
     fn admit(&mut self, stream: &Stream, access: Access) -> Result<()> {
@@ -247,25 +251,22 @@ impl Users {
         if !self.writer.is(stream) && !self.readers.iter().any(|reader| reader.is(stream)) {
             match &self.written {
                 Some(end) => stream.follow_mark(end)?,
-                None => stream.follow(&self.writer)?,
+                None => stream.follow(&self.writer.stream())?,
             }
-            // A program may make a stream for each read. Those that only this list holds can get
-            // no more work, so they are forgotten once they are idle.
-            self.readers.retain(|reader| {
-                Arc::strong_count(&reader.0) > 1 || !matches!(reader.is_idle(), Ok(true))
-            });
-            self.readers.push(stream.clone());
+            // A program may make a stream for each read.
+            self.readers.retain(|reader| !reader.is_finished());
+            self.readers.push(Remembered::new(stream));
         }
         if access == Access::Write && !self.readers.is_empty() {
             self.order_after_all(stream)?;
             self.readers.clear();
-            self.writer = stream.clone();
+            self.writer = Remembered::new(stream);
         }
         Ok(())
     }
 
     fn order_after_all(&self, stream: &Stream) -> Result<()> {
-        self.readers.iter().chain([&self.writer]).try_for_each(|other| stream.follow(other))
+        self.all().try_for_each(|other| stream.follow(&other))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::mem::discriminant;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
@@ -24,14 +25,18 @@ use crate::{Error, Result};
 /// On a GPU a call returns once its work is queued. Tables and buffers remember the streams that
 /// used them and order a later use on another stream after that work, so results are those of the
 /// order of the calls. On the CPU a call is complete when it returns.
-#[derive(Clone)]
 pub struct Stream(pub(super) Arc<Shared>);
+
+/// A stream as memory remembers it. It does not count as one that may get more work.
+pub(super) struct Remembered(Arc<Shared>);
 
 pub(super) struct Shared {
     device: Device,
     /// Present while the stream's work is being recorded instead of run.
     pub tape: Mutex<Option<Tape>>,
     queue: Queue,
+    /// The number of its [`Stream`] values.
+    holders: AtomicUsize,
 }
 
 enum Queue {
@@ -75,9 +80,46 @@ impl Device {
     }
 }
 
+impl Clone for Stream {
+    fn clone(&self) -> Self {
+        Self::holding(&self.0)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.0.holders.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Remembered {
+    pub fn new(stream: &Stream) -> Self {
+        Self(stream.0.clone())
+    }
+
+    pub fn stream(&self) -> Stream {
+        Stream::holding(&self.0)
+    }
+
+    pub fn is(&self, other: &Stream) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether it is idle, and nobody is left to give it work.
+    pub fn is_finished(&self) -> bool {
+        self.0.holders.load(SeqCst) == 0 && matches!(self.stream().is_idle(), Ok(true))
+    }
+}
+
 impl Stream {
     fn with(device: &Device, queue: Queue) -> Self {
-        Self(Arc::new(Shared { device: device.clone(), tape: Mutex::new(None), queue }))
+        let (tape, holders) = (Mutex::new(None), AtomicUsize::new(1));
+        Self(Arc::new(Shared { device: device.clone(), tape, queue, holders }))
+    }
+
+    fn holding(shared: &Arc<Shared>) -> Self {
+        shared.holders.fetch_add(1, SeqCst);
+        Self(shared.clone())
     }
 
     /// Borrows a `CUstream` of another library, so that warpstore's work is queued with its own.

@@ -22,6 +22,9 @@ const MAX_REQUESTS: usize = 64;
 /// How often a thread yields to its helpers before it sleeps.
 const PATIENCE: usize = 256;
 
+/// The most items of a sort that are not worth dividing.
+const SORTED_ALONE: usize = 1 << 14;
+
 thread_local! {
     /// Each request of this thread holds a clone until a worker takes it up.
     static REQUESTS: Arc<()> = Arc::default();
@@ -67,6 +70,19 @@ pub fn map_tasks<T: Send, R: Send>(
     let mut results = Vec::from_iter((0..items.len()).map(|_| None));
     for_each_task(items.zip(&mut results), |(item, result)| *result = Some(work(item)));
     results.into_iter().flatten().collect()
+}
+
+/// An unstable sort, as [`for_each_task`] would make it.
+pub fn sort_in_tasks<T: Send, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K + Sync) {
+    let mut pieces = vec![items];
+    while pieces.len() < 2 * rayon::current_num_threads() && pieces[0].len() > SORTED_ALONE {
+        let halves = map_tasks(pieces.into_iter(), |piece| {
+            let (low, _, high) = piece.select_nth_unstable_by_key(piece.len() / 2, &key);
+            [low, high]
+        });
+        pieces = halves.into_flattened();
+    }
+    for_each_task(pieces.into_iter(), |piece| piece.sort_unstable_by_key(&key));
 }
 
 /// Runs `own` here, and `work` on as many as `helpers` workers if they come before that has ended.
@@ -133,6 +149,17 @@ mod tests {
         });
         workers.sort();
         assert_eq!(workers, [0, 1, 2, 3, 4, 5].map(Some));
+    }
+
+    #[test]
+    fn a_sort_in_tasks_is_a_sort() {
+        for len in [0, 1, SORTED_ALONE + 1, 9 * SORTED_ALONE + 3] {
+            let mut items = Vec::from_iter((0..len).map(|at| at * 7919 % 1009));
+            let mut expected = items.clone();
+            expected.sort();
+            pool(3).install(|| sort_in_tasks(&mut items, |&item| item));
+            assert!(items == expected);
+        }
     }
 
     #[test]

@@ -164,17 +164,30 @@ impl TableConfig {
     /// finds its rows by that.
     pub fn only_spaces(&self, spaces: &[usize]) -> Result<Self> {
         let mut only = Self { spaces: Vec::new(), ..self.clone() };
-        let mut numbers = vec![None; self.spaces.len()];
+        let (names, mut numbers) = (self.names(), vec![None; self.spaces.len()]);
         for &space in spaces {
             self.ensure_space(space)?;
             numbers[space] = Some(only.spaces.len());
             only.spaces.push(SpaceConfig {
-                name: Some(self.name_of(space)),
+                name: Some(names[space].clone()),
                 ..self.spaces[space].clone()
             });
         }
         only.slots = self.slots.iter().filter_map(|&space| *numbers.get(space)?).collect();
         only.validate().map(|()| only)
+    }
+
+    /// A name for each key space, no two alike: its own, or else its number, with a `'` if that is taken.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let taken = HashSet::<_>::from_iter(self.spaces.iter().filter_map(|own| own.name.as_ref()));
+        let name = |space: usize| {
+            let mut name = self.name_of(space);
+            while self.spaces[space].name.is_none() && taken.contains(&name) {
+                name.push('\'');
+            }
+            name
+        };
+        (0..self.spaces.len()).map(name).collect()
     }
 
     /// A key space's name, or else its number.
@@ -192,7 +205,11 @@ impl TableConfig {
         matches!(self.optimizer(space), Some(Optimizer::Adam { .. }))
     }
 
-    pub(crate) fn min_count_of(&self, space: usize) -> u32 {
+    /// The minimum count of a key space: its own, or else the table's.
+    ///
+    /// # Panics
+    /// If the space does not exist.
+    pub fn min_count_of(&self, space: usize) -> u32 {
         self.spaces[space].min_count.unwrap_or(self.min_count).max(1)
     }
 
@@ -245,11 +262,14 @@ impl TableConfig {
         self.track_usage || self.keys_wait()
     }
 
-    /// These settings, with every learning rate at zero and the factors at one.
+    /// These settings, with every learning rate at zero, the factors at one and no space frozen.
     pub(super) fn without_rates(&self) -> Self {
         let mut config = Self { rate_factor: 1.0, gradient_scale: 1.0, ..self.clone() };
         config.accessor.set_learning_rate(0.0);
-        config.spaces.iter_mut().for_each(|space| space.learning_rate = None);
+        config
+            .spaces
+            .iter_mut()
+            .for_each(|space| (space.learning_rate, space.frozen) = (None, false));
         config
     }
 

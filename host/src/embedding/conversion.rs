@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use super::accessor::{Accessor, CtrRule};
-use super::clocks::{Clocks, clock};
+use warpstore_kernels::embedding::table::Clock;
+
+use super::accessor::{Accessor, CtrRule, Optimizer};
+use super::clocks::{Clocks, clock, clock_after};
 use super::config::TableConfig;
 use super::rows::Rows;
 
@@ -27,12 +29,9 @@ impl<'a> Conversion<'a> {
     /// For a load. A key space finds its rows by its name or, if either side has none, by its number.
     /// Returns the reason if the rows cannot be converted.
     pub fn by_name(from: &'a TableConfig, to: &TableConfig) -> Result<Self, String> {
-        // A name counts for more than a number that stands in for one.
-        let (numbered, named): (Vec<_>, Vec<_>) =
-            (0..from.spaces.len()).partition(|&space| from.spaces[space].name.is_none());
-        let names = numbered.into_iter().chain(named).map(|space| (from.name_of(space), space));
+        let names = from.names().into_iter().zip(0..);
         let (numbers, mut targets) =
-            (HashMap::<_, _>::from_iter(names), vec![None; from.spaces.len()]);
+            (HashMap::<_, usize>::from_iter(names), vec![None; from.spaces.len()]);
         let mut unfound = Vec::new();
         for (space, own) in to.spaces.iter().enumerate() {
             match own.name.as_ref().and_then(|name| numbers.get(name)) {
@@ -102,10 +101,7 @@ impl<'a> Conversion<'a> {
 
     /// Whether every list stays as it is, and there is no new one.
     pub fn changes_nothing(&self) -> bool {
-        let stays = |(space, &target): (usize, &Option<usize>)| {
-            target == Some(space)
-                && (self.from.min_count_of(space) == 1 || self.to.min_count_of(space) > 1)
-        };
+        let stays = |(space, &target): (usize, &Option<usize>)| target == Some(space);
         self.from.difference(&self.to).is_none() && self.targets.iter().enumerate().all(stays)
     }
 
@@ -153,11 +149,19 @@ impl<'a> Conversion<'a> {
 
     /// The new table's clocks. Adam starts to count in a key space that did not have it.
     pub fn clocks(&self, old: &Clocks) -> Clocks {
+        let betas =
+            |of: &TableConfig, space| of.optimizer(space).map_or([0.0; 2], Optimizer::betas);
+        let carried =
+            |old: Clock, from, to| if from == to { old } else { clock_after(old.steps, to) };
         let mut spaces = vec![clock(0, [1.0; 2]); self.to.spaces.len()];
         for (space, target) in self.pairs().filter(|&(space, _)| self.from.has_adam(space)) {
-            spaces[target] = old.spaces[space];
+            spaces[target] =
+                carried(old.spaces[space], betas(self.from, space), betas(&self.to, target));
         }
-        Clocks { table: old.table, spaces }
+        Clocks {
+            table: carried(old.table, self.from.accessor.betas(), self.to.accessor.betas()),
+            spaces,
+        }
     }
 }
 
@@ -222,8 +226,9 @@ impl TableConfig {
         if self.track_usage != new.track_usage {
             return Some(changed("`track_usage`".into(), self.track_usage, new.track_usage));
         }
-        let differs = |&space: &usize| self.min_count_of(space) != new.min_count_of(space);
-        let space = (0..spaces).find(differs).filter(|_| self.keys_wait() != new.keys_wait())?;
+        let differs =
+            |&space: &usize| (self.min_count_of(space) > 1) != (new.min_count_of(space) > 1);
+        let space = (0..spaces).find(differs)?;
         Some(changed(
             self.setting_of("`min_count`", space),
             self.min_count_of(space),

@@ -3,11 +3,10 @@
 use std::borrow::Cow;
 
 use bytemuck::Pod;
-use rayon::prelude::*;
 use warpstore_kernels::embedding::row::Shape;
 
 use crate::Result;
-use crate::device::{for_each_task, zeroed_vec};
+use crate::device::{for_each_task, sort_in_tasks, zeroed_vec};
 use crate::error::ensure_len;
 use crate::ops::rows::{Pools, RowFormat};
 
@@ -120,7 +119,7 @@ impl Rows {
             Vec::from_iter(rows.keys.iter().enumerate().map(|(at, &key)| (key, list, at)))
         };
         let mut order = Vec::from_iter(lists.iter().enumerate().flat_map(places));
-        order.par_sort_unstable();
+        sort_in_tasks(&mut order, |&place| place);
         self.reshape(order.len(), layout);
         gather(&mut self.keys, &order, |list| &lists[list].keys);
         gather(&mut self.values, &order, |list| &lists[list].values);

@@ -134,8 +134,8 @@ impl Reads for Local {
         self.admits(stream, scope).map(|()| Call::new(stream))
     }
 
-    fn batches(&self, _stream: &Stream) -> Result<&Arc<BatchPool>> {
-        Ok(self.batches())
+    fn batches(&self, _stream: &Stream) -> Result<Arc<BatchPool>> {
+        Ok(self.batches().clone())
     }
 
     fn check_bags(&self, call: &Call, batch: &mut Batch, bags: GivenBags) -> Result<()> {

@@ -158,7 +158,7 @@ pub mod sealed {
         fn begin<'a>(&self, stream: &'a Stream, scope: Scope) -> Result<Call<'a>>;
 
         /// The batches of the calls on this stream.
-        fn batches(&self, stream: &Stream) -> Result<&Arc<BatchPool>>;
+        fn batches(&self, stream: &Stream) -> Result<Arc<BatchPool>>;
 
         /// Keeps and checks the bags of a batch that has been sent, before its rows are found.
         fn check_bags(&self, call: &Call, batch: &mut Batch, bags: GivenBags) -> Result<()>;

@@ -9,8 +9,8 @@ use crate::device::Call;
 use crate::error::ensure_len;
 use crate::{Error, Result, Stream};
 
-/// An embedding table whose rows are in a [`Store`]. [`Table`](super::Table) and
-/// [`ShardedTable`](crate::cluster::ShardedTable) are its two kinds.
+/// An embedding table whose rows are in a [`Store`]. [`Table`](super::Table),
+/// [`ShardedTable`](crate::cluster::ShardedTable) and [`ServingTable`](super::ServingTable) are its kinds.
 ///
 /// A training step is a pull, the model's forward and backward pass, and a push. With device
 /// buffers, calls only queue work on the stream. What only the device can see going wrong, such as

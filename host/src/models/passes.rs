@@ -85,7 +85,10 @@ impl Tiered<'_> {
     /// In training under a minimum count, the keys for each batch's step, with padding for those
     /// that wait. Otherwise none.
     fn admit(&mut self, batches: &[Batch], mode: Mode) -> Result<Vec<Vec<u64>>> {
-        if mode == Mode::Predict || self.table.config().min_count <= 1 {
+        let config = self.tier.whole()?.1.config();
+        if mode == Mode::Predict
+            || (0..config.spaces.len()).all(|space| config.min_count_of(space) == 1)
+        {
             return Ok(Vec::new());
         }
         let admit = |(mut keys, lengths): (Vec<_>, Vec<_>)| {

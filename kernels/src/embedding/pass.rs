@@ -56,6 +56,10 @@ impl Kernel for ReportOutsiders {
                 warp,
                 #[inline(always)]
                 |tile| {
+                    // Keys without a row are usual in a frozen space, which takes no update.
+                    if self.table.spaces.read(tile.slot.space).is_frozen != 0 {
+                        return;
+                    }
                     for position in tile.positions(warp) {
                         if tile.has_key(position) && self.rows.read(position) == Row::MISSING {
                             self.table.faults.record(FaultKind::OutsidePass, position);

@@ -134,8 +134,10 @@ impl Set {
         unsafe {
             let (marks, used) = (self.marks(), self.mark(round.unwrap_or(0)));
             let (mut alike, mut noted) = (0_u32, 0_u32);
-            unroll!(way < 8 => { alike |= u32::from(marks[way].print() == self.print) << way;
- noted |= u32::from(marks[way].0 == used) << way; });
+            unroll!(way < 8 => {
+                alike |= u32::from(marks[way].print() == self.print) << way;
+                noted |= u32::from(marks[way].0 == used) << way;
+            });
             while alike != 0 {
                 let row = Row(self.number * WAYS + alike.trailing_zeros());
                 let occupant: Occupant = self.ways.occupants.at(row.0).load16();

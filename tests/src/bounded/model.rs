@@ -330,8 +330,10 @@ impl Model {
         if bytes <= limit {
             return Some(victims);
         }
+        let frozen = self.rows.keys().filter(|id| is_own(id) && self.is_frozen(id));
+        let free = (limit - frozen.map(|id| cost(self.dim(id.0))).sum::<usize>()) / 16;
         for (quantity, id) in self.ranked(eviction) {
-            if bytes > limit - limit / 16 && is_own(&id) && !spared.contains(&id) {
+            if bytes > limit - free && is_own(&id) && !spared.contains(&id) {
                 bytes -= cost(self.dim(id.0));
                 victims.push((quantity, id));
             }

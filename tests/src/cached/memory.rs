@@ -55,6 +55,7 @@ fn hot_rows_stay_and_prefetched_ones_are_there(stream: &Stream) {
 
 fn what_cannot_work_is_refused(stream: &Stream) {
     assert!(matches!(Table::new(stream, config(100)), Err(Error::MemoryLimit { limit: 100, .. })));
+    assert_error(Table::new(stream, config(0)), "device_memory");
     let mut table = Table::new(stream, config(10_000)).unwrap();
     assert_error(table.capture(stream, |_, _| Ok(())), "`device_memory`");
     assert_error(table.prefetch(stream, Keys::new(&[1, 2], &[3])), "keys");

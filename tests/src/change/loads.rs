@@ -3,8 +3,8 @@
 use warpstore::checkpoint::{Checkpoint, LayerKind, Save, Writer};
 use warpstore::cluster::ShardedTable;
 use warpstore::embedding::{
-    Clip, Ctr, CtrOptimizer, Eviction, Initializer, Keys, Optimizer, Rows, SpaceConfig, Table,
-    TableConfig,
+    Clip, Ctr, CtrOptimizer, Eviction, Initializer, Keys, Optimizer, Rows, Serving, SpaceConfig,
+    Table, TableConfig,
 };
 use warpstore::{Device, Stream};
 
@@ -20,6 +20,8 @@ on_cpu_and_gpu!(
     usage_and_admission_come_and_go,
     each_space_resumes_its_own_count,
     an_increment_after_a_change_loads_as_the_table,
+    a_number_that_is_also_a_name_finds_its_own_space,
+    adam_corrects_the_bias_of_the_state_that_it_has,
 );
 
 fn another_optimizer_starts_fresh(stream: &Stream) {
@@ -218,4 +220,34 @@ fn only_what_the_first_release_would_misread_is_version_2() {
         assert_eq!(manifest(&folder)["version"], version, "{config:?}");
         assert_eq!(checkpoint.load_table(stream).unwrap().config(), table.config());
     }
+}
+
+fn a_number_that_is_also_a_name_finds_its_own_space(stream: &Stream) {
+    let mut config = TableConfig::plain([1, 1], Optimizer::Sgd, 0.1);
+    config.spaces[0].name = Some("1".into());
+    let mut table = Table::new(stream, config.clone()).unwrap();
+    table.assign(stream, Keys::even(&[7, 9]), &[0.5; 2]).unwrap();
+    let (checkpoint, _folder) = saved(stream, &table);
+    for (spaces, keys) in [(&[0][..], &[7][..]), (&[1], &[9]), (&[1, 0], &[9, 7])] {
+        let loaded = checkpoint.load_table_as(stream, config.only_spaces(spaces).unwrap()).unwrap();
+        assert_eq!(Vec::from_iter(rows(stream, &loaded).iter().map(|own| own.keys[0])), keys);
+    }
+}
+
+fn adam_corrects_the_bias_of_the_state_that_it_has(stream: &Stream) {
+    let config = TableConfig::plain([1], Optimizer::adam(), 0.1);
+    let (mut table, folder) = (trained(stream, &config, 20), tempfile::tempdir().unwrap());
+    let base = Save::Base(Serving::default());
+    Writer::open(&folder).unwrap().save_as(stream, &mut table, base).unwrap();
+    let loaded = Checkpoint::open(&folder).unwrap().load_table(stream).unwrap();
+    assert_eq!(loaded.adam_steps(stream, 0).unwrap(), 0);
+
+    // Under other betas, the count alone still says what the correction is.
+    let other = TableConfig::plain([1], other_adam(), 0.1);
+    table.reconfigure(stream, other.clone()).unwrap();
+    let mut copy = Table::new(stream, other).unwrap();
+    copy.import(stream, 0, &rows(stream, &table)[0]).unwrap();
+    copy.set_steps(stream, table.stats(stream).unwrap().steps).unwrap();
+    [&mut table, &mut copy].into_iter().for_each(|own| train(stream, own, 20..22));
+    assert_eq!(rows(stream, &table), rows(stream, &copy));
 }

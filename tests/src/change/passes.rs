@@ -1,13 +1,12 @@
 //! The new settings in a host tier.
 
 use warpstore::embedding::{HostTier, Keys, Optimizer, SpaceConfig, Table, TableConfig};
-use warpstore::{Device, FaultKind, Stream};
+use warpstore::{Device, Stream};
 
 use super::{mixed, rows};
-use crate::support::assert_fault;
 use crate::tables::{Step, assert_error};
 
-on_each_device!(passes_follow_every_change, a_key_that_a_frozen_space_lacks_is_outside_the_pass);
+on_each_device!(passes_follow_every_change, a_frozen_space_gives_zeros_and_keeps_handles);
 
 fn passes_follow_every_change(stream: &Stream) {
     let (cpu, mut config) = (&Device::cpu().stream().unwrap(), mixed([4, 3]));
@@ -39,7 +38,7 @@ fn passes_follow_every_change(stream: &Stream) {
     assert_eq!((whole.config(), rows(cpu, whole)), (resident.config(), rows(stream, &resident)));
 }
 
-fn a_key_that_a_frozen_space_lacks_is_outside_the_pass(stream: &Stream) {
+fn a_frozen_space_gives_zeros_and_keeps_handles(stream: &Stream) {
     let (cpu, mut config) =
         (&Device::cpu().stream().unwrap(), TableConfig::plain([1], Optimizer::Sgd, 0.1));
     config.spaces[0].frozen = true;
@@ -51,10 +50,17 @@ fn a_key_that_a_frozen_space_lacks_is_outside_the_pass(stream: &Stream) {
     tier.begin_pass(stream, &mut table, &keys).unwrap();
     let pulled = table.pull(stream, Keys::even(&[1, 2]), &mut output).unwrap();
     table.push(stream, pulled, &[1.0; 2]).unwrap();
+    let held = table.pull(stream, Keys::even(&[1]), &mut [0.0_f32]).unwrap();
     tier.end_pass(stream, &mut table).unwrap();
-    assert_fault(tier.check(stream, &table), FaultKind::OutsidePass, 1, 1);
+    tier.check(stream, &table).unwrap();
     assert_eq!(
         (output, rows(cpu, tier.whole().unwrap().1).remove(0).values),
         ([0.5, 0.0], vec![0.5])
     );
+
+    tier.whole_mut().unwrap().1.set_frozen(cpu, 0, false).unwrap();
+    tier.begin_pass(stream, &mut table, &keys).unwrap();
+    table.push(stream, held, &[1.0]).unwrap();
+    tier.end_pass(stream, &mut table).unwrap();
+    assert_eq!(rows(cpu, tier.whole().unwrap().1)[0].values[0], 0.4);
 }

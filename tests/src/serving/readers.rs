@@ -6,15 +6,19 @@ use std::time::{Duration, Instant};
 
 use warpstore::checkpoint::{Follower, Writer};
 use warpstore::embedding::{Bags, Encoding, Keys, ServingTable, Table};
-use warpstore::{Buffer, Device, Stream};
+use warpstore::{Buffer, Device, FaultKind, Stream};
 
-use super::{BASE, DELTA, erase, fill, serve, vectors};
+use super::{BASE, DELTA, contents, erase, fill, serve, served, vectors};
 use crate::checkpoint::{blank, parts};
 use crate::files::Scratch;
-use crate::support::delay;
+use crate::support::{assert_fault, delay};
 
-on_each_device!(queued_lookups_keep_their_version, a_follower_reports_damage_and_recovers);
-on_cpu_and_gpu!(threads_see_only_whole_versions);
+on_each_device!(
+    queued_lookups_keep_their_version,
+    each_stream_has_its_own_faults,
+    a_follower_reports_damage_and_recovers
+);
+on_cpu_and_gpu!(threads_see_only_whole_versions, a_stream_for_each_request_leaves_nothing_behind);
 
 pub const DIM: usize = 4;
 /// The keys of a version.
@@ -163,4 +167,46 @@ fn a_follower_reports_damage_and_recovers(stream: &Stream) {
     save("served", 3.0);
     wait_until(|| server.version() == 3);
     assert_eq!(value(), 3.0);
+}
+
+fn each_stream_has_its_own_faults(stream: &Stream) {
+    let server = served(stream, &vectors(stream, 1), Encoding::F32);
+    let (other, offsets) =
+        (&stream.device().stream().unwrap(), Buffer::from_slice(stream, &[0, 9]).unwrap());
+    let mut sums = Buffer::<f32>::zeroed(stream, 1).unwrap();
+    server.lookup_pooled(stream, Keys::even(&[7]), Bags::sum(&offsets), &mut sums).unwrap();
+    server.lookup(other, Keys::even(&[7]), &mut [0.0_f32]).unwrap();
+    assert_fault(server.check(stream), FaultKind::BadOffset, 1, 0);
+}
+
+fn a_stream_for_each_request_leaves_nothing_behind(stream: &Stream) {
+    let server = served(stream, &vectors(stream, 1), Encoding::F32);
+    let request = |_| {
+        let own = &stream.device().stream().unwrap();
+        server.lookup(own, Keys::even(&[7]), &mut [0.0_f32]).unwrap();
+        own.synchronize().unwrap();
+        stream.device().allocated_bytes()
+    };
+    let held = Vec::from_iter((0..100).map(request));
+    assert!(held[99] <= held[5], "{held:?}");
+}
+
+#[test]
+fn updates_and_exports_need_no_worker_of_a_busy_pool() {
+    let (cpu, scratch) = (&Device::cpu().stream().unwrap(), Scratch::new());
+    let (mut table, mut writer) = (vectors(cpu, 1), Writer::open(scratch.path("")).unwrap());
+    writer.save_as(cpu, &mut table, BASE).unwrap();
+    let server = serve(cpu, scratch.path(""), Encoding::F32);
+    fill(cpu, &mut table, 0..40_000, 1.0);
+    writer.save_as(cpu, &mut table, DELTA).unwrap();
+    erase(cpu, &mut table, [7]);
+    writer.save_as(cpu, &mut table, DELTA).unwrap();
+    let is_done = &AtomicBool::new(false);
+    let served = rayon::in_place_scope(|scope| {
+        let _done = SetOnDrop(is_done);
+        scope.spawn_broadcast(|_, _| wait_until(|| is_done.load(Relaxed)));
+        server.update(scratch.path("")).unwrap();
+        contents(cpu, &server)
+    });
+    assert!(served == contents(cpu, &table));
 }

@@ -23,6 +23,7 @@ on_each_device!(
 on_cpu_and_gpu!(
     lack_of_memory_leaves_the_old_version,
     memory_stays_flat,
+    catching_up_takes_the_room_of_one_delta,
     a_delta_costs_only_its_own_size
 );
 
@@ -241,4 +242,21 @@ fn a_key_that_is_saved_twice_is_refused(stream: &Stream) {
     writer.save_shards(&mut [(cpu, &mut first), (cpu, &mut second)], DELTA).unwrap();
     assert_error(server.update(scratch.path("")), "twice");
     assert_eq!(contents(stream, &server), before);
+}
+
+fn catching_up_takes_the_room_of_one_delta(stream: &Stream) {
+    let (cpu, scratch) = (&cpu(), Scratch::new());
+    let (mut table, mut writer) = (vectors(cpu, 8), Writer::open(scratch.path("")).unwrap());
+    fill(cpu, &mut table, 0..20_000, 0.0);
+    writer.save_as(cpu, &mut table, BASE).unwrap();
+    let server = serve(stream, scratch.path(""), Encoding::F32);
+    for round in 1..=40 {
+        fill(cpu, &mut table, 0..5000, round as f32);
+        writer.save_as(cpu, &mut table, DELTA).unwrap();
+        if round % 20 == 0 {
+            server.update(scratch.path("")).unwrap();
+            assert_eq!(contents(stream, &server), contents(cpu, &table));
+        }
+    }
+    assert!(server.stats(stream).unwrap().capacity < 50_000);
 }

@@ -9,6 +9,7 @@ use warpstore::models::BIAS_KEY;
 use warpstore::{Device, Stream};
 
 use super::{by_key, clicks, loaded, with_days};
+use crate::checkpoint::{blank, parts};
 use crate::command::{Shell, device_flag, json_on_ranks, mpirun, streams};
 use crate::files::parquet;
 
@@ -190,4 +191,41 @@ fn no_other_model_is_replaced_by_accident() {
     assert_eq!(saves(&shell, "s"), json!(["base", "delta", "delta"]));
     shell.text(&format!("{} --overwrite", day(3)));
     assert_served(&shell);
+}
+
+#[test]
+fn a_lost_model_does_not_replace_its_only_save_for_serving() {
+    let shell = with_days("cpu");
+    shell.text(&day(1));
+    let served = loaded(&shell, "s");
+    fs::remove_dir_all(shell.scratch.path("m")).unwrap();
+    shell.refuses(&day(2), "a later state of this one");
+    assert_eq!(loaded(&shell, "s"), served);
+}
+
+#[test]
+fn a_damaged_folder_for_serving_gets_a_base() {
+    let shell = with_days("cpu");
+    shell.text(&day(1));
+    blank(&parts(shell.scratch.path("s")));
+    shell.text(&day(2));
+    assert_served(&shell);
+    parts(shell.scratch.path("s")).iter().for_each(|part| fs::remove_file(part).unwrap());
+    shell.refuses(&day(3), "--overwrite replaces it");
+    shell.text(&format!("{} --overwrite", day(3)));
+    assert_served(&shell);
+}
+
+#[test]
+fn a_lowest_score_serves_the_bias_and_no_decayed_key() {
+    let shell = with_days("cpu");
+    for number in 1..=3 {
+        shell.text(&format!("{} --decay 0.5 --serve-min-score 1.5", day(number)));
+    }
+    let [mut all, served] = ["m", "s"].map(|name| by_key(&loaded(&shell, name)));
+    all.retain(|_, row| (row[0] - row[1]) * 0.1 + row[1] >= 1.5);
+    assert_eq!(all, served);
+    shell.text(&format!("{} --serve-min-score 100000", day(4)));
+    let served = by_key(&loaded(&shell, "s"));
+    assert_eq!(Vec::from_iter(served.keys().map(|id| id.1)), [BIAS_KEY]);
 }

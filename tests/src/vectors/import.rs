@@ -156,3 +156,38 @@ fn a_bad_file_is_refused_with_its_cause_and_changes_nothing() {
     shell.refuses("import --from text.parquet --out new", "not Parquet");
     assert!(loaded(&shell, "m") == before && !shell.scratch.path("new").exists());
 }
+
+#[test]
+fn keys_of_buckets_go_only_to_a_model_with_those_buckets() {
+    let shell = trained();
+    shell.text("train --data day2.csv --save other");
+    shell.text("export --model m --out all.parquet");
+    shell.refuses("import --from all.parquet --like other --out w", "`price` has other buckets");
+    shell.text("export --model m --column item --out items.parquet");
+    shell.text("import --from items.parquet --like other --out w");
+    assert_eq!(vector(&shell, "w", 1, "i1"), vector(&shell, "m", 1, "i1"));
+
+    let row = format!("{},1|2", category_key(b"any") as i64);
+    write(&shell, "keys.parquet", BY_KEY, &[&row]);
+    shell.text("import --from keys.parquet --column price --out bare");
+    assert!(shell.text("lookup --model bare --column price any").contains("1 2"));
+    shell.refuses("train --data day1.csv --resume bare", "only a model has its buckets");
+}
+
+#[test]
+fn rows_all_name_their_column_or_none_does() {
+    let shell = Shell::empty("cpu");
+    write(&shell, "cases.parquet", BY_VALUE, &["item,a,1|2", "ITEM,b,3|4"]);
+    shell.text("import --from cases.parquet --out w");
+    assert_eq!(loaded(&shell, "w").len(), 1);
+    write(
+        &shell,
+        "bare.parquet",
+        "optional binary value (STRING); repeated double vector;",
+        &["c,1|2"],
+    );
+    shell.refuses(
+        "import --from cases.parquet bare.parquet --out x",
+        "other rows name their `column`",
+    );
+}

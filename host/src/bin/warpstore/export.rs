@@ -44,6 +44,9 @@ enum Format {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { model, out, format, files, .. } = arguments;
+    if out == "-" {
+        bail!("--out needs a path, since an export does not go to standard output");
+    }
     let named = out.extension().is_some_and(|it| it.eq_ignore_ascii_case("parquet"));
     match (format.or(named.then_some(Format::Parquet)), files) {
         (Some(Format::Parquet), None) => to_parquet(arguments),

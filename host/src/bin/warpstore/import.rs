@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use warpstore::data::{Schema, VectorFiles};
+use warpstore::data::{CellKeys, Schema, VectorFiles};
 use warpstore::embedding::{Keys, Table};
 use warpstore::models::{BIAS_KEY, FmConfig};
 use warpstore::{Device, Stream};
@@ -80,8 +80,15 @@ fn read_vectors(
     }
     let Footer { config, mut notes, bias } = match (like, Footer::in_files(&files)) {
         (Some(like), own) => {
-            let like = Footer::of(&like)?;
-            let own = own.ok().flatten().and_then(|own| own.bias);
+            let (like, own) = (Footer::of(&like)?, own.ok().flatten());
+            let schemas = own
+                .as_ref()
+                .and_then(|own| own.notes.schema.as_ref())
+                .zip(like.notes.schema.as_ref());
+            if let Some((own, like)) = schemas {
+                ensure_same_keys(&files, own, like)?;
+            }
+            let own = own.and_then(|own| own.bias);
             Footer { bias: like.bias.map(|bias| own.unwrap_or(bias)), ..like }
         }
         (None, own) => own?.map_or_else(|| without_model(&files), Ok)?,
@@ -98,6 +105,28 @@ fn read_vectors(
         table.assign(stream, Keys::even(&[BIAS_KEY]).only(&slot), &row)?;
     }
     Ok((table, notes))
+}
+
+/// Fails if a column of the files, which have the `own` schema, would give its keys to other cells.
+fn ensure_same_keys(files: &VectorFiles, own: &Schema, like: &Schema) -> Result<()> {
+    ensure!(
+        own.requested.rules == like.requested.rules,
+        "the --like model makes its keys by other rules than the exported one"
+    );
+    // If not every row names its column, any may be meant.
+    let (exported, cells) = (files.spaces().unwrap_or(vec![None]), CellKeys::new(like, None));
+    for column in &own.slots {
+        let is_there =
+            exported.iter().any(|name| name.as_ref().is_none_or(|it| *it == column.name));
+        let other = cells.slot(&column.name).ok().filter(|_| is_there).map(|at| &like.slots[at]);
+        ensure!(
+            other.is_none_or(|it| (it.numeric, &it.bounds) == (column.numeric, &column.bounds)),
+            "column `{}` has other buckets in the --like model, so its keys stand for other \
+             numbers; leave out --like, or export only other columns",
+            listed(&[&column.name])
+        );
+    }
+    Ok(())
 }
 
 /// A table that only holds the vectors, until `train` makes a model for its data.

@@ -93,7 +93,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         say(format!("The model has seen {values} too rarely to learn a vector, which is zero."));
     }
     if !unseen.is_empty() {
-        bail!("the model has never seen {}{}", list(&unseen), other_causes(&saved));
+        bail!("the model has never seen {}{}", list(&unseen), other_causes(&saved, space));
     }
     Ok(())
 }
@@ -145,8 +145,8 @@ fn write_csv(out: &mut dyn Write, text: &[u8], line: &Line, is_ctr: bool) -> Res
 }
 
 /// The other reasons for which this table may lack a key, as the end of a sentence.
-fn other_causes(saved: &Saved) -> String {
-    let count = saved.config.min_count;
+fn other_causes(saved: &Saved, space: usize) -> String {
+    let count = saved.config.min_count_of(space);
     let rare = (count > 1).then(|| format!(", or fewer than {count} times"));
     let left_out = saved.checkpoint.is_for_serving().then_some(", or does not serve it");
     let aged = saved.notes.has_shrunk.then_some(", or a shrink has erased it");

@@ -36,7 +36,8 @@ impl SpaceChoice {
         let count = saved.config.spaces.len();
         ensure!(self.space < Some(count), "the model's key spaces are 0 to {}", count - 1);
         let Some(name) = &self.column else { return Ok(self.space) };
-        if let Some(schema) = saved.schema() {
+        let has_names = |schema: &Schema| schema.slots.iter().any(|it| !it.name.is_empty());
+        if let Some(schema) = saved.schema().filter(has_names) {
             return Ok(Some(saved.config.slots[CellKeys::new(&schema, None).slot(name)?]));
         }
         Ok(Some(saved.config.space_named(name).context("the table has no columns; see --space")?))
@@ -61,7 +62,12 @@ impl Saved {
     /// The columns by which its cells have become keys.
     pub fn schema(&self) -> Option<Schema> {
         let schema = self.notes.schema.clone();
-        let schema = schema.or_else(|| self.notes.warm_start.as_ref().map(WarmStart::stand_in));
+        let imported = |start: &WarmStart| {
+            // Only MultiSlot's cells are keys themselves, and its exports name no column.
+            let shared_keys = !start.has_values && start.columns.iter().all(Option::is_none);
+            Schema { shared_keys, ..start.stand_in() }
+        };
+        let schema = schema.or_else(|| self.notes.warm_start.as_ref().map(imported));
         schema.filter(|schema| schema.slots.len() == self.config.slots.len())
     }
 

@@ -85,6 +85,9 @@ impl Follower {
     /// The table serves its old version meanwhile. A new save is tried at once, and the same one
     /// again after waits that grow to a minute.
     pub fn error(&self) -> Option<Arc<Error>> {
+        if self.thread.as_ref().is_some_and(|(_, thread)| thread.is_finished()) {
+            return Some(Arc::new(Error::invalid("follower", "its thread has panicked")));
+        }
         lock(&self.shared.error).clone()
     }
 }

@@ -236,10 +236,10 @@ impl Reads for Sharded {
         self.cluster.caller(stream).map(|_| Call::new(stream))
     }
 
-    fn batches(&self, stream: &Stream) -> Result<&Arc<BatchPool>> {
+    fn batches(&self, stream: &Stream) -> Result<Arc<BatchPool>> {
         match self.lone() {
-            Some(lone) => Ok(lone.batches()),
-            None => Ok(&self.clients[self.cluster.caller(stream)?].batches),
+            Some(lone) => Ok(lone.batches().clone()),
+            None => Ok(self.clients[self.cluster.caller(stream)?].batches.clone()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use super::fields::{Field, METADATA};
@@ -123,16 +123,18 @@ impl VectorFiles {
     /// The key spaces that a new table needs for the rows: one for each column that they name, or
     /// else as many as their numbers call for, without names.
     pub fn spaces(&self) -> Result<Vec<Option<String>>, DataError> {
-        let (mut names, mut count) = (IndexSet::<String>::new(), 1);
+        let (mut names, mut count) = (IndexMap::<String, String>::new(), 1);
+        let mut unnamed = None;
         self.for_each(&[Field::Column, Field::Space], |cells| {
             for row in 0..cells.rows() {
                 let name = |name: &str| {
-                    if names.last().is_none_or(|last| last != name) && !names.contains(name) {
-                        names.insert(name.to_owned());
+                    if names.last().is_none_or(|(_, last)| last != name) {
+                        names.entry(name.to_lowercase()).or_insert_with(|| name.to_owned());
                     }
                 };
                 if cells.with_name(row, self.column.as_deref(), name).is_none() {
                     count = count.max(cells.space(row, MAX_SLOTS)?.unwrap_or(0) + 1);
+                    unnamed.get_or_insert_with(|| cells.failed(row, Cause::SomeColumnsNamed));
                 }
                 if names.len() > MAX_SLOTS {
                     let cause = Cause::TooManyColumns { found: names.len(), limit: MAX_SLOTS };
@@ -141,7 +143,11 @@ impl VectorFiles {
             }
             Ok(())
         })?;
-        Ok(if names.is_empty() { vec![None; count] } else { names.into_iter().map(Some).collect() })
+        match unnamed {
+            _ if names.is_empty() => Ok(vec![None; count]),
+            Some(error) => Err(error),
+            None => Ok(names.into_values().map(Some).collect()),
+        }
     }
 
     /// Gives `each` the rows of all files in order, with those of `wanted` that the file has.

@@ -38,8 +38,8 @@ impl VectorFiles {
     ) -> Result<(), ImportError> {
         let table = table.as_table_mut();
         let config = &table.config().clone();
-        let clock = table.store.row_streams(stream).first().map(|part| part.clock()).transpose()?;
-        import(&Reading::new(self, config, schema, clock.map_or(0, |clock| clock.0)), stream, table)
+        let steps = table.store.row_streams(stream).first().map(|part| part.steps()).transpose()?;
+        import(&Reading::new(self, config, schema, steps.unwrap_or(0)), stream, table)
     }
 
     /// A new table with the rows. It is as [`load_into`](Self::load_into), but needs only one

@@ -33,7 +33,7 @@ impl<S: Trainable + ?Sized> TableOf<S> {
     }
 
     /// Sets the table's [number of pushes](crate::embedding::Stats::steps), and Adam's count in every key
-    /// space. With that, a table that imports the export of another goes on to the same bits.
+    /// space. With these counts, a table that imports the export of another goes on to the same bits.
     ///
     /// A table that tracks usage cannot go back, since its rows' latest uses would lie ahead.
     pub fn set_steps(&mut self, stream: &Stream, steps: u64) -> Result<()> {

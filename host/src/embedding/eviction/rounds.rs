@@ -36,7 +36,9 @@ pub fn erase_rows(
     }
     let mut lists = Vec::new();
     for ((stream, part), len) in store.parts_mut(stream).into_iter().zip(lengths) {
-        let (call, count) = (&Call::new(&stream), Shortlist::modest_count(stream.device(), len));
+        // How many rows will pass a test is not known, and is usually a small share.
+        let share = if let Choice::Passing(_) = choice { len / 4 } else { len };
+        let (call, count) = (&Call::new(&stream), Shortlist::modest_count(stream.device(), share));
         part.grow_free_stacks(call)?;
         let list = Shortlist::new(call, part.rows(), len, count.min(most))?;
         lists.push(PartList { stream: stream.clone(), list, selection: Selection::default() });
@@ -85,7 +87,7 @@ fn fill(
                 selection.select(stream, part.rows(), test).map(|()| Order::Key)?
             }
         };
-        list.fill(&Call::new(stream), (part.rows(), selection), order)?;
+        list.fill(&Call::new(stream), (part.rows(), selection), order, None)?;
     }
     let own = Vec::from_iter(lists.iter().flat_map(|own| own.list.last()));
     let all = store.gather("list rows", &own)?.concat();

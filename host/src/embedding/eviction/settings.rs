@@ -7,6 +7,9 @@ use crate::{Error, Result};
 impl TableConfig {
     /// Checks the settings, and turns on what they imply.
     pub(crate) fn settled(self) -> Result<Self> {
+        if self.device_memory == Some(0) {
+            return Err(Error::invalid("device_memory", "a cache cannot have 0 bytes"));
+        }
         let reason = match (self.eviction, &self.accessor, self.memory_limit) {
             (None, ..) => return self.validate().map(|()| self),
             (_, Accessor::Ctr(_), _) => "`ctr` rows age by `shrink` instead",

@@ -19,6 +19,8 @@ pub struct Cache {
     aside: Stream,
     /// The keys of the latest prefetch.
     coming: Batch,
+    /// Whether the rows last moved for a pull. A shard does not see that pull's handle.
+    follows_pull: bool,
 }
 
 impl Cache {
@@ -26,7 +28,12 @@ impl Cache {
     pub fn new(call: &Call, config: &TableConfig) -> Result<Option<Self>> {
         let Some(_) = config.device_memory else { return Ok(None) };
         let aside = call.device().urgent_stream()?;
-        Ok(Some(Self { refiller: Refiller::default(), aside, coming: Batch::default() }))
+        Ok(Some(Self {
+            refiller: Refiller::default(),
+            aside,
+            coming: Batch::default(),
+            follows_pull: false,
+        }))
     }
 
     /// Brings in the rows of a batch, whose keys are `given` unless it has kept some.
@@ -36,6 +43,7 @@ impl Cache {
         rows: &mut KeyedRows,
         batch: (&Batch, Option<Span<u64>>),
     ) -> Result<()> {
+        self.follows_pull = true;
         self.refiller.refill(call, rows, batch)
     }
 
@@ -50,8 +58,8 @@ impl Cache {
         self.coming.lay_out(rows.pools().widths(), slots, SlotMode::Positions, Intent::Read)?;
         self.coming.send(call)?;
         self.coming.keep_keys(call, [keys].into_iter())?;
-        let keeps_pull =
-            batches.with_pending(|all| all.iter().any(|own| own.is_current(rows.pools())));
+        let keeps_pull = std::mem::take(&mut self.follows_pull)
+            || batches.with_pending(|all| all.iter().any(|own| own.is_current(rows.pools())));
         self.refiller.prefetch((call, &Call::new(&self.aside)), rows, &self.coming, keeps_pull)
     }
 
@@ -67,6 +75,7 @@ pub fn place_rows(call: &Call, pools: &mut Pools, config: &TableConfig) -> Resul
     let set_bytes =
         |pool| SET_BYTES + WAYS as usize * row_bytes(pools.shape(pool)).iter().sum::<usize>();
     let needed: usize = slots.iter().enumerate().map(|(pool, slots)| slots * set_bytes(pool)).sum();
+    // Only the table of waiting keys has a size of 0, and so no cache.
     if (1..needed).contains(&limit) {
         return Err(Error::MemoryLimit { needed, limit });
     }

@@ -1,13 +1,14 @@
 //! Changing the settings of a local table.
 
 use super::origin::Origin;
-use super::row_stream::{RowSink, RowStream, Staging};
+use super::row_stream::{Changes, RowSink, RowStream};
 use super::store::Local;
 use crate::device::Call;
 use crate::embedding::clocks::Clocks;
 use crate::embedding::conversion::Conversion;
 use crate::embedding::rate::{Rate, RateChange};
 use crate::ops::merge::{set_factors, set_space_clocks};
+use crate::ops::rows::{Selection, for_each_entries};
 use crate::{Error, Result, Stream};
 
 /// The size of the rows that a conversion moves at a time.
@@ -56,7 +57,21 @@ impl Local {
         self.set_clocks(call, &clocks)?;
         self.settings.follow_as(&old.settings);
         let source = RowStream::new(stream.clone(), old);
-        let (mut sink, mut staging) = (RowSink::new(stream.clone(), self), Staging::default());
+        let (spaces, mut changes) =
+            (old.config().spaces.len(), Changes::none(self.config().list_layouts().len()));
+        for (member, (rows, _)) in old.members().enumerate() {
+            for_each_entries(stream, rows, &Selection::default(), |entries| {
+                let lists =
+                    entries.list().iter().map(|entry| member * spaces + entry.space as usize);
+                lists
+                    .filter_map(|list| conversion.list(list))
+                    .for_each(|list| changes.lists[list].added += 1);
+                Ok(())
+            })?;
+        }
+        let mut sink = RowSink::new(stream.clone(), self);
+        let mut staging = sink.prepare(&changes)?;
+        sink.begin(&mut staging, &changes)?;
         source.for_each(CHUNK_BYTES, false, |list, rows, _| {
             let converted = conversion
                 .rows(list, rows, clocks.table.steps)

@@ -13,8 +13,8 @@ use crate::ops::rows::evict::{InUse, Shortlist, discount, search, spare};
 use crate::ops::rows::{KeyedRows, Selection};
 use crate::{Error, Result};
 
-/// An eviction leaves one part in this many of the limit free, so that its pass over the table is
-/// shared by many batches.
+/// An eviction frees one part in this many of what frozen rows leave of the limit, so that its pass over
+/// the table is shared by many batches.
 const FREED_SHARE: usize = 16;
 
 /// The rows that will go, and all the memory that it takes.
@@ -44,13 +44,16 @@ impl Victims {
         batches.with_pending(|all| all.iter().try_for_each(|batch| keep(InUse::Pulled(batch))))?;
 
         let (pools, order) = (rows.pools(), eviction.order());
-        let bytes = growth.cost(wanted) - (growth.limit() - growth.limit() / FREED_SHARE);
+        let to_free = |frozen: usize| {
+            growth.cost(wanted) - growth.limit()
+                + growth.limit().saturating_sub(frozen) / FREED_SHARE
+        };
         let cost = |space| growth.key_cost(pools.pool_of(space)) as u32;
         let costs = Vec::from_iter((0..pools.widths().len()).map(cost));
-        let most = bytes.div_ceil(costs.iter().min().map_or(1, |&cost| cost as usize));
+        let most = to_free(0).div_ceil(costs.iter().min().map_or(1, |&cost| cost as usize));
         let mut list = Shortlist::new(call, rows, rows.lengths(call)?.iter().sum(), most)?;
-        list.fill(call, (rows, &selection), order)?;
         let costs = call.input(&costs)?;
+        let bytes = to_free(list.fill(call, (rows, &selection), order, Some(costs))? as usize);
         let Some(last) = search(bytes as u64, |cut| list.tally(call, cut, Some(costs)))? else {
             return Err(Error::MemoryLimit { needed: growth.cost(wanted), limit: growth.limit() });
         };

@@ -102,13 +102,13 @@ impl Settings {
         later
     }
 
-    /// Takes every rate of settings that are otherwise the same. That is no change for the log.
+    /// Takes the rates and the frozen spaces of settings that are otherwise the same. That is no change for the log.
     pub fn copy_rates(&mut self, from: &TableConfig) {
         self.config.accessor = from.accessor;
         (self.config.rate_factor, self.config.gradient_scale) =
             (from.rate_factor, from.gradient_scale);
         for (own, theirs) in self.config.spaces.iter_mut().zip(&from.spaces) {
-            own.learning_rate = theirs.learning_rate;
+            (own.learning_rate, own.frozen) = (theirs.learning_rate, theirs.frozen);
         }
     }
 

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use warpstore_kernels::embedding::index::Entry;
 use warpstore_kernels::embedding::row::Format;
 
-use crate::device::Call;
+use crate::device::{Call, sort_in_tasks};
 use crate::embedding::local::Local;
 use crate::embedding::rows::Rows;
 use crate::ops::rows::serving::Version;
@@ -48,7 +47,7 @@ impl<Note> AllRows<'_, Note> {
             all.extend(entries.into_iter().filter(is_wanted));
             Ok(())
         })?;
-        all.par_sort_unstable_by_key(|entry| (entry.space, entry.key));
+        sort_in_tasks(&mut all, |entry| (entry.space, entry.key));
         self.read(&all, bytes, each)
     }
 

@@ -1,10 +1,10 @@
 //! The store of a serving table, and its lookups.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::encoding::Encoding;
 use super::rows::AllRows;
-use crate::device::{Call, Span};
+use crate::device::{Call, PerStream, Span};
 use crate::embedding::batch::BatchPool;
 use crate::embedding::config::TableConfig;
 use crate::embedding::local::{Local, Scope};
@@ -15,9 +15,6 @@ use crate::embedding::table::TableOf;
 use crate::ops::rows::serving::{Draft, ServedRows};
 use crate::ops::rows::{Batch, Direct, GivenBags, Pools};
 use crate::{Device, Fault, Result, Stream};
-
-/// This many streams get batches of their own, so that none waits for another's. Further ones share.
-const OWN_BATCHES: usize = 32;
 
 /// A table for inference: read-only, without optimizer state, and with vectors in any [`Encoding`].
 /// [`TableOf`] has its lookups.
@@ -34,7 +31,8 @@ pub struct ReadOnly {
     /// Has the settings, and takes the faults. It never gets a row.
     empty: Local,
     encoding: Encoding,
-    batches: [OnceLock<(Stream, Arc<BatchPool>)>; OWN_BATCHES],
+    /// No stream waits for another's.
+    batches: PerStream<BatchPool>,
 }
 
 /// Where a version's rows came from. Only checkpoints give the ids a meaning.
@@ -54,7 +52,8 @@ impl ServingTable {
         let call = &Call::uncaptured(stream, "creating a table")?;
         // Lookups follow the stream that wrote the settings, so that is one which stays idle.
         let idle = call.device().stream()?;
-        let empty = Local::new(&Call::new(&idle), saved.for_serving(encoding))?;
+        let mut empty = Local::new(&Call::new(&idle), saved.for_serving(encoding))?;
+        empty.rows_mut().keep_faults_apart();
         let rows =
             ServedRows::new(call, empty.rows().pools(), encoding.codes(), Provenance::default())?;
         Ok(Self { store: ReadOnly { rows, empty, encoding, batches: Default::default() } })
@@ -119,10 +118,8 @@ impl Reads for ReadOnly {
         self.empty.begin(stream, scope)
     }
 
-    fn batches(&self, stream: &Stream) -> Result<&Arc<BatchPool>> {
-        let claim = || (stream.clone(), BatchPool::new(self.pools().widths()));
-        let mut pools = self.batches.iter().map(|own| own.get_or_init(claim));
-        Ok(pools.find(|(owner, _)| owner.is(stream)).map_or(self.empty.batches(), |(_, own)| own))
+    fn batches(&self, stream: &Stream) -> Result<Arc<BatchPool>> {
+        self.batches.get(stream, || Ok(BatchPool::new(self.pools().widths())))
     }
 
     fn check_bags(&self, call: &Call, batch: &mut Batch, bags: GivenBags) -> Result<()> {
@@ -142,7 +139,7 @@ impl Whole for ReadOnly {
     fn stats(&self) -> Stats {
         let version = self.rows.current();
         let ((capacity, row_bytes), index_slots) = (version.row_memory(), version.index_slots());
-        let own = self.batches.iter().filter_map(OnceLock::get).map(|(_, own)| own.spare_bytes());
+        let own = self.batches.all().into_iter().map(|own| own.spare_bytes());
         Stats {
             host_bytes: 0,
             rows_fetched: 0,

@@ -130,7 +130,7 @@ impl HostTier {
     /// that this pass lacks when the handle is pushed.
     ///
     /// Under a minimum count only [`admit`](HostTier::admit) creates rows, and the pass lacks the
-    /// keys that have none. It also lacks those that a frozen key space has no row for.
+    /// keys that have none. In a frozen key space, a key that the pass lacks gives zeros and no fault.
     pub fn begin_pass(
         &mut self,
         stream: &Stream,

@@ -233,6 +233,11 @@ impl KeyedRows {
         &mut self.pools
     }
 
+    /// As [`FaultLog::keep_streams_apart`](crate::device::FaultLog::keep_streams_apart).
+    pub fn keep_faults_apart(&mut self) {
+        self.pools.faults_mut().keep_streams_apart();
+    }
+
     pub(super) fn keys_stamp(&self) -> Stamp {
         self.keys
     }

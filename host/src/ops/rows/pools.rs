@@ -1,6 +1,6 @@
 //! Rows without an index: a pool for each shape, and the table's description on the device.
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 use warpstore_kernels::embedding::accessor::Optimizer;
 use warpstore_kernels::embedding::gather::is_aligned;
 use warpstore_kernels::embedding::row::{Numbers, Row, Shape};
@@ -17,7 +17,7 @@ use super::stamp::Stamp;
 use super::ways::WayMemory;
 use crate::device::{Call, FaultLog, Region, Span};
 use crate::error::{ensure_at_most, ensure_len};
-use crate::{Buffer, Device, Result};
+use crate::{Buffer, Device, Placement, Result, Stream};
 
 /// The row numbers above this are markers.
 const MAX_ROWS: usize = Row::PENDING.0 as usize;
@@ -190,6 +190,10 @@ impl Pools {
         &self.faults
     }
 
+    pub(super) fn faults_mut(&mut self) -> &mut FaultLog {
+        &mut self.faults
+    }
+
     pub fn numbering(&self) -> Stamp {
         self.numbering
     }
@@ -220,6 +224,15 @@ impl Pools {
     /// Whether the rows are in host memory.
     pub fn is_on_host(&self) -> bool {
         self.ways.is_some()
+    }
+
+    /// Scratch that grows with the table, and so lies where its rows do.
+    pub(super) fn sweep_scratch<T: Pod>(&self, stream: &Stream, len: usize) -> Result<Buffer<T>> {
+        if self.is_on_host() {
+            Buffer::placed_zeros(stream, len, Placement::Host)
+        } else {
+            Buffer::uninit(stream, len)
+        }
     }
 
     /// Waits for the number of rows that have come to the device from the host.

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use rayon::prelude::*;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::index::Entry;
 use warpstore_kernels::embedding::row::Row;
@@ -13,7 +12,7 @@ use warpstore_kernels::embedding::transfer::{Collect, Digest, ReadRows};
 use super::format::KernelAccessor;
 use super::keyed::KeyedRows;
 use super::stamp::Stamp;
-use crate::device::{Call, Span, zeroed_vec};
+use crate::device::{Call, Span, sort_in_tasks, zeroed_vec};
 use crate::error::{ensure_at_most, ensure_len};
 use crate::{Buffer, Error, MAX_BATCH, Result, Stream};
 
@@ -39,7 +38,9 @@ pub struct Matrices<'a> {
 impl Selection {
     /// Takes no row.
     pub fn none(stream: &Stream, rows: &KeyedRows) -> Result<Self> {
-        let mask = Buffer::filled(stream, rows.index_slots(), 1)?;
+        let (call, mut mask) =
+            (&Call::new(stream), rows.pools().sweep_scratch(stream, rows.index_slots())?);
+        call.fill(mask.span_mut(call)?, 1)?;
         Ok(Self { skip_mask: Some((mask, rows.placement())) })
     }
 
@@ -92,8 +93,9 @@ impl Selection {
 
     pub(super) fn mask_mut(&mut self, call: &Call, rows: &KeyedRows) -> Result<Ptr<u8>> {
         if self.skip_mask.is_none() {
-            self.skip_mask =
-                Some((Buffer::zeroed(call.stream(), rows.index_slots())?, rows.placement()));
+            let mut mask = rows.pools().sweep_scratch(call.stream(), rows.index_slots())?;
+            call.fill(mask.span_mut(call)?, 0)?;
+            self.skip_mask = Some((mask, rows.placement()));
         }
         let (mask, placement) = self.skip_mask.as_mut().expect("it has just been made");
         assert!(*placement == rows.placement(), "the selection is void");
@@ -178,7 +180,7 @@ impl<'a> Entries<'a> {
     }
 
     pub fn sort_by_key<K: Ord>(&mut self, key: impl Fn(&Entry) -> K + Sync) {
-        self.list.par_sort_unstable_by_key(key);
+        sort_in_tasks(&mut self.list, key);
     }
 
     /// The fingerprints of some entries' rows, or of their values alone.

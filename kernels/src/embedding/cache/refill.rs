@@ -112,6 +112,7 @@ impl Kernel for ListUncached {
                         let same =
                             |other| keys.read(other) == key && batch.in_space_of(&tile.slot, other);
                         let is_listed = tile.has_key(position)
+                            && ways.sets > 0
                             && !settings.is_padding(key)
                             && !ways.set_of(space, key).find_for(Some(refill.round)).exists()
                             && set.claim(splitmix64(fold(space, key)), position, same).1;

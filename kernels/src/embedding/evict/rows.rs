@@ -80,6 +80,10 @@ pub struct Nominate {
     pub ranks: Ptr<Rank>,
     /// Its length.
     pub listed: Ptr<u32>,
+    /// Null, or a weight for each key space.
+    pub weights: Ptr<u32>,
+    /// Adds up the weights of the frozen rows.
+    pub frozen: Ptr<u64>,
     /// The highest rank to list.
     pub last: Rank,
     /// The first slot.
@@ -93,12 +97,13 @@ pub struct Nominate {
 impl Kernel for Nominate {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
+        let mut frozen = 0;
         for first in warp.tiles(self.len) {
             let at = first + warp.lane();
             // SAFETY: the range lies in the index, and the counter gives each place to one lane.
             unsafe {
                 let slot = self.start + u64::from(at);
-                let rank = if at < self.len { self.rank(slot) } else { None };
+                let rank = if at < self.len { self.rank(slot, &mut frozen) } else { None };
                 let rank = rank.filter(|&rank| is_up_to(rank, self.last));
                 let to = warp.take(self.listed, rank.is_some());
                 if let Some(rank) = rank {
@@ -106,18 +111,28 @@ impl Kernel for Nominate {
                 }
             }
         }
+        if frozen > 0 {
+            // SAFETY: the sum is one word, which this launch uses only atomically.
+            unsafe { self.frozen.fetch_add(frozen) };
+        }
     }
 }
 
 impl Nominate {
-    /// The rank of a slot's row, if it has one that may go.
+    /// The rank of a slot's row, if it has one that may go. A frozen row adds its weight to `frozen`.
     #[inline(always)]
-    unsafe fn rank(&self, slot: u64) -> Option<Rank> {
+    unsafe fn rank(&self, slot: u64, frozen: &mut u64) -> Option<Rank> {
         // SAFETY: the caller's slot exists. An occupied one names a real row, which has the quantity.
         unsafe {
             let entry = self.table.index().entry(slot);
             let is_skipped = || !self.skip_mask.is_null() && self.skip_mask.read(slot) != 0;
-            if !may_go(&self.table, entry) || is_skipped() {
+            if !may_go(&self.table, entry) {
+                if entry.is_occupied() && !self.weights.is_null() {
+                    *frozen += u64::from(self.weights.read(entry.space));
+                }
+                return None;
+            }
+            if is_skipped() {
                 return None;
             }
             let quantity = match self.order {

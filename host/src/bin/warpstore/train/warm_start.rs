@@ -48,7 +48,9 @@ fn find_spaces(start: &WarmStart, schema: &Schema, slots: &[usize]) -> Result<Ve
     let spaces = start.columns.iter().enumerate().map(find).collect::<Result<Vec<_>>>()?;
     for (column, space) in schema.slots.iter().zip(slots) {
         ensure!(
-            !(start.has_values && column.numeric && spaces.contains(space)),
+            !((start.has_values || !schema.shared_keys)
+                && column.numeric
+                && spaces.contains(space)),
             "column `{}` is numeric, and only a model has its buckets; import the vectors with \
              --like, or name the column in --categorical",
             listed(&[&column.name])

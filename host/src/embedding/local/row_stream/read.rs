@@ -64,10 +64,9 @@ impl<'a> RowStream<'a> {
         Ok(size)
     }
 
-    /// The number of pushes, and Adam's powers.
-    pub fn clock(&self) -> Result<(u64, [f64; 2])> {
-        let clock = self.part.rows().pools().clock(&Call::new(&self.stream))?;
-        Ok((clock.steps, clock.powers))
+    /// The number of pushes.
+    pub fn steps(&self) -> Result<u64> {
+        Ok(self.part.rows().pools().clock(&Call::new(&self.stream))?.steps)
     }
 
     /// The checkpoint that the part took up last.

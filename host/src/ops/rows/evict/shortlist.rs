@@ -26,6 +26,8 @@ pub struct Shortlist {
     /// Takes a [`Histogram`], or a number for each pool.
     sums: Buffer<u64>,
     counter: Buffer<u32>,
+    /// Takes the weight of the frozen rows.
+    frozen: Buffer<u64>,
     table: Stamp,
     spaces: usize,
 }
@@ -44,12 +46,13 @@ impl Shortlist {
         ensure_at_most("the number of rows that are ranked at once", room, MAX_BATCH)?;
         Ok(Self {
             count,
-            ranks: Buffer::uninit(stream, room)?,
+            ranks: rows.pools().sweep_scratch(stream, room)?,
             len: 0,
             last: BEYOND,
-            spare: Buffer::uninit(stream, count.max(room.div_ceil(3)))?,
+            spare: rows.pools().sweep_scratch(stream, count.max(room.div_ceil(3)))?,
             sums: Buffer::uninit(stream, Histogram::WORDS.max(rows.pools().count()))?,
             counter: Buffer::uninit(stream, 1)?,
+            frozen: Buffer::uninit(stream, 1)?,
             table: rows.identity(),
             spaces: rows.pools().widths().len(),
         })
@@ -57,13 +60,18 @@ impl Shortlist {
 
     /// Lists the rows anew, and reads each once. Whenever the list fills up, it is cut down to the
     /// lowest ranks, and from then on takes only lower ones.
+    ///
+    /// Given a weight for each key space, it returns that of the frozen rows.
     pub fn fill(
         &mut self,
         call: &Call,
         (rows, selection): (&KeyedRows, &Selection),
         order: Order,
-    ) -> Result<()> {
+        weights: Option<Span<u32>>,
+    ) -> Result<u64> {
         assert!(self.table == rows.identity());
+        let weights = self.checked(weights)?;
+        call.fill(self.frozen.span_mut(call)?, 0)?;
         assert!(order == Order::Key || rows.pools().format().tracks_usage());
         let (room, slots, mut start) = (self.ranks.len(), rows.index_slots(), 0);
         let takes_all = rows.lengths(call)?.iter().sum::<usize>() < room;
@@ -79,6 +87,8 @@ impl Shortlist {
                 skip_mask: selection.mask(call, rows)?,
                 ranks: self.ranks.span_mut(call)?.ptr(),
                 listed: self.counter.span_mut(call)?.ptr(),
+                weights,
+                frozen: self.frozen.span_mut(call)?.ptr(),
                 last: self.last,
                 start: start as u64,
                 len: len as u32,
@@ -90,7 +100,13 @@ impl Shortlist {
             self.len = call.download(self.counter.span(call)?)?[0] as usize;
             start += len;
         }
-        Ok(())
+        if weights.is_null() { Ok(0) } else { Ok(call.download(self.frozen.span(call)?)?[0]) }
+    }
+
+    /// Null, or a weight for each key space.
+    fn checked(&self, weights: Option<Span<u32>>) -> Result<Ptr<u32>> {
+        let Some(weights) = weights else { return Ok(Ptr::NULL) };
+        ensure_len("the list of weights", weights.len(), self.spaces).map(|()| weights.ptr())
     }
 
     /// The rank up to which it has every selected row. It is [`BEYOND`] if it has them all.
@@ -105,16 +121,12 @@ impl Shortlist {
         Cut { window, word, shift }: Cut,
         weights: Option<Span<u32>>,
     ) -> Result<Histogram> {
-        ensure_len(
-            "the list of weights",
-            weights.map_or(self.spaces, |all| all.len()),
-            self.spaces,
-        )?;
+        let weights = self.checked(weights)?;
         let mut sums = self.sums.span_mut(call)?.slice(0..Histogram::WORDS);
         call.fill(sums.reborrow(), 0)?;
         let tally = Tally {
             ranks: self.ranks.span(call)?.ptr(),
-            weights: weights.map_or(Ptr::NULL, |weights| weights.ptr()),
+            weights,
             bins: sums.ptr(),
             extremes: sums.ptr().at(BINS),
             window,

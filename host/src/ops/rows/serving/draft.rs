@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, MutexGuard};
 
+use foldhash::HashSet;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::embedding::index::Index;
 use warpstore_kernels::embedding::row::Row;
@@ -10,7 +11,7 @@ use warpstore_kernels::embedding::serving::{
 };
 use warpstore_kernels::slots::NO_SLOT;
 
-use super::memory::{IndexSlots, Memory, steps};
+use super::memory::{IndexSlots, Memory, Segments, steps};
 use super::version::{Ledger, ServedRows, Version};
 use crate::Result;
 use crate::device::{Call, lock};
@@ -30,12 +31,31 @@ pub struct Draft<'a, Note> {
     occupied: usize,
     /// Whether it has started again, and so shares no memory with the current version.
     is_apart: bool,
-    /// For each pool, how many of the ledger's spare rows it has not taken.
-    spare_left: Vec<usize>,
-    /// For each pool, the rows that it has replaced or erased.
-    released: Vec<Vec<Row>>,
+    pools: Vec<Changed>,
     /// The slots of the current index in which the two versions differ.
     touched: Vec<u64>,
+}
+
+/// What a draft has done with the rows of one pool.
+#[derive(Clone, Default)]
+struct Changed {
+    /// How many of the ledger's spare rows it has not taken.
+    spare_left: usize,
+    /// The current version's rows that it has replaced or erased.
+    released: Vec<Row>,
+    /// Its own rows that it has replaced again. No reader has seen them.
+    unseen: Vec<Row>,
+    /// The rows of the current version, spare ones included, come before this.
+    first_new: usize,
+    /// The spare rows that it has taken.
+    reused: HashSet<u32>,
+}
+
+impl Changed {
+    fn release(&mut self, row: Row) {
+        let is_own = row.0 as usize >= self.first_new || self.reused.contains(&row.0);
+        if is_own { &mut self.unseen } else { &mut self.released }.push(row);
+    }
 }
 
 /// What a write has found among its keys.
@@ -53,14 +73,18 @@ impl<Note> ServedRows<Note> {
         let (ledger, current) = (lock(&self.ledger), self.current().memory.clone());
         let mut next = current.clone();
         next.served.sight = current.served.sight.other();
+        let unchanged = |(spare, pool): (&Vec<Row>, &Segments)| Changed {
+            spare_left: spare.len(),
+            first_new: pool.used,
+            ..Changed::default()
+        };
         Draft {
             rows: self,
+            pools: ledger.spare.iter().zip(&current.pools).map(unchanged).collect(),
             current,
             next,
             occupied: ledger.occupied,
             is_apart: false,
-            spare_left: ledger.spare.iter().map(Vec::len).collect(),
-            released: vec![Vec::new(); ledger.spare.len()],
             touched: Vec::new(),
             ledger,
         }
@@ -80,8 +104,7 @@ impl<Note> Draft<'_, Note> {
         let index = IndexSlots::vacant(stream, keys)?;
         self.next = Memory { index, ..Memory::new(stream, shapes, self.next.served)? };
         (self.occupied, self.is_apart) = (0, true);
-        self.spare_left.fill(0);
-        self.released.iter_mut().for_each(Vec::clear);
+        self.pools.fill(Changed::default());
         Ok(())
     }
 
@@ -127,10 +150,9 @@ impl<Note> Draft<'_, Note> {
         // From here on there is nothing to undo.
         let touched = std::mem::take(&mut self.touched);
         self.current = self.next.clone();
-        let pools = self.ledger.spare.iter_mut().zip(&self.spare_left).zip(&mut self.released);
-        for ((spare, &left), released) in pools {
-            spare.truncate(left);
-            spare.append(released);
+        for (spare, changed) in self.ledger.spare.iter_mut().zip(&self.pools) {
+            spare.truncate(changed.spare_left);
+            spare.extend(changed.released.iter().chain(&changed.unseen));
         }
         (self.ledger.occupied, self.ledger.is_settled) = (self.occupied, false);
         let settled = rows.replace(next).and_then(|()| {
@@ -175,14 +197,12 @@ impl<Note> Draft<'_, Note> {
 
     /// Rows that no version uses.
     fn take_rows(&mut self, pool: usize, count: usize) -> Result<Vec<Row>> {
-        let mut rows = if self.is_apart {
-            let released = &mut self.released[pool];
-            released.split_off(released.len().saturating_sub(count))
-        } else {
-            let end = self.spare_left[pool];
-            self.spare_left[pool] = end.saturating_sub(count);
-            self.ledger.spare[pool][self.spare_left[pool]..end].to_vec()
-        };
+        let Changed { spare_left, unseen, reused, .. } = &mut self.pools[pool];
+        let (mut rows, end) = (unseen.split_off(unseen.len().saturating_sub(count)), *spare_left);
+        *spare_left = end.saturating_sub(count - rows.len());
+        let spare = &self.ledger.spare[pool][*spare_left..end];
+        reused.extend(spare.iter().map(|row| row.0));
+        rows.extend(spare);
         rows.extend(self.next.pools[pool].take_new(&self.rows.stream, count - rows.len())?);
         Ok(rows)
     }
@@ -224,7 +244,7 @@ impl<Note> Draft<'_, Note> {
 
         let released = outcomes.iter().map(|outcome| outcome.old_row).filter(|row| row.exists());
         self.next.len = self.next.len + rows.map_or(0, <[Row]>::len) - released.clone().count();
-        self.released[pool].extend(released);
+        released.for_each(|row| self.pools[pool].release(row));
         self.occupied += outcomes.iter().filter(|outcome| outcome.was_vacant != 0).count();
         if is_shared {
             let slots = outcomes.iter().flat_map(|outcome| outcome.slots);

@@ -41,7 +41,7 @@ pub struct Segments {
     /// The rows that have memory.
     pub capacity: usize,
     /// Those that have ever been handed out.
-    used: usize,
+    pub used: usize,
 }
 
 impl Memory {
