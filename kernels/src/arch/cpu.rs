@@ -209,6 +209,12 @@ pub mod math {
         (f64::from(a) * f64::from(b) + f64::from(c)) as f32
     }
 
+    /// Byte `index` of a word, as a number.
+    #[inline(always)]
+    pub(crate) fn from_byte(word: u32, index: u32) -> f32 {
+        f32::from((word >> (8 * index)) as u8)
+    }
+
     /// `word & mask | others`.
     #[inline(always)]
     pub(crate) fn select_bits(word: u32, mask: u32, others: u32) -> u32 {

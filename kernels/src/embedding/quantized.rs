@@ -4,7 +4,7 @@
 //! code is in the low bits of the first byte.
 
 use super::row::{Shape, quad};
-use crate::arch::math::{multiply_add, select_bits};
+use crate::arch::math::{from_byte, multiply_add, select_bits};
 use crate::{Ptr, Steps};
 
 /// The bits in a code: 8 or 4, or 0 if vectors are floats in the format of their [`Shape`].
@@ -37,15 +37,19 @@ impl Scale {
         Self(unsafe { if head == 0 { values.load8() } else { [words.get(), words.read(1_u32)] } })
     }
 
-    /// What the code in the bits `shift..shift + bits` of `word` stands for. They end below bit 23.
+    /// What a code stands for.
     #[inline(always)]
-    pub fn decode(self, word: u32, (shift, bits): (u32, u32)) -> f32 {
-        // The code becomes the units of a power of two, which is quicker than a conversion.
-        let power = (127 + 23 - shift) << 23;
-        let sum = f32::from_bits(select_bits(word, ((1 << bits) - 1) << shift, power));
-        let [step, low] = [f32::from_bits(self.0[0]), f32::from_bits(self.0[1])];
-        multiply_add(sum - f32::from_bits(power), step, low)
+    fn decode(self, code: f32) -> f32 {
+        multiply_add(code, f32::from_bits(self.0[0]), f32::from_bits(self.0[1]))
     }
+}
+
+/// The bits `shift..shift + bits` of a word as a number, which they become as the units of a power of
+/// two. They end below bit 23.
+#[inline(always)]
+fn from_bits(word: u32, shift: u32, bits: u32) -> f32 {
+    let power = (127 + 23 - shift) << 23;
+    f32::from_bits(select_bits(word, ((1 << bits) - 1) << shift, power)) - f32::from_bits(power)
 }
 
 impl Codes {
@@ -79,10 +83,22 @@ impl Codes {
     /// What the codes that [`load_quad`](Self::load_quad) gives stand for.
     #[inline(always)]
     pub fn decode_quad(self, word: u32, scale: Scale) -> [f32; 4] {
-        match self.0 {
-            8 => quad(|i| scale.decode(word >> (i / 2 * 16), (i as u32 % 2 * 8, 8))),
-            _ => quad(|i| scale.decode(word, (4 * i as u32, 4))),
-        }
+        // A GPU converts a byte in fewer instructions, but only a few at a time. So both ways share the work.
+        let codes = match self.0 {
+            8 => {
+                [from_bits(word, 0, 8), from_byte(word, 1), from_byte(word, 2), from_byte(word, 3)]
+            }
+            _ => {
+                let even = word & 0x0f0f;
+                [
+                    from_byte(even, 0),
+                    from_bits(word, 4, 4),
+                    from_byte(even, 1),
+                    from_bits(word, 12, 4),
+                ]
+            }
+        };
+        quad(|i| scale.decode(codes[i]))
     }
 
     /// Reads a word whose low bits are the code of one coordinate.
@@ -96,7 +112,7 @@ impl Codes {
     /// What the code that [`load_one`](Self::load_one) gives stands for.
     #[inline(always)]
     pub fn decode_one(self, word: u32, scale: Scale) -> f32 {
-        scale.decode(word, (0, self.0))
+        scale.decode(from_bits(word, 0, self.0))
     }
 
     /// Reads any column of a row with codes, as a code and its scale.

@@ -92,8 +92,6 @@ impl<const BITS: u32> Terms<BITS> {
                         let only = value(first, load(first));
                         return columns.map(|i| total[i] + only[i]);
                     }
-                    // Rows with codes take fewer registers.
-                    let depth = if BITS > 0 && EACH == 8 { 8 } else { Columns::<EACH>::DEPTH };
                     loop {
                         let term = |k: usize| first + k as u32 * step;
                         let four = |skipped: usize| quad(|k| load(term(skipped + k)));
@@ -101,13 +99,13 @@ impl<const BITS: u32> Terms<BITS> {
                             let [a, b, c, d] = quad(|k| value(term(skipped + k), loaded[k]));
                             columns.map(|i| total[i] + ((a[i] + b[i]) + (c[i] + d[i])))
                         };
-                        if depth == 8 && goes_on(term(4)) {
+                        if Columns::<EACH>::DEPTH == 8 && goes_on(term(4)) {
                             let (earlier, later) = (four(0), four(4));
                             total = add(add(total, 0, earlier), 4, later);
                         } else {
                             total = add(total, 0, four(0));
                         }
-                        first += depth * step;
+                        first += Columns::<EACH>::DEPTH * step;
                         if !goes_on(first) {
                             return total;
                         }

@@ -43,6 +43,21 @@ pub(crate) fn multiply_add(a: f32, b: f32, c: f32) -> f32 {
     y
 }
 
+/// Byte `index` of a word, as a number. In this form it is one instruction if the index is a constant.
+#[inline(always)]
+pub(crate) fn from_byte(word: u32, index: u32) -> f32 {
+    let y;
+    // SAFETY: touches registers only.
+    unsafe {
+        asm!(
+            "bfe.u32 {byte}, {}, {}, 8; cvt.rn.f32.u32 {}, {byte};",
+            in(reg32) word, in(reg32) 8 * index, out(reg32) y, byte = out(reg32) _,
+            options(pure, nomem, nostack),
+        )
+    };
+    y
+}
+
 /// `word & mask | others`, in one instruction even if two of them are constants.
 #[inline(always)]
 pub(crate) fn select_bits(word: u32, mask: u32, others: u32) -> u32 {
