@@ -16,5 +16,5 @@ pub use error::{Error, Result};
 pub use memory::Element;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/candle.md")]
+#[doc = include_str!("../../../docs/candle.md")]
 struct Manual;
