@@ -45,6 +45,7 @@ pub const SUBJECTS: &[(&str, harness::Subject)] = &[
     ("loader", graph::loader::run),
     ("walks and negatives", graph::queries::run),
     ("build", graph::build::run),
+    ("aggregate", graph::aggregate::run),
     ("gather", features::run),
     ("blocks", blocks::run),
 ];

@@ -3,6 +3,7 @@
 // `device`, `ops`, `cluster::exchange` and `models::launch` allow it, and nothing else does.
 #![deny(unsafe_code)]
 
+pub mod aggregate;
 pub mod checkpoint;
 pub mod cluster;
 pub mod data;

@@ -100,5 +100,6 @@ modules!(
     walk,
     label,
     relabel,
+    aggregate,
     route_nodes,
 );

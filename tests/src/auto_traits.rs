@@ -22,7 +22,9 @@ shared!(
     Output<'static, f32>,
     Error,
     Fault,
-    FaultKind
+    FaultKind,
+    warpstore::aggregate::Aggregator,
+    embedding::KeptRows
 );
 // A trainer may catch a panic, such as one inside a capture, and go on with these.
 assert_impl_all!(Device: UnwindSafe, RefUnwindSafe);

@@ -8,6 +8,7 @@ mod command;
 mod support;
 
 mod ageing;
+mod aggregate;
 mod auto_traits;
 mod bounded;
 mod cached;

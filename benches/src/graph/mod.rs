@@ -1,5 +1,6 @@
 //! Sampling from a graph with the size and skew of ogbn-products, building it, and relabelling.
 
+pub mod aggregate;
 pub mod batches;
 pub mod build;
 pub mod loader;

@@ -41,6 +41,12 @@ pub struct Lease {
     home: Arc<BatchPool>,
 }
 
+/// Names the batch of a handle, which may be gone by the time it is used.
+pub struct PendingBatch {
+    home: Arc<BatchPool>,
+    ticket: Stamp,
+}
+
 impl BatchPool {
     pub fn new(widths: &Widths) -> Arc<Self> {
         Arc::new(Self { widths: widths.clone(), batches: Mutex::default() })
@@ -60,13 +66,19 @@ impl BatchPool {
 
     /// The batch of a handle, for its push.
     pub fn redeem(self: &Arc<Self>, pulled: Pulled) -> Result<Lease> {
+        let PendingBatch { home, ticket } = self.find(&pulled)?;
+        let batch = lock(&self.batches).pending.remove(&ticket);
+        Ok(Lease { batch, home })
+    }
+
+    /// The batch of a handle, which stays the handle's.
+    pub fn find(self: &Arc<Self>, pulled: &Pulled) -> Result<PendingBatch> {
         if !Arc::ptr_eq(self, &pulled.home) {
             let reason = "it belongs to another table, lies across the edge of a capture, or is \
                           from before a change of settings or a pass before an erase";
             return Err(Error::invalid("pull", reason));
         }
-        let batch = lock(&self.batches).pending.remove(&pulled.ticket);
-        Ok(Lease { batch, home: self.clone() })
+        Ok(PendingBatch { home: self.clone(), ticket: pulled.ticket })
     }
 
     /// Lends out the batches of all live handles.
@@ -77,6 +89,16 @@ impl BatchPool {
     /// The device memory of the batches that are done.
     pub fn spare_bytes(&self) -> usize {
         lock(&self.batches).spare.iter().map(|batch| batch.bytes()).sum()
+    }
+}
+
+impl PendingBatch {
+    /// Lends out the batch.
+    pub fn with<R>(&self, work: impl FnOnce(&mut Batch) -> Result<R>) -> Result<R> {
+        match lock(&self.home.batches).pending.get_mut(&self.ticket) {
+            Some(batch) => work(batch),
+            None => Err(Error::invalid("pull", "it has been pushed or dropped")),
+        }
     }
 }
 

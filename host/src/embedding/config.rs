@@ -102,7 +102,7 @@ pub enum Precision {
 }
 
 impl Precision {
-    pub(super) fn format(self) -> Format {
+    pub(crate) fn format(self) -> Format {
         match self {
             Self::F32 => Format::F32,
             Self::Bf16 => Format::BF16,

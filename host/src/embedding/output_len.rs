@@ -5,7 +5,7 @@ use warpstore_kernels::embedding::batch::Mode;
 use super::bags::Bags;
 use super::config::TableConfig;
 use super::request::Keys;
-use crate::Result;
+use crate::{Error, Result};
 
 impl TableConfig {
     /// The elements that a [`pull`](super::TableOf::pull) or a lookup of these keys writes. It is also the
@@ -30,5 +30,18 @@ impl TableConfig {
         }
         let open = bagging.bounds.filter(|bounds| bounds.is_open);
         Ok(len + open.map_or(0, |bounds| bounds.positions * widest_sequence))
+    }
+
+    /// The `[samples, sum of widths]` of a pooled call whose bags are laid out [as a matrix](Bags::as_matrix).
+    /// A sequence has no place in one, and is an error.
+    pub fn pooled_output_shape(&self, keys: Keys<'_>, bags: Bags<'_>) -> Result<[usize; 2]> {
+        self.ensure_slots()?;
+        let (slots, bagging) = bags.plan(keys, &self.slots, 0)?;
+        if let Some(slot) = slots.iter().position(|slot| slot.mode == Mode::SEQUENCE) {
+            let reason = format!("slot {slot} is a sequence, which is not one row for each sample");
+            return Err(Error::invalid("poolings", reason));
+        }
+        let pooled = slots.iter().filter(|slot| slot.mode.is_pooled());
+        Ok([bagging.samples, pooled.map(|slot| self.row_layout(slot.space).values).sum()])
     }
 }

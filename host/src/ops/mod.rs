@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod aggregate;
 pub mod concat;
 pub mod dictionary;
 pub mod gather;

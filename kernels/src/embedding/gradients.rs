@@ -8,9 +8,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::bags::{Bags, SlotBags};
-use super::batch::{Batch, Slot};
-use super::row::{Numbers, Quad, Row, quad};
-use super::table::TableView;
+use super::batch::{Batch, Slot, Tile};
+use super::row::{Format, Numbers, Quad, Row, Shape, quad};
+use super::table::{Arrays, TableView};
 use crate::{Kernel, Ptr, Warp, entry};
 
 /// Where an entry's gradient is.
@@ -134,54 +134,114 @@ pub struct WeightGradients {
 impl Kernel for WeightGradients {
     #[inline(always)]
     unsafe fn run<W: Warp>(&self, warp: W) {
-        let Self { table, pull, .. } = *self;
-        let unweighted = Entries { bags: Bags { weights: Ptr::NULL, ..pull.bags }, ..pull };
+        let Self { table, batch, pull, to } = *self;
         // SAFETY: the host's wrapper sizes each array as its field says, and the rows are real.
         unsafe {
-            self.batch.for_each_tile(
+            batch.for_each_tile(
                 warp,
                 #[inline(always)]
                 |tile| {
-                    let (space, gradients) =
-                        (table.spaces.read(tile.slot.space), unweighted.of_group(tile.slot_index));
-                    let (shape, team) = (space.shape, warp.team(space.shape.team_shift()));
-                    for first in tile.rounds::<W>() {
-                        let position = first + warp.lane();
-                        let row = if position < tile.end {
-                            pull.rows.read(position)
-                        } else {
-                            Row::MISSING
-                        };
-                        // A weight's gradient is scaled as its row was, but for the weight itself.
-                        let has_columns = row.exists() && shape.width() > 0;
-                        let (gradient, scale) = gradients.find(has_columns.then_some(position));
-                        for lane in team.turns() {
-                            let row = Row(warp.shuffle(row.0, lane));
-                            let start =
-                                Ptr::new(warp.shuffle64(gradient.address() as u64, lane) as usize);
-                            let mut dot = 0.0;
-                            for at in
-                                Quad::share(team, if row.exists() { shape.width() } else { 0 })
-                            {
-                                let values =
-                                    shape.columns(table.arrays(space.pool).values(shape, row), at);
-                                let gradient = Numbers { start, ..pull.gradients }.load(at);
-                                let is_counter = |i| at.first + (i as u32) < pull.bags.counters;
-                                dot += at.sum(quad(|i| {
-                                    if is_counter(i) { 0.0 } else { values[i] * gradient[i] }
-                                }));
-                            }
-                            let dot =
-                                team.sum(dot) * f32::from_bits(warp.shuffle(scale.to_bits(), lane));
-                            if team.lane() == 0 && first + lane < tile.end {
-                                self.to.write(first + lane, dot);
-                            }
-                        }
-                    }
+                    let space = table.spaces.read(tile.slot.space);
+                    let rows = (table.arrays(space.pool), space.shape);
+                    weigh(warp, (tile, pull), rows, |_, row| row, to)
                 },
             );
         }
     }
 }
 
-entry!(join: embedding_weight_gradients => WeightGradients);
+/// Where the copies of a slot's rows are.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CopiedSlot {
+    /// The first element.
+    pub start: u64,
+    /// The columns of a row.
+    pub width: u32,
+    /// Keeps the struct free of padding.
+    pub unused: u32,
+}
+
+/// As [`WeightGradients`], from a copy of each position's row.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CopiedWeightGradients {
+    /// The copies.
+    pub values: Ptr<f32>,
+    /// Where those of each slot are.
+    pub slots: Ptr<CopiedSlot>,
+    /// The pull's slots.
+    pub batch: Batch,
+    /// The pull's positions, whose rows say only which of them count.
+    pub pull: Entries,
+    /// Receives a gradient for each position.
+    pub to: Ptr<f32>,
+}
+
+impl Kernel for CopiedWeightGradients {
+    #[inline(always)]
+    unsafe fn run<W: Warp>(&self, warp: W) {
+        // SAFETY: the host's wrapper sizes each array as its field says.
+        unsafe {
+            self.batch.for_each_tile(
+                warp,
+                #[inline(always)]
+                |tile| {
+                    let CopiedSlot { start, width, .. } = self.slots.read(tile.slot_index);
+                    let values = self.values.at(start).cast();
+                    let arrays = Arrays { values, state: Ptr::NULL, free: Ptr::NULL };
+                    let shape = Shape { head: 0, dim: width, format: Format::F32, state_words: 0 };
+                    let copy_of = |position: u32, _| Row(position - tile.slot.start);
+                    weigh(warp, (tile, self.pull), (arrays, shape), copy_of, self.to)
+                },
+            );
+        }
+    }
+}
+
+/// Writes the gradients of a tile's weights. A position that has a real row finds its values in
+/// `arrays`, at `place(position, row)`. The whole warp calls it.
+#[inline(always)]
+unsafe fn weigh<W: Warp>(
+    warp: W,
+    (tile, pull): (&Tile, Entries),
+    (arrays, shape): (Arrays, Shape),
+    place: impl Fn(u32, Row) -> Row,
+    to: Ptr<f32>,
+) {
+    // A weight's gradient is scaled as its row was, but for the weight itself.
+    let unweighted = Entries { bags: Bags { weights: Ptr::NULL, ..pull.bags }, ..pull };
+    // SAFETY: the caller's tile is of this pull, its places are in the arrays, and `to` has its positions.
+    unsafe {
+        let (gradients, team) =
+            (unweighted.of_group(tile.slot_index), warp.team(shape.team_shift()));
+        for first in tile.rounds::<W>() {
+            let position = first + warp.lane();
+            let row = if position < tile.end { pull.rows.read(position) } else { Row::MISSING };
+            let row = if row.exists() { place(position, row) } else { row };
+            let has_columns = row.exists() && shape.width() > 0;
+            let (gradient, scale) = gradients.find(has_columns.then_some(position));
+            for lane in team.turns() {
+                let row = Row(warp.shuffle(row.0, lane));
+                let start = Ptr::new(warp.shuffle64(gradient.address() as u64, lane) as usize);
+                let mut dot = 0.0;
+                for at in Quad::share(team, if row.exists() { shape.width() } else { 0 }) {
+                    let values = shape.columns(arrays.values(shape, row), at);
+                    let gradient = Numbers { start, ..pull.gradients }.load(at);
+                    let is_counter = |i| at.first + (i as u32) < pull.bags.counters;
+                    dot +=
+                        at.sum(quad(|i| if is_counter(i) { 0.0 } else { values[i] * gradient[i] }));
+                }
+                let dot = team.sum(dot) * f32::from_bits(warp.shuffle(scale.to_bits(), lane));
+                if team.lane() == 0 && first + lane < tile.end {
+                    to.write(first + lane, dot);
+                }
+            }
+        }
+    }
+}
+
+entry!(join:
+    embedding_weight_gradients => WeightGradients,
+    embedding_copied_weight_gradients => CopiedWeightGradients,
+);

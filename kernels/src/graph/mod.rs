@@ -5,6 +5,7 @@
 //! [`column::Len`].
 
 pub mod adjacency;
+pub mod aggregate;
 pub mod check;
 pub mod column;
 pub mod dictionary;

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use warpstore::aggregate::{Aggregator, Reduction};
 use warpstore::cluster::{Cluster, Links, ShardedGraph};
 use warpstore::graph::{
     Excluded, FeatureTable, Hop, HostGraph, Method, NeighborLists, NodeFeature, Sampling,
@@ -12,7 +13,12 @@ use warpstore::{Buffer, Error, Result, Stream};
 
 use super::model::{Batch, Random, read};
 
-on_each_device!(sharded_graphs, a_reindex_buffer_stays_clean, a_dense_gather_writes_all_or_nothing);
+on_each_device!(
+    sharded_graphs,
+    a_reindex_buffer_stays_clean,
+    a_dense_gather_writes_all_or_nothing,
+    an_aggregator_works_after_a_failure
+);
 
 /// Refuses the first allocation of `call` on a new `subject`, then the second, and so on until none
 /// is left. `inspect` sees the subject after each failure. Returns what every success answered.
@@ -102,4 +108,14 @@ fn a_dense_gather_writes_all_or_nothing(stream: &Stream) {
         |rows| assert_eq!(*rows, [9; 4]),
     );
     assert_eq!(rows, [0, 0, 1, 2]);
+}
+
+fn an_aggregator_works_after_a_failure(stream: &Stream) {
+    let new = || Aggregator::new(stream, (&[1, 0, 1], 2), (&[1, 0, 0], 2));
+    refusing_each_allocation(stream, || (), |()| new().map(|edges| edges.src_nodes()), |()| ());
+    let backward = |edges: &mut Aggregator| {
+        let mut back = [0.0_f32; 2];
+        edges.backward(stream, Reduction::Mean, 1, &[2.0, 4.0], &mut back).map(|()| back)
+    };
+    assert_eq!(refusing_each_allocation(stream, || new().unwrap(), backward, |_| ()), [1.0, 5.0]);
 }

@@ -15,7 +15,7 @@ const LAYERS: [&[&str]; 8] = [
     &["device"],
     &["ops"],
     &["map", "embedding", "graph"],
-    &["checkpoint"],
+    &["checkpoint", "aggregate"],
     &["cluster"],
     &["data"],
     &["models"],

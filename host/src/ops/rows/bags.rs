@@ -156,9 +156,7 @@ impl BagMemory {
             widest: layout.widest(),
             mixes_slots: layout.has_unlike_bags(),
         };
-        // Long bags are few unless the tasks are, so they need no warps of their own.
-        let warps = (layout.tasks() as usize).max(Pieces::most_split(layout.len()) / 2);
-        Ok((pooling, 32 * warps.max(1)))
+        Ok((pooling, pooling_threads(layout.tasks(), layout.len())))
     }
 
     /// The bags without their offsets and verdicts.
@@ -182,6 +180,12 @@ impl BagMemory {
             + self.pieces.bytes()
             + self.unfinished.bytes()
     }
+}
+
+/// The GPU threads for a pooling of so many tasks and positions.
+pub(in crate::ops) fn pooling_threads(tasks: u32, positions: usize) -> usize {
+    // Long bags are few unless the tasks are, so they need no warps of their own.
+    32 * (tasks as usize).max(Pieces::most_split(positions) / 2).max(1)
 }
 
 /// The most pieces and tasks of a pooling.

@@ -169,7 +169,7 @@ pub fn pool_found(call: &Call, pools: &Pools, batch: &mut Batch, output: RowsOut
 }
 
 /// The pooling of a batch's bags.
-pub(super) struct Pooler {
+pub(in crate::ops) struct Pooler {
     pub pooling: Pooling,
     pub threads: usize,
     pub is_aligned: bool,

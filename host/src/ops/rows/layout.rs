@@ -348,7 +348,11 @@ impl Layout {
 
     /// The positions that a pooling task should have.
     pub(super) fn grain(&self) -> u32 {
-        let positions = self.given_len().max(self.bags()) as u32 / FEWEST_TASKS;
-        positions.next_power_of_two().clamp(32, TERMS)
+        grain(self.given_len().max(self.bags()))
     }
+}
+
+/// The positions that a pooling task should have, in a batch of so many positions or bags.
+pub(in crate::ops) fn grain(size: usize) -> u32 {
+    (size as u32 / FEWEST_TASKS).next_power_of_two().clamp(32, TERMS)
 }

@@ -4,6 +4,7 @@ mod errors;
 mod faults;
 mod forms;
 pub mod jagged;
+mod kept_rows;
 mod long;
 mod mixed;
 mod properties;
