@@ -30,6 +30,7 @@ mod shards;
 mod temporary;
 mod train;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -60,9 +61,16 @@ enum Command {
     Generate(generate::Arguments),
 }
 
-fn main() -> ExitCode {
+/// Runs the command with this process's arguments.
+pub fn main() -> ExitCode {
+    ExitCode::from(run(std::env::args_os()))
+}
+
+/// Runs a command line, and gives the exit status. The Python package builds this file as a library
+/// and starts here.
+pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     console::show_warnings();
-    let result = match Command::parse() {
+    let result = match Command::parse_from(words) {
         Command::Train(arguments) => train::run(&arguments),
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Predict(arguments) => predict::run(&arguments),
@@ -77,5 +85,5 @@ fn main() -> ExitCode {
     if let Err(error) = &result {
         console::say(format_args!("error: {error:#}"));
     }
-    ExitCode::from(u8::from(result.is_err()))
+    u8::from(result.is_err())
 }

@@ -1,0 +1,12 @@
+//! NumPy's arrays and torch's tensors, lent to warpstore for the length of a call.
+
+mod dtype;
+mod lent;
+mod site;
+mod torch;
+mod view;
+
+pub use dtype::{DType, Element};
+pub use lent::{Fresh, Lent};
+pub use site::Site;
+pub use view::dtype_of;
