@@ -13,6 +13,7 @@ mod table;
 
 pub use exchange::Traffic;
 pub use exchange::transport::Launch;
+pub use exchange::transport::messenger::Messenger;
 #[cfg(feature = "nccl")]
 pub use exchange::transport::nccl::NcclId;
 pub use graph::ShardedGraph;

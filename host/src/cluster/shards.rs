@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
+use super::exchange::transport::messenger::{Messages, Messenger};
 #[cfg(feature = "nccl")]
 use super::exchange::transport::nccl::{Nccl, NcclId};
 use super::exchange::{Paths, Ranks, Router, Topology, Traffic};
@@ -100,6 +101,20 @@ impl Cluster {
         ensure_at_most("the number of ranks", ranks, MAX_SHARDS)?;
         let nccl = Nccl::join(device, id, (rank, ranks), timeout)?;
         Self::of_ranks(device, Ranks::new(device, Box::new(nccl))?)
+    }
+
+    /// Joins as number `rank` of `ranks`, with a shard on the CPU, and talks to the others through
+    /// `messenger`. This is for a launcher that has connections of its own, as `torchrun` does.
+    pub fn with_messenger(
+        messenger: impl Messenger + 'static,
+        (rank, ranks): (usize, usize),
+    ) -> Result<Self> {
+        ensure_at_most("the number of ranks", ranks, MAX_SHARDS)?;
+        if rank >= ranks {
+            return Err(Error::invalid("rank", format!("{rank} is not among {ranks}")));
+        }
+        let (device, messages) = (Device::cpu(), Messages { messenger, rank, ranks });
+        Self::of_ranks(&device, Ranks::new(&device, Box::new(messages))?)
     }
 
     fn of_ranks(device: &Device, ranks: Ranks) -> Result<Self> {

@@ -4,6 +4,8 @@ mod array;
 mod device;
 mod driver;
 mod error;
+mod ranks;
+mod table;
 
 use std::ffi::OsString;
 
@@ -14,7 +16,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     error::register(module)?;
-    Ok(())
+    module.add_class::<ranks::Ranks>()?;
+    table::register(module)
 }
 
 /// Runs a command line of the `warpstore` command, and gives its exit status.

@@ -37,7 +37,6 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    #[cfg_attr(not(any(feature = "mpi", feature = "nccl")), expect(dead_code))]
     pub fn new(device: &Device, transport: Box<dyn Transport>) -> Result<Self> {
         let (stream, mut room) = (device.stream()?, Scratch::default());
         // A rank that has run out of memory must still be able to say so.

@@ -1,5 +1,39 @@
-"""Embedding tables and graph sampling that live on the GPU."""
+"""Embedding tables and graph sampling that live on the GPU.
 
-from ._native import CheckpointError, DataError, Error, FaultError, __version__
+This module needs only NumPy. `warpstore.torch` has the modules for PyTorch.
+"""
 
-__all__ = ["CheckpointError", "DataError", "Error", "FaultError", "__version__"]
+from ._native import CheckpointError, DataError, Error, FaultError, Pulled, __version__
+from ._serving import ServingTable
+from ._settings import (
+    Adagrad,
+    Adam,
+    Constant,
+    Normal,
+    RowwiseAdagrad,
+    Sgd,
+    Space,
+    Uniform,
+)
+from ._table import Table, load, read_metadata
+
+__all__ = [
+    "Adagrad",
+    "Adam",
+    "CheckpointError",
+    "Constant",
+    "DataError",
+    "Error",
+    "FaultError",
+    "Normal",
+    "Pulled",
+    "RowwiseAdagrad",
+    "ServingTable",
+    "Sgd",
+    "Space",
+    "Table",
+    "Uniform",
+    "__version__",
+    "load",
+    "read_metadata",
+]

@@ -22,6 +22,14 @@ pub struct Lent<T> {
 /// A new array, all of which must be written on the stream of its site.
 pub struct Fresh<T>(pub(super) Lent<T>);
 
+/// How elements in host memory reach warpstore.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnCpu {
+    Slice,
+    /// Only if the stream is the CPU's. A lookup into it does not report earlier faults, as on a GPU.
+    Buffer,
+}
+
 enum Memory<T> {
     Host { address: usize, len: usize },
     Device(Buffer<T>),
@@ -30,7 +38,7 @@ enum Memory<T> {
 
 impl<T: Element> Lent<T> {
     /// The elements of a view, which must be on the host or on the device of `stream`.
-    pub(super) fn new(what: &str, view: View<'_>, stream: &Stream) -> Result<Self> {
+    pub(super) fn new(what: &str, view: View<'_>, stream: &Stream, on_cpu: OnCpu) -> Result<Self> {
         let (len, mut address) = (view.shape.iter().product(), view.address);
         if len == 0 {
             address = NonNull::<T>::dangling().as_ptr().expose_provenance();
@@ -42,10 +50,10 @@ impl<T: Element> Lent<T> {
             return Err(invalid(format!("{what} is not aligned, or has strides with gaps")));
         }
         let memory = match view.device {
-            Device::Cpu => Memory::Host { address, len },
+            Device::Cpu if on_cpu == OnCpu::Slice => Memory::Host { address, len },
             // SAFETY: the tensor has these elements, and `owner` keeps it. After that torch reuses
             // its memory only in the order of the current stream, which `stream` is.
-            Device::Cuda(_) => Memory::Device(unsafe { Buffer::from_raw(stream, address, len) }?),
+            _ => Memory::Device(unsafe { Buffer::from_raw(stream, address, len) }?),
         };
         Ok(Self { memory, shape: view.shape, owner: view.object.unbind() })
     }
@@ -72,6 +80,14 @@ impl<T: Element> Lent<T> {
             }),
             Memory::Copied(values) => Some(values),
             Memory::Device(_) => None,
+        }
+    }
+
+    /// Orders the stream that lent the elements after their uses on other streams.
+    pub fn hand_back(&mut self, stream: &Stream) -> warpstore::Result<()> {
+        match &mut self.memory {
+            Memory::Device(buffer) => buffer.as_raw(stream).map(drop),
+            Memory::Host { .. } | Memory::Copied(_) => Ok(()),
         }
     }
 

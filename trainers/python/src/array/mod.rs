@@ -7,6 +7,6 @@ mod torch;
 mod view;
 
 pub use dtype::{DType, Element};
-pub use lent::{Fresh, Lent};
+pub use lent::Lent;
 pub use site::Site;
 pub use view::dtype_of;

@@ -7,7 +7,7 @@ use pyo3::types::{PyDict, PyList, PyRange, PyTuple};
 use warpstore::{Input, Stream};
 
 use super::dtype::{DType, Element};
-use super::lent::{Fresh, Lent};
+use super::lent::{Fresh, Lent, OnCpu};
 use super::torch::Torch;
 use super::view::View;
 use crate::device::Device;
@@ -75,7 +75,7 @@ impl Site {
             }
             _ => return Err(wrong_dtype::<T>(what, value)?.into()),
         }
-        Lent::new(what, view, &self.stream)
+        Lent::new(what, view, &self.stream, OnCpu::Slice)
     }
 
     /// A new array or tensor, for a call to write.
@@ -92,7 +92,8 @@ impl Site {
         };
         let view = View::new("the output", &array)?;
         self.ensure_reaches("the output", &view)?;
-        Lent::new("the output", view, &self.stream).map(Fresh)
+        let on_cpu = if self.torch.is_some() { OnCpu::Buffer } else { OnCpu::Slice };
+        Lent::new("the output", view, &self.stream, on_cpu).map(Fresh)
     }
 
     /// A new array or tensor with a copy of `values`.

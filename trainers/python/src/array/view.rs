@@ -1,5 +1,6 @@
 //! What an array or a tensor says about its memory.
 
+use numpy::npyffi::_PyArray_GET_ITEM_DATA;
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
@@ -65,7 +66,8 @@ impl<'py> View<'py> {
             device: Device::Cpu,
             shape: array.shape().to_vec(),
             // SAFETY: the array is live, and this thread is attached to the interpreter.
-            address: unsafe { (*array.as_array_ptr()).data }.expose_provenance(),
+            address: unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data }
+                .expose_provenance(),
             is_plain: array.is_c_contiguous() && array.is_aligned(),
         }
     }

@@ -1,8 +1,9 @@
-//! The libraries that move bytes between processes. Both are loaded at run time.
+//! What moves bytes between processes: two libraries that are loaded at run time, or the caller's code.
 
 mod launch;
 #[cfg(any(feature = "mpi", feature = "nccl"))]
 mod library;
+pub mod messenger;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 #[cfg(feature = "nccl")]
