@@ -55,12 +55,20 @@ pub struct Sampling {
     edge_ids: bool,
     times: bool,
     device_only: bool,
+    expands_once: bool,
 }
 
 impl Sampling {
     /// Uniform sampling without replacement.
     pub fn new(seed: u64) -> Self {
-        Self { seed, method: Method::Uniform, edge_ids: false, times: false, device_only: false }
+        Self {
+            seed,
+            method: Method::Uniform,
+            edge_ids: false,
+            times: false,
+            device_only: false,
+            expands_once: false,
+        }
     }
 
     /// Chooses neighbours in another way.
@@ -86,6 +94,16 @@ impl Sampling {
     /// Gives a node whose edges lie in host memory no neighbours, instead of reading them there.
     pub fn device_only(self) -> Self {
         Self { device_only: true, ..self }
+    }
+
+    /// Makes each hop of a batch sample only for the nodes that the hop before it found first, as PyG
+    /// does. The blocks' edges together are then one graph, which every layer of a model takes.
+    pub fn expand_once(self) -> Self {
+        Self { expands_once: true, ..self }
+    }
+
+    pub(super) fn expands_once(self) -> bool {
+        self.expands_once
     }
 
     pub(super) fn random_seed(self) -> u64 {

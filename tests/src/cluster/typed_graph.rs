@@ -30,6 +30,9 @@ macro_rules! batches {
         for &method in $methods {
             let batch = $table.typed_batch($stream, &lists.seeds(), &hops, sampling(method));
             seen.push(Typed::new($stream, &batch.unwrap()));
+            let once = sampling(method).expand_once();
+            let batch = $table.typed_batch($stream, &lists.seeds(), &hops, once);
+            seen.push(Typed::new($stream, &batch.unwrap()));
             for links in [
                 links.edge_ids(&ids).negatives(count),
                 links.at(&times).negatives(Negatives::by_degree(count)),

@@ -94,19 +94,21 @@ fn check_against_the_model(stream: &Stream, users: usize, seeds: usize, fanouts:
         METHODS.into_iter().flat_map(|method| [(method, false), (method, true)])
     {
         let lists = Lists::new(&shop, seeds, is_timed);
-        for (excluded, model) in [(&[][..], &shop), (&excluded, &rest)] {
+        let cases = [(&[][..], &shop, false), (&excluded, &rest, false), (&excluded, &rest, true)];
+        for (excluded, model, once) in cases {
+            let sampling = if once { sampling(method).expand_once() } else { sampling(method) };
             let [found, limited, on_cpu] = tables.each_ref().map(|(table, stream)| {
                 let batch = table.as_ref().unwrap().typed_batch_excluding(
                     stream,
                     &lists.seeds(),
                     &hops,
                     excluded,
-                    sampling(method),
+                    sampling,
                 );
                 Typed::new(stream, &batch.unwrap())
             });
-            model.assert_valid(&found, &lists.nodes(), fanouts, method);
-            assert!(found == limited && found == on_cpu, "{method:?}, {is_timed}");
+            model.assert_hops(&found, &lists.nodes(), fanouts, method, once);
+            assert!(found == limited && found == on_cpu, "{sampling:?}, {is_timed}");
         }
     }
 }

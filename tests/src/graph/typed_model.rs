@@ -101,6 +101,19 @@ impl Shop {
         fanouts: &[[u32; 4]],
         method: Method,
     ) {
+        self.assert_hops(batch, seeds, fanouts, method, false);
+    }
+
+    /// Likewise, for a batch in which a node may be expanded at one hop only.
+    pub fn assert_hops(
+        &self,
+        batch: &Typed,
+        seeds: &[(usize, Vec<Node>)],
+        fanouts: &[[u32; 4]],
+        method: Method,
+        expands_once: bool,
+    ) {
+        let mut skipped = [0; 3];
         let mut labels = [(); 3].map(|()| Labels::default());
         for ((own, list), index) in seeds.iter().zip(&batch.index) {
             assert_eq!(&Vec::from_iter(list.iter().map(|&node| labels[*own].of(node))), index);
@@ -112,7 +125,7 @@ impl Shop {
             assert_eq!(block.dst_nodes, frontier.each_ref().map(Vec::len));
             for (own, found) in block.edges.iter().enumerate() {
                 let ([from, to], mut found) = (self.edges[own].0, found.as_slice());
-                for (row, &(id, cutoff)) in (0..).zip(&frontier[from]) {
+                for (row, &(id, cutoff)) in (0..).zip(&frontier[from]).skip(skipped[from]) {
                     let drawn =
                         found.split_off(..found.partition_point(|edge| edge.dst == row)).unwrap();
                     let mut allowed = by_node[own].get(&id).cloned().unwrap_or_default();
@@ -135,6 +148,9 @@ impl Shop {
                 assert!(found.is_empty(), "an edge has no row, or the rows do not ascend");
             }
             assert_eq!(block.src_nodes, labels.each_ref().map(|labels| labels.nodes.len()));
+            if expands_once {
+                skipped = frontier.each_ref().map(Vec::len);
+            }
         }
         assert!(batch.nodes == labels.map(|labels| labels.nodes));
     }

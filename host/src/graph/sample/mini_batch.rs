@@ -69,7 +69,8 @@ pub fn typed_batch_excluding(
     if !any_has_times && seeds.iter().any(|list| list.cutoffs.is_some()) {
         return Err(Error::invalid("seeds", "they have cut-offs, but no edge type has times"));
     }
-    Hops { source, requests, rows: Rows::AllNodes, excluded }.sample(stream, seeds)
+    let rows = if sampling.expands_once() { Rows::NewNodes } else { Rows::AllNodes };
+    Hops { source, requests, rows, excluded }.sample(stream, seeds)
 }
 
 pub fn k_hop<T: Pod>(
