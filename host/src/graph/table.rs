@@ -77,6 +77,12 @@ impl GraphTable {
         self.schema().edge_types().len()
     }
 
+    /// The first edge type that holds exactly the edges of `edge_type`, turned round. An undirected
+    /// type does so itself.
+    pub fn reverse_of(&self, edge_type: usize) -> Result<Option<usize>> {
+        sample::reverse_of(&self.edges, edge_type)
+    }
+
     /// The number of nodes of all types, or of those chosen for a [partial](GraphTable::partial) table.
     pub fn node_count(&self) -> usize {
         self.edges.nodes().len()

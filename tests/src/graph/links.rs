@@ -174,7 +174,15 @@ fn bad_links_are_refused(stream: &Stream) {
     assert!(run(LinkSeeds::new(BUYS, &[], &[])).unwrap().batch.nodes.is_empty());
 }
 
+fn a_table_names_the_exact_reverse_of_a_type(stream: &Stream) {
+    let table = GraphTable::new(stream, &Shop::new(1, 10).graph()).unwrap();
+    let reverses = [0, 1, 2, 3].map(|own| table.reverse_of(own).unwrap());
+    assert_eq!(reverses, [Some(BOUGHT_BY), Some(BUYS), None, None]);
+    assert_error(table.reverse_of(4), "it is 4, but the graph has 4");
+}
+
 on_each_device!(
+    a_table_names_the_exact_reverse_of_a_type,
     a_link_batch_obeys_the_model,
     reverses_are_found_without_being_declared,
     a_node_keeps_its_full_fan_out,

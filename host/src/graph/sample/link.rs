@@ -134,6 +134,12 @@ fn reverse_types(source: &dyn EdgeSource, edge_type: usize) -> Vec<usize> {
     types().filter(|&other| runs_back(source, edge_type, other) && may_hold_one(other)).collect()
 }
 
+/// The first type that holds exactly the edges of `edge_type`, turned round.
+pub fn reverse_of(source: &dyn EdgeSource, edge_type: usize) -> Result<Option<usize>> {
+    of_type(source.bounds(), edge_type)?;
+    Ok((0..source.bounds().len()).find(|&other| mirrors(source, edge_type, other)))
+}
+
 /// Whether `other` holds exactly the edges of `edge_type`, turned round.
 fn mirrors(source: &dyn EdgeSource, edge_type: usize, other: usize) -> bool {
     let bounds = source.bounds();

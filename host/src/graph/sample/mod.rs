@@ -13,7 +13,7 @@ mod walk;
 
 pub(super) use hop::draw_all;
 pub use hop::{sample_negatives, sample_neighbors, sample_neighbors_padded, sample_nodes};
-pub use link::{LinkBatch, LinkIndex, link_batch};
+pub use link::{LinkBatch, LinkIndex, link_batch, reverse_of};
 pub use mini_batch::{k_hop, mini_batch, mini_batch_excluding, typed_batch, typed_batch_excluding};
 pub use queries::{degrees, node_list};
 pub use results::{Block, Edges, KHop, MiniBatch, TypedBatch, TypedBlock, TypedEdges};
