@@ -21,19 +21,10 @@ type Array = Py<PyAny>;
 /// A batch, the positions of its seeds, and its rows of each of the loader's features.
 type Item = (Sample, Array, Vec<Array>);
 
-/// What the two kinds of loader have in common.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Settings {
-    fanouts: Vec<Vec<i64>>,
-    batch_size: usize,
-    sampling: Py<Sampling>,
-    shuffle: bool,
-    drop_last: bool,
-    /// Each with the name of its node type.
-    features: Vec<(String, Py<DenseFeatures>)>,
-    tensors: bool,
-}
+/// The fan-outs, the size of a batch, whether to shuffle, and whether to drop a short last batch.
+type Batching = (Vec<Vec<i64>>, usize, bool, bool);
+/// The features, each with the name of its node type, and whether batches hold tensors.
+type Wanted = (Vec<(String, Py<DenseFeatures>)>, bool);
 
 enum Kind<N, L> {
     Nodes(N),
@@ -63,13 +54,13 @@ pub struct Epoch {
 
 /// Applies the settings. The library does not export the bound that a generic function would need.
 macro_rules! configured {
-    ($loader:expr, $settings:expr, $delivery:expr) => {{
+    ($loader:expr, $delivery:expr, $shuffle:expr, $drop_last:expr) => {{
         let mut loader = $loader;
         for (node_type, features) in &$delivery.features {
             loader = loader.gather(*node_type, features)?;
         }
-        let loader = if $settings.shuffle { loader } else { loader.in_order() };
-        if $settings.drop_last { loader.drop_last() } else { loader }
+        let loader = if $shuffle { loader } else { loader.in_order() };
+        if $drop_last { loader.drop_last() } else { loader }
     }};
 }
 
@@ -81,40 +72,44 @@ impl Loader {
         node_type: &str,
         nodes: &Bound<'_, PyAny>,
         before: Option<&Bound<'_, PyAny>>,
-        settings: Settings,
+        batching: Batching,
+        sampling: &Sampling,
+        wanted: Wanted,
     ) -> Result<Self> {
-        let delivery = Delivery::new(graph, &settings)?;
+        let (fanouts, size, shuffle, drop_last) = batching;
+        let delivery = Delivery::new(graph, wanted)?;
         let (ids, before) = (copy_of("nodes", nodes)?, optional_copy("before", before)?);
         let seeds = Seeds::new(graph.node_type(node_type)?, &ids);
         let seeds = before.as_ref().map_or(seeds, |all| seeds.before(all));
-        let (site, hops) = (delivery.site(nodes.py())?, options::hops(settings.fanouts)?);
-        let (size, sampling) = (settings.batch_size, settings.sampling.get().0);
-        let loader = NodeLoader::new(site.stream(), &graph.table, seeds, &hops, size, sampling)?;
-        Ok(Self { kind: Kind::Nodes(configured!(loader, settings, delivery)), delivery })
+        let (site, hops) = (delivery.site(nodes.py())?, options::hops(fanouts)?);
+        let loader = NodeLoader::new(site.stream(), &graph.table, seeds, &hops, size, sampling.0)?;
+        Ok(Self { kind: Kind::Nodes(configured!(loader, delivery, shuffle, drop_last)), delivery })
     }
 
-    /// `negatives` are their number for each link, and whether they go by degree.
+    /// `links` are the nodes, neighbours and times. `rules` are the number of negatives for each link,
+    /// whether they go by degree, and whether a batch leaves out its links.
     #[staticmethod]
     fn of_links(
         graph: &GraphTable,
         edge_type: &str,
-        ends: (Bound<'_, PyAny>, Bound<'_, PyAny>),
-        times: Option<&Bound<'_, PyAny>>,
-        negatives: (u32, bool),
-        exclude: bool,
-        settings: Settings,
+        links: (Bound<'_, PyAny>, Bound<'_, PyAny>, Option<Bound<'_, PyAny>>),
+        rules: (u32, bool, bool),
+        batching: Batching,
+        sampling: &Sampling,
+        wanted: Wanted,
     ) -> Result<Self> {
-        let delivery = Delivery::new(graph, &settings)?;
-        let (nodes, neighbors) = (copy_of("nodes", &ends.0)?, copy_of("neighbors", &ends.1)?);
-        let times = optional_copy("times", times)?;
+        let (fanouts, size, shuffle, drop_last) = batching;
+        let delivery = Delivery::new(graph, wanted)?;
+        let (py, (negatives, by_degree, exclude)) = (links.0.py(), rules);
+        let (nodes, neighbors) = (copy_of("nodes", &links.0)?, copy_of("neighbors", &links.1)?);
+        let times = optional_copy("times", links.2.as_ref())?;
         let links = LinkSeeds::new(graph.edge_type(edge_type)?, &nodes, &neighbors)
-            .negatives(options::negatives(negatives.0, negatives.1))
+            .negatives(options::negatives(negatives, by_degree))
             .exclude(if exclude { Exclude::LinksAndReverses } else { Exclude::Nothing });
         let links = times.as_ref().map_or(links, |all| links.at(all));
-        let (site, hops) = (delivery.site(ends.0.py())?, options::hops(settings.fanouts)?);
-        let (size, sampling) = (settings.batch_size, settings.sampling.get().0);
-        let loader = LinkLoader::new(site.stream(), &graph.table, links, &hops, size, sampling)?;
-        Ok(Self { kind: Kind::Links(configured!(loader, settings, delivery)), delivery })
+        let (site, hops) = (delivery.site(py)?, options::hops(fanouts)?);
+        let loader = LinkLoader::new(site.stream(), &graph.table, links, &hops, size, sampling.0)?;
+        Ok(Self { kind: Kind::Links(configured!(loader, delivery, shuffle, drop_last)), delivery })
     }
 
     fn __len__(&self) -> usize {
@@ -156,11 +151,11 @@ impl Epoch {
 }
 
 impl Delivery {
-    fn new(graph: &GraphTable, settings: &Settings) -> Result<Self> {
-        let features = (settings.features.iter())
+    fn new(graph: &GraphTable, (features, gives_tensors): Wanted) -> Result<Self> {
+        let features = (features.iter())
             .map(|(node_type, own)| Ok((graph.node_type(node_type)?, own.get().rows.clone())))
             .collect::<Result<_>>()?;
-        Ok(Self { device: graph.device, gives_tensors: settings.tensors, features })
+        Ok(Self { device: graph.device, gives_tensors, features })
     }
 
     fn site(&self, py: Python<'_>) -> Result<Site> {

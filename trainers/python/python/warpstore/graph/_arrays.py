@@ -1,0 +1,18 @@
+"""Tells NumPy's arrays from torch's tensors, without importing torch."""
+
+import sys
+from typing import Any, TypeAlias
+
+# A NumPy array or a torch tensor. As an argument, a flat list will also do.
+Array: TypeAlias = Any
+
+
+def is_tensor(value: object) -> bool:
+    """Whether it is a torch tensor."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def on_host(array: Array) -> Array:
+    """The array itself, unless it is a tensor on a GPU."""
+    return array.cpu() if is_tensor(array) else array
