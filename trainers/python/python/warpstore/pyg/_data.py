@@ -19,7 +19,7 @@ from ..graph._loaders import Features, by_type
 Triple: TypeAlias = tuple[str, str, str]
 
 # The labels of links are arguments of a loader, even where they are as many as the edges.
-_NOT_COPIED = {"edge_index", "edge_label", "edge_label_index", "num_nodes"}
+_LABELS = ("edge_label", "edge_label_index")
 
 
 class DeviceData:
@@ -199,7 +199,8 @@ def pair_of_rows(what: str, index: object) -> Tensor:
 
 
 def _copied(store: Any) -> list[str]:
-    return [key for key in store if key not in _NOT_COPIED]
+    structure = ("edge_index", "num_nodes")
+    return [key for key in store if key not in structure and not key.endswith(_LABELS)]
 
 
 def _has_edge_attr(store: Any, name: str) -> bool:
