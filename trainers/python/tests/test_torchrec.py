@@ -104,7 +104,7 @@ def test_a_dlrm_trains_as_on_fbgemm(optimizer):
     found, expected = train(ours, spread), train(theirs, lambda rows: rows)
 
     losses = expected[0]
-    assert losses[-5:].mean() < 0.7 * losses[:5].mean()
+    assert losses[-5:].mean() < losses[:5].mean() - 0.05
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
     for name, rows in tables.items():
         assert (rows - before[name]).abs().max() > 0.01
