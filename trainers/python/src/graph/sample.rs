@@ -84,7 +84,7 @@ fn joined<T: Element>(
             all.slice_mut(start..start + part.len())?.copy_from(stream, part)?;
             start += part.len();
         }
-        warpstore::Result::Ok(all)
+        Ok::<_, warpstore::Error>(all)
     })?;
     site.copy(py, shape, (&all).into())
 }

@@ -165,8 +165,9 @@ impl GraphTable {
     ) -> Result<(Array, Array)> {
         let (site, starts) = self.lend("starts", starts)?;
         let steps = steps.iter().map(|name| self.edge_type(name)).collect::<Result<Vec<_>>>()?;
-        let walks = py
-            .detach(|| self.table.random_walks(site.stream(), starts.input(), &steps, sampling.0))?;
+        let walks = py.detach(|| {
+            self.table.random_walks(site.stream(), starts.input(), &steps, sampling.0)
+        })?;
         let shape = [walks.lengths.len(), steps.len() + 1];
         Ok((site.copy(py, &shape, (&walks.paths).into())?, flat(py, &site, &walks.lengths)?))
     }
@@ -181,7 +182,8 @@ impl GraphTable {
         seed: u64,
     ) -> Result<(Array, Array)> {
         let (py, (site, nodes)) = (nodes.py(), self.lend("nodes", nodes)?);
-        let (edge_type, wanted) = (self.edge_type(edge_type)?, options::negatives(count, by_degree));
+        let (edge_type, wanted) =
+            (self.edge_type(edge_type)?, options::negatives(count, by_degree));
         let found = py.detach(|| {
             self.table.sample_negatives(site.stream(), edge_type, nodes.input(), wanted, seed)
         })?;
