@@ -15,9 +15,8 @@ from typing import Any
 # This comes first, since it explains a missing PyTorch or FBGEMM.
 import fbgemm_step as peer
 import torch
-from torch import Tensor
-
 import warpstore
+from torch import Tensor
 from warpstore.torch import (
     EmbeddingBagCollection,
     EmbeddingBagConfig,

@@ -15,12 +15,11 @@ from typing import IO
 
 import numpy as np
 import torch
+import warpstore
+import warpstore.torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
-
-import warpstore
-import warpstore.torch
 from warpstore.graph import DenseFeatures, EdgeSet, Graph, RaggedFeatures
 from warpstore.pyg import DeviceData, NeighborLoader
 
@@ -78,7 +77,9 @@ def main() -> None:
         model.train()
         for batch in train:
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(batch), batch.y[: batch.batch_size])
+            loss = nn.functional.cross_entropy(
+                model(batch), batch.y[: batch.batch_size]
+            )
             # This also steps the embeddings.
             loss.backward()
             optimizer.step()

@@ -4,7 +4,6 @@ import sys
 import tempfile
 
 import numpy as np
-
 import warpstore
 from warpstore.graph import EdgeSet, Graph, NodeLoader
 

@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-
 import warpstore
 from warpstore.graph import DenseFeatures, EdgeSet, Graph, RaggedFeatures
 

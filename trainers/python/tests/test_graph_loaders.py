@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-
 from warpstore.graph import DenseFeatures, EdgeSet, Graph, LinkLoader, NodeLoader
 
 NODES = np.arange(50)

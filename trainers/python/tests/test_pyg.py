@@ -6,7 +6,6 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import GAT, GINEConv, GraphSAGE, to_hetero
 from torch_geometric.transforms import RandomLinkSplit, ToUndirected
-
 from warpstore.graph import DenseFeatures, EdgeSet, Graph
 from warpstore.pyg import DeviceData, LinkNeighborLoader, NeighborLoader
 
@@ -96,7 +95,9 @@ def test_a_typed_model_gives_what_it_does_on_the_whole_graph(shop, device):
 
 def test_each_edge_type_has_its_own_fan_outs(shop, device):
     fanouts, seeds = {SOLD: [1, 0], BUYS: [0, 0]}, ("user", torch.arange(20))
-    loader = NeighborLoader(DeviceData(shop, device=device), fanouts, seeds, batch_size=20)
+    loader = NeighborLoader(
+        DeviceData(shop, device=device), fanouts, seeds, batch_size=20
+    )
     (batch,) = loader
     buyers = shop[BUYS].edge_index[0].unique()
     assert batch[SOLD].num_sampled_edges == [int((buyers < 20).sum()), 0]
@@ -146,7 +147,11 @@ def test_an_edge_of_weight_zero_is_never_drawn(data, device):
 def test_negatives_keep_the_source_and_links_stay_hidden(shop, device):
     edges = pairs(*shop[BUYS].edge_index)
     loader = LinkNeighborLoader(
-        DeviceData(shop, device=device), [-1, -1], BUYS, neg_sampling_ratio=2, batch_size=32
+        DeviceData(shop, device=device),
+        [-1, -1],
+        BUYS,
+        neg_sampling_ratio=2,
+        batch_size=32,
     )
     for batch in loader:
         index, labels = batch[BUYS].edge_label_index, batch[BUYS].edge_label
@@ -164,7 +169,13 @@ def test_directed_links_keep_their_direction_labels_and_times(data, device):
     on_device = DeviceData(data, device=device, time_attr="edge_time")
     classes = torch.arange(700) % 3
     loader = LinkNeighborLoader(
-        on_device, [2], None, classes, data.edge_time, neg_sampling_ratio=1, batch_size=350
+        on_device,
+        [2],
+        None,
+        classes,
+        data.edge_time,
+        neg_sampling_ratio=1,
+        batch_size=350,
     )
     for batch in loader:
         batch = batch.cpu()
@@ -180,7 +191,9 @@ def test_the_parts_of_a_link_split_load_as_they_are(shop, device):
     for part in split(shop):
         index, labels = part[BUYS].edge_label_index, part[BUYS].edge_label
         on_device = DeviceData(part, device=device)
-        (batch,) = LinkNeighborLoader(on_device, [2], (BUYS, index), labels, batch_size=999)
+        (batch,) = LinkNeighborLoader(
+            on_device, [2], (BUYS, index), labels, batch_size=999
+        )
         assert id_pairs(batch, BUYS, batch[BUYS].edge_label_index) == pairs(*index)
         assert torch.equal(batch[BUYS].edge_label.cpu(), labels)
 

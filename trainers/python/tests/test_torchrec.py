@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-
 import warpstore
 import warpstore.torch
 

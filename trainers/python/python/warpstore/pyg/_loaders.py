@@ -54,7 +54,9 @@ class _Loader:
         return {
             "fanouts": self._fanouts(num_neighbors),
             "features": self.data._features,
-            "seed": int(torch.randint(2**62, (), device="cpu")) if seed is None else seed,
+            "seed": int(torch.randint(2**62, (), device="cpu"))
+            if seed is None
+            else seed,
             "method": self._method(replace, temporal_strategy),
             "edge_ids": self.data._has_edge_ids,
             "expand_once": True,
@@ -243,7 +245,9 @@ class LinkNeighborLoader(_Loader):
         store.input_id = batch.positions
         if self._labels is not None:
             labels = self._labels[batch.positions]
-            negatives = labels.new_zeros(index.shape[1] - len(labels), *labels.shape[1:])
+            negatives = labels.new_zeros(
+                index.shape[1] - len(labels), *labels.shape[1:]
+            )
             store.edge_label = torch.cat([labels, negatives])
         if batch.cutoffs is not None:
             cutoffs = batch.cutoffs[batch.range_of(self._triple[0])]
