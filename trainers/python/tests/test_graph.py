@@ -194,7 +194,7 @@ def test_ragged_features_have_rows_of_any_length(device):
         (lambda g: g.texts_of([1]), ValueError, "not text"),
         (lambda _: Graph(EdgeSet([1, 2], [3])), ValueError, "length"),
         (lambda _: Graph(EdgeSet([1], [3], weights=[-1])), ValueError, "weight"),
-        (lambda _: Graph([1], [2]), TypeError, "EdgeSet"),
+        (lambda g: Graph(g.nodes()), TypeError, "EdgeSet"),
         (lambda _: Graph(EdgeSet([1], [3]), device="tpu"), ValueError, "tpu"),
         (lambda _: DenseFeatures(["a"]), TypeError, "dtype"),
         (lambda _: DenseFeatures([1, 2], [5]), ValueError, "length"),

@@ -1,10 +1,8 @@
 """Tells NumPy's arrays from torch's tensors, without importing torch."""
 
 import sys
-from typing import Any, TypeAlias
 
-# A NumPy array or a torch tensor. As an argument, a flat list will also do.
-Array: TypeAlias = Any
+from .._batch import Array
 
 
 def is_tensor(value: object) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from .. import _native
-from ._arrays import Array
+from .._batch import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 
 from .. import _native
-from ._arrays import Array, is_tensor, on_host
+from .._batch import Array
+from ._arrays import is_tensor, on_host
 
 
 class DenseFeatures:

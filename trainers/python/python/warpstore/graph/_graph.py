@@ -8,7 +8,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from .. import _native
-from ._arrays import Array, on_host
+from .._batch import Array
+from ._arrays import on_host
 from ._batch import Batch, one_of
 
 Path: TypeAlias = str | os.PathLike[str]

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from .. import _native
-from ._arrays import Array, is_tensor, on_host
+from .._batch import Array
+from ._arrays import is_tensor, on_host
 from ._batch import Batch, one_of
 from ._features import DenseFeatures
 from ._graph import Fanouts, Graph, Method

@@ -25,13 +25,16 @@ _LABELS = ("edge_label", "edge_label_index")
 class DeviceData:
     """A copy of a `Data` or a `HeteroData` on a device, which several loaders can share.
 
-    The device is a GPU if there is one. `time_attr` and `weight_attr` name attributes of
-    the edges, by which loaders then sample. `in_host_memory` keeps the attributes of nodes
-    and edges in page-locked host memory, and so does `edge_bytes` with further edges.
+    The device is torch's current GPU if there is one. `time_attr` and `weight_attr` name
+    attributes of the edges, by which loaders then sample. `in_host_memory` keeps all
+    attributes in page-locked host memory, where edges beyond `edge_bytes` also stay.
     """
 
     graph: Graph
     """The graph, in which the neighbours of a node are the sources of its edges."""
+    # Each type's `edge_index`, unless the ids may be any.
+    _links: dict[Triple, Tensor] | None = None
+    _is_timed = _is_weighted = _has_edge_ids = False
 
     def __init__(
         self,
@@ -62,6 +65,10 @@ class DeviceData:
             for triple, store in edges.items()
         ]
         ids = {name: np.arange(count or 0) for name, count in counts.items()}
+        if device is None:
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        if str(device) == "cuda":
+            device = torch.device("cuda", torch.cuda.current_device())
         graph = Graph(*sets, nodes=ids, device=device, edge_bytes=edge_bytes)
 
         self._start(graph, names, isinstance(data, HeteroData))
@@ -109,9 +116,6 @@ class DeviceData:
         self._edge_features: dict[tuple[Triple, str], DenseFeatures] = {}
         # The attributes that every batch has whole, by their type or, under None, by none.
         self._rest: dict[str | Triple | None, dict[str, Any]] = {}
-        # Each type's `edge_index`, unless the ids may be any.
-        self._links: dict[Triple, Tensor] | None = None
-        self._is_timed = self._is_weighted = self._has_edge_ids = False
 
     @property
     def device(self) -> torch.device:

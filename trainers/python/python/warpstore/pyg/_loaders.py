@@ -157,7 +157,8 @@ class NeighborLoader(_Loader):
         store.seed_index = batch.index.long()
         store.input_id = batch.positions if ids is None else ids[batch.positions]
         if batch.cutoffs is not None:
-            store.seed_time = store.cutoff[store.seed_index]
+            cutoffs = batch.cutoffs[batch.range_of(self._node_type)]
+            store.seed_time = cutoffs[store.seed_index]
         return out
 
 
