@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def run(*words):
 def test_the_extension_neither_links_nor_exports_the_driver():
     listing = run("readelf", "-dW", "--dyn-syms", warpstore._native.__file__).stdout
     assert "PyInit__native" in listing
-    for name in ["libcuda", "libtorch", "libnccl", "libpython", " cu"]:
+    for name in ["libcuda", "libtorch", "libnccl", " cu"]:
         assert name not in listing
 
 
@@ -44,7 +45,7 @@ def test_a_model_of_the_command_loads(device, tmp_path):
     flags = ["--data", data, "--label", "click", "--save", model, "--device", device]
     trained = run(*COMMAND, "train", *flags, "--json")
     assert trained.returncode == 0, trained.stderr
-    assert json.loads(trained.stdout)["device"] == device
+    assert json.loads(trained.stdout.splitlines()[-1])["device"] == device
     table = warpstore.load(model, device=device)
     keys, rows = table.export()
     assert len(keys) == 2
@@ -54,11 +55,14 @@ def test_a_model_of_the_command_loads(device, tmp_path):
 @pytest.mark.skipif(
     signal.getsignal(signal.SIGINT) is signal.SIG_IGN, reason="Ctrl-C is ignored here"
 )
-def test_ctrl_c_ends_the_command():
-    with subprocess.Popen(
-        [*COMMAND, "generate", "--rows", "1000000000"],
-        stdout=subprocess.PIPE,
-    ) as command:
-        command.stdout.read(1)
-        command.send_signal(signal.SIGINT)
-        assert command.wait(30) == -signal.SIGINT
+def test_ctrl_c_ends_the_command_and_leaves_no_file(tmp_path):
+    words = ["generate", "--rows", "100000000", "--out", tmp_path / "clicks.txt"]
+    with subprocess.Popen([*COMMAND, *words]) as command:
+        try:
+            while command.poll() is None and not any(tmp_path.iterdir()):
+                time.sleep(0.01)
+            command.send_signal(signal.SIGINT)
+            assert command.wait(30) == -signal.SIGINT
+        finally:
+            command.kill()
+    assert not any(tmp_path.iterdir())

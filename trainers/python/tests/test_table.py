@@ -83,8 +83,9 @@ def test_rows_take_the_shape_of_the_keys(device, shape):
         (lambda t: t.pull([1], "shop"), ValueError, "shop"),
         (lambda t: t.assign([1], [[1, 2, 3]]), ValueError, r"shape \[1, 3\]"),
         (lambda t: t.pull_pooled([1]), ValueError, "lengths or offsets"),
-        (lambda t: t.pull_pooled([1], lengths=[1, 1]), ValueError, "bags need"),
-        (lambda t: t.pull_pooled([1], offsets=[0, 1, 0]), ValueError, "decrease"),
+        (lambda t: t.pull_pooled([1], lengths=[1, 1]), ValueError, "bags hold 2"),
+        (lambda t: t.pull_pooled([1], lengths=[0, 0]), ValueError, "bags hold 0"),
+        (lambda t: t.pull_pooled([1], offsets=[0, 2, 1]), ValueError, "decrease"),
         (
             lambda t: t.pull_pooled([1], lengths=np.array([2**32 + 1, 0])),
             ValueError,

@@ -103,9 +103,10 @@ def test_a_collection_pools_each_feature(device, names, division):
     assert module.table.lookup([1, 2], "item").tolist() == [[8.5, 18.5], [29.5, 39.5]]
 
 
+@pytest.mark.parametrize("trains", [True, False])
 @pytest.mark.parametrize("counts", [None, [2, 1, 3]])
-def test_a_weighted_collection(device, counts):
-    module = collection(device, "sum", is_weighted=True)
+def test_a_weighted_collection(device, counts, trains):
+    module = collection(device, "sum", is_weighted=True).train(trains)
     weights = torch.full((6,), 2.0, device=device, requires_grad=True)
     names = ["user", "ad", "seen"]
     output = module(features(device, names, weights=weights, length_per_key=counts))

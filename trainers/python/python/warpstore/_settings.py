@@ -1,6 +1,6 @@
 """The settings of tables, and their form in a checkpoint's manifest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -105,7 +105,7 @@ def table_config(
     min_count: int = 1,
 ) -> dict[str, Any]:
     """The arguments of `Table` as a manifest has them."""
-    listed = spaces if isinstance(spaces, Sequence) else [spaces]
+    listed = list(spaces) if isinstance(spaces, Iterable) else [spaces]
     plain = {"optimizer": _optimizer(optimizer), "learning_rate": lr}
     return {
         "accessor": {"plain": plain},

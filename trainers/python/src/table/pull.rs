@@ -135,6 +135,18 @@ impl Request {
     }
 }
 
+impl Division {
+    /// Where the last bag ends, if that is known without waiting.
+    fn end_on_host(&self) -> Option<usize> {
+        match self {
+            Self::Lengths(lengths) => {
+                Some(lengths.on_host()?.iter().map(|&len| len as usize).sum())
+            }
+            Self::Offsets(offsets) => offsets.on_host()?.last().map(|&end| end as usize),
+        }
+    }
+}
+
 impl LentBags {
     fn new(site: &Site, batch: &Batch<'_>, means: &[bool], keys: &[usize]) -> Result<Self> {
         let read = |what, array| site.read(what, array)?.with_rank(what, 1);
@@ -143,6 +155,12 @@ impl LentBags {
             (None, Some(offsets)) => Division::Offsets(read("the array of offsets", offsets)?),
             _ => return Err(invalid("bags need either lengths or offsets")),
         };
+        // `Keys::in_bags` would ignore the keys after the last bag.
+        if let Some(end) = division.end_on_host().filter(|&end| [end] != keys) {
+            return Err(invalid(format!(
+                "the bags hold {end} ids, but the ids have shape {keys:?}"
+            )));
+        }
         let what = "the array of weights";
         let weights =
             batch.weights.as_ref().map(|array| site.read(what, array)?.with_shape(what, keys));

@@ -5,9 +5,11 @@ use warpstore::embedding::{self, Push};
 use warpstore::{Stream, bf16, f16};
 
 use super::handle::Table;
-use crate::array::{DType, Element, Lent, Site, dtype_of};
+use crate::array::{DType, Lent, Site, dtype_of};
 use crate::device::Device;
 use crate::error::{Result, invalid};
+
+const SPENT: &str = "the pull has had its push";
 
 /// A pull that awaits its push. Dropping it without one is fine.
 #[pyclass(module = "warpstore")]
@@ -39,8 +41,13 @@ impl Pulled {
         Self { handle: Some(handle), device, shape }
     }
 
-    fn lend<T: Element>(&self, site: &Site, gradient: &Bound<'_, PyAny>) -> Result<Lent<T>> {
-        site.read("the gradient", gradient)?.with_shape("the gradient", &self.shape)
+    fn lend(&self, site: &Site, gradient: &Bound<'_, PyAny>) -> Result<Rows> {
+        let (what, shape) = ("the gradient", &self.shape);
+        Ok(match dtype_of(gradient)? {
+            Some(DType::Bf16) => Rows::Bf16(site.read(what, gradient)?.with_shape(what, shape)?),
+            Some(DType::F16) => Rows::F16(site.read(what, gradient)?.with_shape(what, shape)?),
+            _ => Rows::F32(site.read(what, gradient)?.with_shape(what, shape)?),
+        })
     }
 }
 
@@ -50,18 +57,36 @@ impl Gradient {
     #[new]
     fn new(mut pulled: PyRefMut<'_, Pulled>, gradient: &Bound<'_, PyAny>) -> Result<Self> {
         let site = Site::like(pulled.device, gradient)?;
-        let rows = match dtype_of(gradient)? {
-            Some(DType::Bf16) => Rows::Bf16(pulled.lend(&site, gradient)?),
-            Some(DType::F16) => Rows::F16(pulled.lend(&site, gradient)?),
-            _ => Rows::F32(pulled.lend(&site, gradient)?),
-        };
-        let handle = pulled.handle.take().ok_or_else(|| invalid("the pull has had its push"))?;
+        let rows = pulled.lend(&site, gradient)?;
+        let handle = pulled.handle.take().ok_or_else(|| invalid(SPENT))?;
         Ok(Self(Some(Part { handle: Some(handle), stream: site.stream().clone(), rows })))
     }
 }
 
 #[pymethods]
 impl Table {
+    /// The gradients of a pull's `len` weights, given that of its output.
+    fn weight_gradients(
+        &self,
+        pulled: PyRef<'_, Pulled>,
+        gradient: &Bound<'_, PyAny>,
+        len: usize,
+    ) -> Result<Py<PyAny>> {
+        let (py, site) = (gradient.py(), self.site(gradient)?);
+        let (rows, stream) = (pulled.lend(&site, gradient)?, site.stream());
+        let handle = pulled.handle.as_ref().ok_or_else(|| invalid(SPENT))?;
+        let mut result = site.empty::<f32>(py, &[len])?;
+        self.write(py, |table| {
+            let kept = table.keep_rows(stream, handle)?;
+            match &rows {
+                Rows::F32(rows) => kept.weight_gradients(stream, rows.input(), result.output()),
+                Rows::Bf16(rows) => kept.weight_gradients(stream, rows.input(), result.output()),
+                Rows::F16(rows) => kept.weight_gradients(stream, rows.input(), result.output()),
+            }
+        })?;
+        Ok(result.finish())
+    }
+
     /// Makes one step of the gradients, times `scale`, on the stream of the last.
     fn push(
         &self,

@@ -54,7 +54,7 @@ class Weighted(torch.autograd.Function):
     def forward(
         ctx: Any, rows: Tensor, weights: Tensor, table: Table, batch: Batch
     ) -> Tensor:
-        ctx.table, ctx.batch = table, replace_arrays(batch)
+        ctx.table, ctx.batch, ctx.pull = table, replace_arrays(batch), rows.grad_fn
         ctx.save_for_backward(batch.keys, batch.lengths, batch.offsets)
         ctx.mark_dirty(rows)
         return rows
@@ -62,11 +62,15 @@ class Weighted(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
         batch = replace_arrays(ctx.batch, *ctx.saved_tensors)
-        return gradients[0], _of_weights(ctx.table, batch, gradients[0]), None, None
+        (gradient,), native = gradients, ctx.table._native
+        if ctx.pull is None or ctx.pull.pulled is None:
+            return gradient, _without_pull(ctx.table, batch, gradient), None, None
+        of_weights = native.weight_gradients(ctx.pull.pulled, gradient, len(batch.keys))
+        return gradient, of_weights, None, None
 
 
-def _of_weights(table: Table, batch: Batch, gradient: Tensor) -> Tensor:
-    """For each key, its row times its bag's gradient."""
+def _without_pull(table: Table, batch: Batch, gradient: Tensor) -> Tensor:
+    """The gradients of the weights of a lookup: each row times its bag's gradient."""
     lengths = batch.offsets.diff() if batch.lengths is None else batch.lengths
     lengths = lengths.reshape(len(batch.slots), -1)
     counts = batch.counts or lengths.sum(1).tolist()

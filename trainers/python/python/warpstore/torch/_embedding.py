@@ -38,13 +38,18 @@ class _OneSpace(TableModule):
 
 
 class Embedding(_OneSpace):
-    """`nn.Embedding` for any 64-bit ids, which `num_embeddings` does not bound."""
+    """`nn.Embedding` for any 64-bit ids, which `num_embeddings` does not bound.
+
+    `sparse` changes nothing: a step always touches only the rows that were used.
+    """
 
     def __init__(
         self,
         num_embeddings: int | None = None,
         embedding_dim: int | None = None,
         padding_idx: int | None = None,
+        *,
+        sparse: bool = True,
         **settings: Unpack[Settings],
     ) -> None:
         super().__init__(num_embeddings, embedding_dim, padding_idx, settings)
@@ -56,7 +61,10 @@ class Embedding(_OneSpace):
 
 
 class EmbeddingBag(_OneSpace):
-    """`nn.EmbeddingBag` for any 64-bit ids. Its `mode` is `mean` or `sum`."""
+    """`nn.EmbeddingBag` for any 64-bit ids. Its `mode` is `mean` or `sum`.
+
+    `num_embeddings` and `sparse` are as in `Embedding`.
+    """
 
     def __init__(
         self,
@@ -64,6 +72,7 @@ class EmbeddingBag(_OneSpace):
         embedding_dim: int | None = None,
         *,
         mode: str = "mean",
+        sparse: bool = True,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
         **settings: Unpack[Settings],
