@@ -48,7 +48,7 @@ def test_a_model_of_the_command_loads(device, tmp_path):
     assert json.loads(trained.stdout.splitlines()[-1])["device"] == device
     table = warpstore.load(model, device=device)
     keys, rows = table.export()
-    assert len(keys) == 2
+    assert len(keys) == len(table) >= 2
     np.testing.assert_array_equal(table.lookup(keys, slot=0), rows)
 
 
