@@ -1,7 +1,7 @@
 //! One device, as candle and as warpstore know it.
 
 use candle_core::op::BackpropOp;
-use candle_core::{Device, Tensor};
+use candle_core::{Device, Storage, Tensor};
 use warpstore::{Buffer, Input, Stream};
 
 use crate::memory::{self, Element};
@@ -68,9 +68,22 @@ impl Bridge {
     pub fn buffer<T: Element>(&self, tensor: &Tensor) -> Result<Buffer<T>> {
         let mut copy = Buffer::zeroed(&self.stream, tensor.elem_count())?;
         memory::read(&self.device, &self.stream, &[tensor], |buffers| {
-            copy.copy_from(&self.stream, buffers[0])
+            Ok(copy.copy_from(&self.stream, buffers[0])?)
         })?;
         Ok(copy)
+    }
+
+    /// New storage of `len` elements, which `work` makes of the elements of `tensor`.
+    pub(crate) fn map<T: Element, U: Element>(
+        &self,
+        tensor: &Tensor,
+        len: usize,
+        work: impl FnOnce(Input<'_, T>, &mut Buffer<U>) -> warpstore::Result<()>,
+    ) -> Result<Storage> {
+        let Self { device, stream } = self;
+        memory::read(device, stream, &[tensor], |inputs| {
+            Ok(memory::write(device, stream, len, |output| work(inputs[0], output))?.0)
+        })
     }
 }
 

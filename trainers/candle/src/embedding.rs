@@ -2,19 +2,21 @@
 
 use std::fmt;
 
-use candle_core::Tensor;
 use candle_core::backprop::GradStore;
 use candle_core::op::BackpropOp;
+use candle_core::{DType, Tensor};
+use warpstore::Input;
 use warpstore::embedding::{
     Accessor, Bags, Keys, Local, Pulled, Push, Table, TableConfig, TableOf, Trainable,
 };
-use warpstore::{Buffer, Input};
 
-use crate::{Bridge, Error, Result, memory};
+use crate::memory::{self, with_row_type};
+use crate::weights::with_gradient;
+use crate::{Bridge, Error, Result};
 
 /// A layer whose weights are the rows of a table, trained by the table's own optimizer.
 ///
-/// `S` is the table's store. The default is that of a [`Table`], which may be the one of a
+/// `S` is the table's store. The default is that of a [`Table`], which may be a cached one or that of a
 /// [`HostTier`](warpstore::embedding::HostTier)'s passes. A layer over a
 /// [`ShardedTable`](warpstore::cluster::ShardedTable) is an `Embedding<Sharded>`.
 ///
@@ -35,6 +37,7 @@ use crate::{Bridge, Error, Result, memory};
 pub struct Embedding<S = Local> {
     bridge: Bridge,
     table: TableOf<S>,
+    dtype: DType,
     /// The forward calls since the last step, with their outputs.
     pending: Vec<(Pulled, Tensor)>,
 }
@@ -54,7 +57,13 @@ impl<S: Trainable> Embedding<S> {
             return Err(Error::NotPlain);
         }
         table.check(bridge.stream())?;
-        Ok(Self { bridge: bridge.clone(), table, pending: Vec::new() })
+        Ok(Self { bridge: bridge.clone(), table, dtype: DType::F32, pending: Vec::new() })
+    }
+
+    /// Makes the outputs, and so their gradients, `F32`, `BF16` or `F16`. The default is `F32`.
+    /// How the table stores its rows is a [setting of its own](TableConfig::precision).
+    pub fn with_dtype(self, dtype: DType) -> Result<Self> {
+        with_row_type!(dtype, _T => Ok(Self { dtype, ..self }))
     }
 
     /// The table, to check, save or export on the bridge's stream.
@@ -88,12 +97,33 @@ impl<S: Trainable> Embedding<S> {
         self.train_rows(keys.len(), Keys::new(keys, lengths))
     }
 
-    /// The trainable `[samples, sum of widths]` matrix of pooled bags. The bags' weights are
-    /// constants.
+    /// The trainable `[samples, sum of widths]` matrix of pooled bags. Weights that are given
+    /// with the bags are constants.
     pub fn forward_pooled(&mut self, keys: Keys<'_>, bags: Bags<'_>) -> Result<Tensor> {
-        self.train(self.pooled_shape(&bags), |table, bridge, rows| {
-            table.pull_pooled(bridge.stream(), keys, bags.as_matrix(), rows)
-        })
+        self.train(self.table.config().pooled_output_shape(keys, bags)?, keys, Some(bags))
+    }
+
+    /// As [`forward_pooled`](Embedding::forward_pooled), with a tensor that has a weight for each key
+    /// in place of any that the bags have.
+    ///
+    /// The backward pass gives the weights their gradient, and must come before the step. For that the
+    /// layer keeps a copy of each key's row, unless the weights are constants.
+    pub fn forward_weighted(
+        &mut self,
+        keys: Keys<'_>,
+        bags: Bags<'_>,
+        weights: &Tensor,
+    ) -> Result<Tensor> {
+        let (bridge, weights) = (self.bridge.clone(), weights.to_dtype(DType::F32)?);
+        let rows = memory::read(bridge.device(), bridge.stream(), &[&weights], |inputs| {
+            self.forward_pooled(keys, bags.weighted(inputs[0]))
+        })?;
+        if !weights.track_op() {
+            return Ok(rows);
+        }
+        let (pulled, _) = self.pending.last().expect("the forward call has added its pull");
+        let kept = self.table.keep_rows(bridge.stream(), pulled)?;
+        with_gradient(bridge, kept, &rows, &weights)
     }
 
     /// As [`forward`](Embedding::forward), for inference: a missing key gives zeros, and nothing
@@ -115,9 +145,26 @@ impl<S: Trainable> Embedding<S> {
 
     /// As [`forward_pooled`](Embedding::forward_pooled), for inference.
     pub fn lookup_pooled(&self, keys: Keys<'_>, bags: Bags<'_>) -> Result<Tensor> {
-        self.infer(self.pooled_shape(&bags), |rows| {
-            self.table.lookup_pooled(self.bridge.stream(), keys, bags.as_matrix(), rows)
+        self.infer(self.table.config().pooled_output_shape(keys, bags)?, keys, Some(bags))
+    }
+
+    /// As [`forward_weighted`](Embedding::forward_weighted), for inference.
+    pub fn lookup_weighted(
+        &self,
+        keys: Keys<'_>,
+        bags: Bags<'_>,
+        weights: &Tensor,
+    ) -> Result<Tensor> {
+        let weights = weights.to_dtype(DType::F32)?;
+        memory::read(self.bridge.device(), self.bridge.stream(), &[&weights], |inputs| {
+            self.lookup_pooled(keys, bags.weighted(inputs[0]))
         })
+    }
+
+    /// Starts bringing the rows of the next forward call to the device, if the table is a cached one.
+    /// Call it between a forward call and its step. See [`TableOf::prefetch`].
+    pub fn prefetch(&mut self, keys: Keys<'_>) -> Result<()> {
+        Ok(self.table.prefetch(self.bridge.stream(), keys)?)
     }
 
     /// Runs the optimizer once for each key, on the sum of its gradients from all forward calls
@@ -126,65 +173,65 @@ impl<S: Trainable> Embedding<S> {
     /// On a single table it does not wait for the device. A gradient that is not finite is
     /// skipped, and reported by the table's next [`check`](Table::check).
     pub fn step(&mut self, gradients: &GradStore) -> Result<()> {
-        let Self { bridge, table, pending } = self;
-        let found: Vec<_> = pending.iter().filter_map(|(_, rows)| gradients.get(rows)).collect();
-        memory::read::<f32, _>(bridge.device(), bridge.stream(), &found, |inputs| {
+        let Self { bridge, table, pending, dtype } = self;
+        let found = Vec::from_iter(pending.iter().filter_map(|(_, rows)| gradients.get(rows)));
+        // The gradients of a push have one type.
+        let dtype = if found.iter().all(|own| own.dtype() == *dtype) { *dtype } else { DType::F32 };
+        let found = found.iter().map(|own| own.to_dtype(dtype)).collect::<Result<Vec<_>, _>>()?;
+        let found = Vec::from_iter(&found);
+        with_row_type!(dtype, T => memory::read::<T, _>(bridge.device(), bridge.stream(), &found, |inputs| {
             let used = pending.drain(..).filter(|(_, rows)| gradients.get(rows).is_some());
             let add = |push, ((pulled, _), &input)| Push::pulled(push, pulled, input);
-            table.apply(bridge.stream(), used.zip(inputs).fold(Push::new(), add))
-        })
+            Ok(table.apply(bridge.stream(), used.zip(inputs).fold(Push::new(), add))?)
+        }))
     }
 
     fn train_rows(&mut self, len: usize, keys: Keys<'_>) -> Result<Tensor> {
-        self.train((len, self.width()?), |table, bridge, rows| {
-            table.pull(bridge.stream(), keys, rows)
-        })
+        self.train([len, self.width()?], keys, None)
     }
 
     fn infer_rows(&self, len: usize, keys: Keys<'_>) -> Result<Tensor> {
-        self.infer((len, self.width()?), |rows| self.table.lookup(self.bridge.stream(), keys, rows))
+        self.infer([len, self.width()?], keys, None)
     }
 
     fn train(
         &mut self,
-        shape: (usize, usize),
-        pull: impl FnOnce(&mut TableOf<S>, &Bridge, &mut Buffer<f32>) -> warpstore::Result<Pulled>,
+        shape: [usize; 2],
+        keys: Keys<'_>,
+        bags: Option<Bags<'_>>,
     ) -> Result<Tensor> {
-        let Self { bridge, table, pending } = self;
-        let (storage, pulled) =
-            memory::write(bridge.device(), bridge.stream(), shape.0 * shape.1, |rows| {
-                pull(table, bridge, rows)
-            })?;
-        let variable = Tensor::from_storage(storage, shape, BackpropOp::none(), true);
+        let Self { bridge, table, pending, dtype } = self;
+        let (device, stream, len) = (bridge.device(), bridge.stream(), shape[0] * shape[1]);
+        let (storage, pulled) = with_row_type!(*dtype, T => {
+            memory::write::<T, _>(device, stream, len, |rows| match bags {
+                Some(bags) => table.pull_pooled(stream, keys, bags.as_matrix(), rows),
+                None => table.pull(stream, keys, rows),
+            })
+        })?;
+        let variable = Tensor::from_storage(storage, &shape, BackpropOp::none(), true);
         pending.push((pulled, variable.clone()));
         Ok(variable)
     }
 
-    fn infer(
-        &self,
-        shape: (usize, usize),
-        lookup: impl FnOnce(&mut Buffer<f32>) -> warpstore::Result<()>,
-    ) -> Result<Tensor> {
-        let (device, stream) = (self.bridge.device(), self.bridge.stream());
-        let (storage, ()) = memory::write(device, stream, shape.0 * shape.1, lookup)?;
-        Ok(Tensor::from_storage(storage, shape, BackpropOp::none(), false))
-    }
-
-    fn widths(&self) -> impl ExactSizeIterator<Item = usize> {
-        let config = self.table.config();
-        (0..config.slots.len()).map(|slot| config.width(slot))
+    fn infer(&self, shape: [usize; 2], keys: Keys<'_>, bags: Option<Bags<'_>>) -> Result<Tensor> {
+        let (device, stream, len) =
+            (self.bridge.device(), self.bridge.stream(), shape[0] * shape[1]);
+        let (storage, ()) = with_row_type!(self.dtype, T => {
+            memory::write::<T, _>(device, stream, len, |rows| match bags {
+                Some(bags) => self.table.lookup_pooled(stream, keys, bags.as_matrix(), rows),
+                None => self.table.lookup(stream, keys, rows),
+            })
+        })?;
+        Ok(Tensor::from_storage(storage, &shape, BackpropOp::none(), false))
     }
 
     fn width(&self) -> Result<usize> {
-        let first = self.table.config().width(0);
-        match self.widths().find(|&width| width != first) {
-            Some(other) => Err(Error::UnevenWidths(first, other)),
-            None => Ok(first),
+        let config = self.table.config();
+        let mut widths = (0..config.slots.len()).map(|slot| config.width(slot));
+        match widths.find(|&width| width != config.width(0)) {
+            Some(other) => Err(Error::UnevenWidths(config.width(0), other)),
+            None => Ok(config.width(0)),
         }
-    }
-
-    fn pooled_shape(&self, bags: &Bags<'_>) -> (usize, usize) {
-        (bags.count() / self.widths().len(), self.widths().sum())
     }
 }
 

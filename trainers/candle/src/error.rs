@@ -34,6 +34,10 @@ pub enum Error {
         found: DType,
     },
 
+    /// Rows cannot have this element type.
+    #[error("rows cannot be {0:?}: use F32, BF16 or F16")]
+    RowType(DType),
+
     /// The table's accessor takes more than gradients.
     #[error("a layer needs the `plain` accessor, since a backward pass has no shows and clicks")]
     NotPlain,

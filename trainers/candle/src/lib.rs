@@ -3,11 +3,13 @@
 //! A [`Bridge`] joins a candle device to a warpstore stream. An [`Embedding`] is a layer over a
 //! table, and a [`Block`] is one hop of a sampled mini-batch. `docs/candle.md` is the manual.
 
+mod aggregate;
 mod block;
 mod bridge;
 mod embedding;
 mod error;
 mod memory;
+mod weights;
 
 pub use block::Block;
 pub use bridge::Bridge;

@@ -7,11 +7,12 @@ use bytemuck::Pod;
 #[cfg(feature = "cuda")]
 use candle_core::cuda::cudarc::driver::{DevicePtr, DevicePtrMut};
 use candle_core::{Device, Storage, Tensor, WithDType};
-use warpstore::{Buffer, Input, Stream};
+use warpstore::{Buffer, Input, Stream, bf16, f16};
 
 use crate::{Error, Result};
 
-/// A type that moves between buffers and tensors: `u8`, `u32`, `i32`, `i64`, `u64`, `f32` or `f64`.
+/// A type that moves between buffers and tensors: `u8`, `u32`, `i32`, `i64`, `u64`, `bf16`, `f16`,
+/// `f32` or `f64`.
 ///
 /// candle has no `u64`, so a tensor holds the same bits as `i64`.
 pub trait Element: Pod + sealed::Stored {}
@@ -40,6 +41,29 @@ macro_rules! elements {
     )+};
 }
 elements!(u8 => u8, u32 => u32, i32 => i32, i64 => i64, u64 => i64, f32 => f32, f64 => f64);
+elements!(bf16 => bf16, f16 => f16);
+
+/// Evaluates `$work`, a `Result`, with `$T` as the type that rows of `$dtype` have.
+macro_rules! with_row_type {
+    ($dtype:expr, $T:ident => $work:expr) => {
+        match $dtype {
+            candle_core::DType::F32 => {
+                type $T = f32;
+                $work
+            }
+            candle_core::DType::BF16 => {
+                type $T = warpstore::bf16;
+                $work
+            }
+            candle_core::DType::F16 => {
+                type $T = warpstore::f16;
+                $work
+            }
+            other => Err($crate::Error::RowType(other)),
+        }
+    };
+}
+pub(crate) use with_row_type;
 
 /// New storage of `len` elements, which `fill` writes on `stream`.
 pub(crate) fn write<T: Element, R>(
@@ -77,7 +101,7 @@ pub(crate) fn read<T: Element, R>(
     device: &Device,
     stream: &Stream,
     tensors: &[&Tensor],
-    consume: impl FnOnce(&[Input<'_, T>]) -> warpstore::Result<R>,
+    consume: impl FnOnce(&[Input<'_, T>]) -> Result<R>,
 ) -> Result<R> {
     let contiguous = |tensor: &&Tensor| {
         if !tensor.device().same_device(device) {
@@ -118,5 +142,5 @@ pub(crate) fn read<T: Element, R>(
         let start = layout.start_offset();
         buffer.slice(start..start + layout.shape().elem_count())
     });
-    Ok(consume(&inputs.collect::<warpstore::Result<Vec<_>>>()?)?)
+    consume(&inputs.collect::<warpstore::Result<Vec<_>>>()?)
 }

@@ -4,7 +4,7 @@ use candle_core::{DType, Device, Tensor, Var};
 use warpstore::FaultKind;
 use warpstore::cluster::{Cluster, ShardedTable};
 use warpstore::embedding::{
-    Bags, Ctr, HostTier, Initializer, Keys, Optimizer, Table, TableConfig, Trainable,
+    Bags, Ctr, HostTier, Initializer, Keys, Optimizer, Pooling, Table, TableConfig, Trainable,
 };
 use warpstore::graph::{EdgeList, EdgeSet, GraphTable, Hop, HostGraph, Sampling, Seeds};
 use warpstore_candle::{Block, Bridge, Embedding, Error, Result};
@@ -49,6 +49,15 @@ on_each_device!(
     a_step_follows_slow_work_of_candle,
     shards_give_the_bits_of_a_single_table,
     passes_give_the_bits_of_a_single_table,
+    a_cache_gives_the_bits_of_a_single_table,
+    a_prefetch_brings_rows_to_the_cache,
+    halves_train_as_rounded_singles_do,
+    a_pooled_call_may_leave_slots_out,
+    weights_get_their_gradient,
+    weights_may_come_from_the_same_layer,
+    a_block_agrees_with_index_add,
+    a_block_counts_beyond_what_halves_can,
+    a_block_follows_its_fields,
 );
 
 /// A layer at rate 1 whose vectors start as ones.
@@ -61,7 +70,7 @@ fn ones(bridge: &Bridge, dims: &[usize], optimizer: Optimizer) -> Result<Embeddi
 }
 
 fn flat(tensor: &Tensor) -> Result<Vec<f32>> {
-    Ok(tensor.flatten_all()?.to_vec1()?)
+    Ok(tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1()?)
 }
 
 fn first_block(bridge: &Bridge, nodes: &[u64]) -> Result<warpstore::graph::Block> {
@@ -159,7 +168,15 @@ fn bad_arguments_are_refused(bridge: &Bridge) -> Result<()> {
     assert!(matches!(layer.forward(&[1, 2]), Err(Error::UnevenWidths(1, 2))));
     let three_bags = layer.forward_pooled(Keys::even(&[1, 2]), Bags::sum(&[0, 1, 1, 2]));
     assert!(matches!(three_bags, Err(Error::Store(_))));
+    let (keys, bags) = (Keys::even(&[1, 2]), Bags::sum(&[0, 1, 2]));
+    assert!(matches!(
+        layer.forward_pooled(keys, bags.all(Pooling::Sequence)),
+        Err(Error::Store(_))
+    ));
+    let one_weight = layer.forward_weighted(keys, bags, &bridge.tensor(&[1.0_f32])?);
+    assert!(matches!(one_weight, Err(Error::Store(warpstore::Error::Length { .. }))));
     assert_eq!(layer.table().len(bridge.stream())?, 0);
+    assert!(matches!(layer.with_dtype(DType::F64), Err(Error::RowType(DType::F64))));
 
     let row = bridge.tensor(&[1.0_f32])?.reshape((1, 1))?;
     assert!(matches!(bridge.buffer::<u64>(&row), Err(Error::DType { .. })));
@@ -240,14 +257,18 @@ fn random_batches() -> [[u64; 16]; 6] {
     std::array::from_fn(|_| std::array::from_fn(|_| rng.u64(..30)))
 }
 
-/// One step on a plain and a pooled forward call. Returns the bits of every kind of output.
+/// One step on a plain, a pooled and a weighted forward call. Returns the bits of every kind of output.
 fn learn(layer: &mut Embedding<impl Trainable>, keys: &[u64; 16]) -> Result<Vec<u32>> {
     let bags = Bags::mean(&[0, 3, 8, 8, 16]);
     let (rows, pooled) = (layer.forward(keys)?, layer.forward_pooled(Keys::even(keys), bags)?);
-    layer.step(&(rows.sqr()?.sum_all()? + pooled.sin()?.sum_all()?)?.backward()?)?;
+    let weighted = layer.forward_weighted(Keys::even(keys), bags, &rows.sum(1)?)?;
+    layer.prefetch(Keys::even(&keys.map(|key| key + 1)))?;
+    let loss = (rows.sqr()?.sum_all()? + (&pooled + &weighted)?.sin()?.sum_all()?)?;
+    layer.step(&loss.backward()?)?;
     let after = [layer.lookup(keys)?, layer.lookup_pooled(Keys::even(keys), bags)?];
     assert_ne!(flat(&after[0])?, flat(&rows)?);
-    let outputs = [rows, pooled].iter().chain(&after).map(flat).collect::<Result<Vec<_>>>()?;
+    let outputs =
+        [rows, pooled, weighted].iter().chain(&after).map(flat).collect::<Result<Vec<_>>>()?;
     Ok(outputs.concat().into_iter().map(f32::to_bits).collect())
 }
 
@@ -281,5 +302,150 @@ fn passes_give_the_bits_of_a_single_table(bridge: &Bridge) -> Result<()> {
     tier.check(stream, layer.table())?;
     let (cpu, whole) = tier.whole()?;
     assert_eq!(whole.digest(cpu)?, single.table().digest(stream)?);
+    Ok(())
+}
+
+fn a_cache_gives_the_bits_of_a_single_table(bridge: &Bridge) -> Result<()> {
+    let (stream, mut config) = (bridge.stream(), two_slots());
+    config.device_memory = Some(2048);
+    let cluster = Cluster::new(&vec![stream.device().clone(); 2])?;
+    let sharded = Embedding::from_table(bridge, ShardedTable::new(&cluster, config.clone())?)?;
+    let mut sharded = sharded.with_dtype(DType::BF16)?;
+    let mut cached = Embedding::new(bridge, config)?.with_dtype(DType::BF16)?;
+    let mut single = Embedding::new(bridge, two_slots())?.with_dtype(DType::BF16)?;
+    for keys in &random_batches() {
+        let expected = learn(&mut single, keys)?;
+        assert_eq!(learn(&mut cached, keys)?, expected);
+        assert_eq!(learn(&mut sharded, keys)?, expected);
+    }
+    assert_eq!(cached.table().digest(stream)?, single.table().digest(stream)?);
+    Ok(())
+}
+
+fn a_prefetch_brings_rows_to_the_cache(bridge: &Bridge) -> Result<()> {
+    let (stream, keys, mut config) = (bridge.stream(), Keys::even(&[1, 2]), two_slots());
+    config.device_memory = Some(1 << 16);
+    let mut layer = Embedding::new(bridge, config)?;
+    layer.table_mut().assign(stream, keys, &[1.0; 6])?;
+    assert_eq!(layer.table().stats(stream)?.rows_fetched, 0);
+    layer.prefetch(keys)?;
+    assert_eq!(layer.table().stats(stream)?.rows_fetched, 2);
+    Ok(())
+}
+
+fn halves_train_as_rounded_singles_do(bridge: &Bridge) -> Result<()> {
+    for dtype in [DType::BF16, DType::F16] {
+        let mut half = Embedding::new(bridge, two_slots())?.with_dtype(dtype)?;
+        let mut single = Embedding::new(bridge, two_slots())?;
+        for keys in &random_batches() {
+            let (own, rounded) = (half.forward(keys)?, single.forward(keys)?.to_dtype(dtype)?);
+            assert_eq!((own.dtype(), flat(&own)?), (dtype, flat(&rounded)?));
+            half.step(&own.sqr()?.sum_all()?.backward()?)?;
+            single.step(&rounded.sqr()?.sum_all()?.backward()?)?;
+        }
+        assert_eq!(half.table().digest(bridge.stream())?, single.table().digest(bridge.stream())?);
+    }
+
+    let mut layer = ones(bridge, &[1], Optimizer::Sgd)?;
+    let before = layer.forward(&[1])?;
+    let mut layer = layer.with_dtype(DType::BF16)?;
+    let loss = (before + layer.forward(&[1])?.to_dtype(DType::F32)?)?;
+    layer.step(&loss.backward()?)?;
+    assert_eq!(flat(&layer.lookup(&[1])?)?, [-1.0]);
+    Ok(())
+}
+
+fn a_pooled_call_may_leave_slots_out(bridge: &Bridge) -> Result<()> {
+    let mut layer = ones(bridge, &[1, 2], Optimizer::Sgd)?;
+    let rows = layer.forward_pooled(Keys::slot(1, &[4, 5, 6]), Bags::from_lengths(&[2, 1]))?;
+    assert_eq!(rows.to_vec2::<f32>()?, [[2.0; 2], [1.0; 2]]);
+    Ok(())
+}
+
+fn weights_get_their_gradient(bridge: &Bridge) -> Result<()> {
+    for dtype in [DType::F32, DType::BF16] {
+        let mut layer = ones(bridge, &[2], Optimizer::Sgd)?.with_dtype(dtype)?;
+        let (keys, bags) = (Keys::even(&[1, 2, 3]), Bags::mean(&[0, 2, 3]));
+        layer.table_mut().assign(bridge.stream(), keys, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+        let weights = bridge.tensor(&[2.0_f32, 4.0, 1.0])?.reshape((3, 1))?.to_dtype(dtype)?;
+        let weights = Var::from_tensor(&weights)?;
+        let rows = layer.forward_weighted(keys, bags, &weights)?;
+        assert_eq!(flat(&rows)?, [7.0, 10.0, 5.0, 6.0]);
+        assert_eq!(flat(&layer.lookup_weighted(keys, bags, &weights)?)?, flat(&rows)?);
+        // A weight's gradient is the sum of its row, over the size of its bag.
+        let gradients = rows.sum_all()?.backward()?;
+        assert_eq!(flat(gradients.get(&weights).unwrap())?, [1.5, 3.5, 11.0]);
+        layer.step(&gradients)?;
+        assert_eq!(flat(&layer.lookup(&[1, 2, 3])?)?, [0.0, 1.0, 1.0, 2.0, 4.0, 5.0]);
+        assert!(rows.sum_all()?.backward().is_err(), "the pull has been pushed");
+
+        let constant = layer.forward_weighted(keys, bags, &weights.detach())?;
+        layer.step(&constant.sum_all()?.backward()?)?;
+        assert_eq!(flat(&layer.lookup(&[3])?)?, [3.0, 4.0]);
+    }
+    Ok(())
+}
+
+fn weights_may_come_from_the_same_layer(bridge: &Bridge) -> Result<()> {
+    let mut layer = ones(bridge, &[1], Optimizer::Sgd)?;
+    layer.table_mut().assign(bridge.stream(), Keys::even(&[1, 2]), &[3.0, 5.0])?;
+    // The loss is the product of the two rows, so each one's gradient is the other.
+    let weight = layer.forward(&[1])?;
+    let loss = layer.forward_weighted(Keys::even(&[2]), Bags::sum(&[0, 1]), &weight)?;
+    layer.step(&loss.backward()?)?;
+    assert_eq!(flat(&layer.lookup(&[1, 2])?)?, [-2.0, 2.0]);
+    Ok(())
+}
+
+/// A block of random edges in no order.
+fn random_block(bridge: &Bridge, len: usize, [src_nodes, dst_nodes]: [usize; 2]) -> Result<Block> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut ends = |nodes: usize| {
+        let ends = Vec::from_iter((0..len).map(|_| rng.u32(..nodes as u32)));
+        warpstore::Buffer::from_slice(bridge.stream(), &ends)
+    };
+    let edges =
+        warpstore::graph::Edges { src: ends(src_nodes)?, dst: ends(dst_nodes)?, edge_ids: None };
+    Block::new(bridge, &warpstore::graph::Block { src_nodes, dst_nodes, edges: vec![edges] }, 0)
+}
+
+/// Rows of `f64` take `index_add`. The features are a transposed view with rows to spare.
+fn a_block_agrees_with_index_add(bridge: &Bridge) -> Result<()> {
+    let (block, mut rng) = (random_block(bridge, 2000, [90, 700])?, fastrand::Rng::with_seed(2));
+    let values = bridge.tensor(&Vec::from_iter((0..700).map(|_| rng.f32() - 0.5)))?;
+    let features = Var::from_tensor(&values.reshape((7, 100))?)?;
+    for reduce in [Block::sum, Block::mean] {
+        let run = |dtype| {
+            let output = reduce(&block, &features.to_dtype(dtype)?.t()?)?;
+            assert_eq!(output.dtype(), dtype);
+            let gradients = output.sqr()?.sum_all()?.backward()?;
+            Ok::<_, Error>([flat(&output)?, flat(gradients.get(&features).unwrap())?].concat())
+        };
+        let expected = run(DType::F64)?;
+        for (dtype, tolerance) in [(DType::F32, 1e-5), (DType::F16, 0.01), (DType::BF16, 0.08)] {
+            let found = run(dtype)?;
+            assert_eq!(found, run(dtype)?);
+            for (found, expected) in found.into_iter().zip(&expected) {
+                let error = (found - expected).abs() / (1.0 + expected.abs());
+                assert!(error < tolerance, "{dtype:?}: {found} is not {expected}");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn a_block_counts_beyond_what_halves_can(bridge: &Bridge) -> Result<()> {
+    let ones = Tensor::ones((9, 1), DType::BF16, bridge.device())?;
+    assert_eq!(flat(&random_block(bridge, 4096, [9, 1])?.sum(&ones)?)?, [4096.0]);
+    Ok(())
+}
+
+fn a_block_follows_its_fields(bridge: &Bridge) -> Result<()> {
+    let mut block = Block::new(bridge, &first_block(bridge, &[1, 2, 3])?, 0)?;
+    let features = bridge.tensor(&[1.0_f32, 2.0, 3.0, 4.0])?.reshape((4, 1))?;
+    (block.src, block.dst) = (block.src.narrow(0, 1, 2)?, block.dst.narrow(0, 1, 2)?);
+    assert_eq!(flat(&block.sum(&features)?)?, [4.0, 4.0, 0.0]);
+    block.dst_nodes = 1;
+    assert!(matches!(block.sum(&features), Err(Error::Store(warpstore::Error::Faults(_)))));
     Ok(())
 }
