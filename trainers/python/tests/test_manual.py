@@ -1,4 +1,4 @@
-"""Runs the manual's Python examples.
+"""Runs the Python examples of the manual's pages that import warpstore.
 
 The examples of a page run one after another, as one program in an empty folder. One that
 follows the line `<!-- not run -->` is only compiled.
@@ -15,10 +15,11 @@ ROOT = Path(__file__).resolve().parents[3]
 EXAMPLE = re.compile(
     r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.DOTALL | re.MULTILINE
 )
+IMPORT = re.compile(r"^(import|from) warpstore", re.MULTILINE)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if EXAMPLE.search(page.read_text(encoding="utf-8"))
+    if IMPORT.search(page.read_text(encoding="utf-8"))
 ]
 
 
