@@ -13,6 +13,27 @@ from ._batch import Array, Batch
 _Folder: TypeAlias = str | os.PathLike[str]
 _Messages: TypeAlias = list[tuple[int, bytearray]]
 
+__all__ = [
+    "CheckpointError",
+    "DataError",
+    "DenseFeatures",
+    "Epoch",
+    "Error",
+    "FaultError",
+    "Gradient",
+    "GraphTable",
+    "Loader",
+    "Pulled",
+    "RaggedFeatures",
+    "Ranks",
+    "Sample",
+    "Sampling",
+    "Table",
+    "__version__",
+    "run_command",
+    "saved_metadata",
+]
+
 __version__: str
 
 class Error(RuntimeError): ...
