@@ -36,9 +36,10 @@ macro_rules! forward {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
             type Function = unsafe extern "C" fn($($type),*) -> u32;
-            // SAFETY: this is the function's signature in `cuda.h`.
-            static FOUND: LazyLock<Result<Function, u32>> =
-                LazyLock::new(|| unsafe { find(stringify!($name)) });
+            static FOUND: LazyLock<Result<Function, u32>> = LazyLock::new(|| {
+                // SAFETY: this is the function's signature in `cuda.h`.
+                unsafe { find(stringify!($name)) }
+            });
             match *FOUND {
                 // SAFETY: our caller meets the function's requirements.
                 Ok(function) => unsafe { function($($argument),*) },
