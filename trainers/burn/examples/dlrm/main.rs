@@ -20,13 +20,14 @@ use model::{Dlrm, Widths};
 const NARROW: Widths = Widths { bottom: [32, 16, 4], rank: 8, top: [32, 32, 16, 16] };
 const FULL: Widths = Widths { bottom: [512, 256, 128], rank: 512, top: [1024, 1024, 512, 256] };
 const STEPS: usize = 200;
+const SAMPLES: usize = 128;
 const HELD_OUT: usize = 8192;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let (widths, samples, rate) = match &arguments[..] {
-        [] => (NARROW, 128, 0.005),
-        [size] if size == "full" => (FULL, 2048, 0.001),
+    let (widths, rate) = match &arguments[..] {
+        [] => (NARROW, 0.005),
+        [size] if size == "full" => (FULL, 0.0003),
         _ => bail!("usage: dlrm [full]"),
     };
     let bridge = Bridge::auto()?;
@@ -51,7 +52,7 @@ fn main() -> Result<()> {
         Ok(bridge.tensor(&batch.dense)?.reshape([batch.labels.len(), DENSE]))
     };
     for step in 1..=STEPS {
-        let batch = Batch::draw(&mut rng, samples);
+        let batch = Batch::draw(&mut rng, SAMPLES);
         let (keys, bags) = (Keys::in_bags(&batch.keys), Bags::from_lengths(&batch.lengths));
         let logits = model.logits(dense(&batch)?, embedding.forward_pooled(keys, bags)?);
         let labels = bridge.tensor(&batch.labels)?;
