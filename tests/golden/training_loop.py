@@ -15,24 +15,38 @@ def draw():
     """The first weights, and each step's gradients, which the loss scale has multiplied."""
     torch.manual_seed(1)
     sizes = torch.tensor([0.1, 1.0, 3.0])[KEYS, None]
-    return torch.randn(ROWS, DIM), [torch.randn(len(KEYS), DIM) * sizes * LOSS_SCALE for _ in FACTORS]
+    return torch.randn(ROWS, DIM), [
+        torch.randn(len(KEYS), DIM) * sizes * LOSS_SCALE for _ in FACTORS
+    ]
 
 
 def case(name, space, start, gradients, weights):
     steps = [
-        {"factor": factor, "gradients": given.flatten().tolist(), "weights": after.flatten().tolist()}
+        {
+            "factor": factor,
+            "gradients": given.flatten().tolist(),
+            "weights": after.flatten().tolist(),
+        }
         for factor, given, after in zip(FACTORS, gradients, weights)
     ]
     settings = {"dim": DIM, "learning_rate": RATE, "weight_decay": 0.0, **space}
-    return {"name": name, "space": settings, "loss_scale": LOSS_SCALE, "keys": KEYS,
-            "start": start.flatten().tolist(), "steps": steps}
+    return {
+        "name": name,
+        "space": settings,
+        "loss_scale": LOSS_SCALE,
+        "keys": KEYS,
+        "start": start.flatten().tolist(),
+        "steps": steps,
+    }
 
 
 def pytorch(name, space, make):
     start, gradients = draw()
     rows = [torch.nn.Parameter(row.clone()) for row in start]
     optimizer, weights = make(rows), []
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: FACTORS[step % len(FACTORS)])
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: FACTORS[step % len(FACTORS)]
+    )
     scaler = torch.amp.GradScaler("cpu", init_scale=LOSS_SCALE)
     for given in gradients:
         optimizer.zero_grad()
@@ -54,8 +68,11 @@ def fbgemm():
     start, gradients = draw()
     table = tbe.SplitTableBatchedEmbeddingBagsCodegen(
         [(ROWS, DIM, tbe.EmbeddingLocation.DEVICE, tbe.ComputeDevice.CUDA)],
-        optimizer=tbe.OptimType.EXACT_ROWWISE_ADAGRAD, eps=1e-8,
-        weight_decay=0.3, weight_decay_mode=tbe.WeightDecayMode.DECOUPLE)
+        optimizer=tbe.OptimType.EXACT_ROWWISE_ADAGRAD,
+        eps=1e-8,
+        weight_decay=0.3,
+        weight_decay_mode=tbe.WeightDecayMode.DECOUPLE,
+    )
     table.split_embedding_weights()[0].copy_(start)
     weights = []
     for factor, given in zip(FACTORS, gradients):
@@ -72,15 +89,23 @@ def fbgemm():
 ADAM = {"adam": {"betas": [0.8, 0.95], "epsilon": 1e-12}}
 ADAGRAD = {"adagrad": {"initial_accumulator": 0.1, "epsilon": 1e-10}}
 cases = [
-    pytorch("AdamW with a clipped norm",
-            {"optimizer": ADAM, "decoupled_weight_decay": 0.3, "clip": {"norm": 1.5}},
-            lambda rows: torch.optim.AdamW(rows, RATE, (0.8, 0.95), 1e-12, 0.3)),
-    pytorch("SGD with a clipped norm and an L2 penalty",
-            {"optimizer": "sgd", "weight_decay": 0.2, "clip": {"norm": 1.5}},
-            lambda rows: torch.optim.SGD(rows, RATE, weight_decay=0.2)),
-    pytorch("Adagrad with clipped values and an L2 penalty",
-            {"optimizer": ADAGRAD, "weight_decay": 0.2, "clip": {"value": 0.7}},
-            lambda rows: torch.optim.Adagrad(rows, RATE, weight_decay=0.2, initial_accumulator_value=0.1)),
+    pytorch(
+        "AdamW with a clipped norm",
+        {"optimizer": ADAM, "decoupled_weight_decay": 0.3, "clip": {"norm": 1.5}},
+        lambda rows: torch.optim.AdamW(rows, RATE, (0.8, 0.95), 1e-12, 0.3),
+    ),
+    pytorch(
+        "SGD with a clipped norm and an L2 penalty",
+        {"optimizer": "sgd", "weight_decay": 0.2, "clip": {"norm": 1.5}},
+        lambda rows: torch.optim.SGD(rows, RATE, weight_decay=0.2),
+    ),
+    pytorch(
+        "Adagrad with clipped values and an L2 penalty",
+        {"optimizer": ADAGRAD, "weight_decay": 0.2, "clip": {"value": 0.7}},
+        lambda rows: torch.optim.Adagrad(
+            rows, RATE, weight_decay=0.2, initial_accumulator_value=0.1
+        ),
+    ),
     fbgemm(),
 ]
 versions = {"torch": torch.__version__, "fbgemm": sys.modules["fbgemm_gpu"].__version__}
