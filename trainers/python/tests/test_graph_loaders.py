@@ -61,7 +61,43 @@ def test_links_get_negatives_and_are_left_out(ring, exclude):
             assert ((a, b) in edges, (b, a) in edges) == (not exclude, not exclude)
 
 
+@pytest.mark.parametrize("chunk", [2, 1000])
+def test_a_link_whose_edges_are_all_earlier_is_refused(device, monkeypatch, chunk):
+    monkeypatch.setattr("warpstore.graph._times._CHUNK", chunk)
+    big = 2**64 - 1
+    edges = EdgeSet([1, 1, 1, 2, big], [2, 2, 3, 3, 1], times=[-5, 7, 9, 4, 6])
+    graph = Graph(edges, device=device)
+
+    def seen(nodes, neighbors, times, **options):
+        loader = LinkLoader(
+            graph, nodes, neighbors, [-1], 9, times=times, negatives=0, **options
+        )
+        return [sorted(batch.edges["edge"].times.tolist()) for batch in loader]
+
+    assert seen([], [], []) == []
+    # An earlier edge between the same two stays, and a link need not be an edge.
+    assert seen([1, 8], [2, 2], [7, 99]) == [[-5, 4, 4]]
+    with pytest.raises(ValueError, match="link 2 has time 7, .* has time 6"):
+        seen([1, 2, big], [2, 3, 1], [7, 4, 7])
+    assert seen([2], [3], [5], exclude=False) == [[4]]
+
+
+def test_a_reverse_must_have_times_that_hide_the_link(device):
+    def graph(times):
+        back = EdgeSet([2], [1], name="back", times=times)
+        return Graph(EdgeSet([1], [2], times=[5]), back, device=device)
+
+    with pytest.raises(ValueError, match="`back` has edges of `edge`"):
+        NodeLoader(graph(None), [1], [1], 1, before=[5])
+    with pytest.raises(ValueError, match="last edge in `back` has time 4"):
+        LinkLoader(graph([4]), [1], [2], [1], 1, edge_type="edge", times=[5])
+
+
 def test_bad_arguments_are_named(ring):
+    with pytest.raises(ValueError, match="negatives is -1"):
+        LinkLoader(ring, NODES, NEXT, [1], 4, negatives=-1)
+    with pytest.raises(ValueError, match="seed is -1"):
+        ring.sample(NODES, [1], seed=-1)
     with pytest.raises(ValueError, match="batch size"):
         NodeLoader(ring, NODES, [1], 0)
     with pytest.raises(ValueError, match="length 1"):

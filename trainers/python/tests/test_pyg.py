@@ -1,5 +1,6 @@
 """PyG's layers on the loaders' batches, against the same layers on the whole graph."""
 
+import numpy as np
 import pytest
 import torch
 from torch_geometric import EdgeIndex
@@ -10,6 +11,7 @@ from warpstore.graph import DenseFeatures, EdgeSet, Graph
 from warpstore.pyg import DeviceData, LinkNeighborLoader, NeighborLoader
 
 BUYS, SOLD = ("user", "buys", "item"), ("item", "rev_buys", "user")
+WEIGHT = torch.ones(1, requires_grad=True)
 
 
 @pytest.fixture
@@ -207,6 +209,119 @@ def test_a_graph_may_have_any_ids(device):
     assert batch.edge_index.tolist() == [[1, 2], [0, 1]]
 
 
+def test_a_mask_needs_ids_that_count_from_zero(device):
+    def seeds(nodes, neighbors):
+        data = DeviceData.from_graph(Graph(EdgeSet(nodes, neighbors), device=device))
+        (batch,) = NeighborLoader(data, [0], torch.tensor([True, False, False]))
+        return batch.n_id.tolist()
+
+    assert seeds([2, 2], [1, 0]) == [0]
+    with pytest.raises(ValueError, match="the ids are not 0 to 2"):
+        seeds([10, 10], [20, 30])
+
+
+def test_a_time_that_would_show_a_link_is_refused(data, device):
+    on_device = DeviceData(data, device=device, time_attr="edge_time")
+    for times in [data.edge_time + 1, torch.full((700,), 100)]:
+        with pytest.raises(ValueError, match="edge's own time"):
+            LinkNeighborLoader(on_device, [-1], edge_label_time=times)
+    for batch in LinkNeighborLoader(
+        on_device, [-1], edge_label_time=data.edge_time, batch_size=100
+    ):
+        link_of_edge = batch.e_id[:, None] == batch.input_id
+        ends_at_link = batch.edge_index[1, :, None] == batch.edge_label_index[1]
+        assert ends_at_link.any() and not (link_of_edge & ends_at_link).any()
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_reverse_without_times_is_refused(shop, device, first):
+    shop[BUYS].time = torch.arange(150)
+    shop[SOLD].edge_index = shop[SOLD].edge_index[:, first:]
+    with pytest.raises(ValueError, match="`item__rev_buys__user` has edges of"):
+        DeviceData(shop, device=device, time_attr="time")
+
+
+def test_another_relation_without_times_is_always_seen(shop, device):
+    shop[BUYS].time = torch.arange(150)
+    shop[SOLD].edge_index = torch.stack([torch.zeros(60).long(), torch.arange(60)])
+    on_device = DeviceData(shop, device=device, time_attr="time")
+    times = torch.zeros(60).long()
+    (batch,) = NeighborLoader(on_device, [-1, -1], "user", times, batch_size=60)
+    assert (batch[SOLD].num_edges, batch[BUYS].num_edges) == (60, 0)
+
+
+def test_later_changes_do_not_reach_a_loader(data, device):
+    data.scale, data.notes, data.tags = torch.ones(3), {"a": 1}, ["a"] * 200
+    before, labels = data.clone(), np.ones(700)
+    on_device = DeviceData(data, device=device)
+    for value in [data.edge_index, data.scale, data.x, data.edge_attr]:
+        value.zero_()
+    data.notes["a"], data.tags[:] = 2, ["b"] * 200
+    loader = LinkNeighborLoader(on_device, [1], edge_label=labels, batch_size=700)
+    labels *= 7
+    batch = next(iter(loader)).cpu()
+    assert torch.equal(batch.n_id[batch.edge_label_index], before.edge_index)
+    assert torch.equal(batch.x, before.x[batch.n_id])
+    assert (batch.scale == 1).all() and (batch.edge_label == 1).all()
+    assert batch.notes == {"a": 1} and set(batch.tags) == {"a"}
+
+
+def test_only_a_link_loader_replaces_the_labels_of_the_data(data, device):
+    data.edge_label, data.knowledge_label = torch.arange(700), torch.arange(200)
+    data.edge_label_index = data.edge_index.flip(0)
+    on_device = DeviceData(data, device=device)
+    batch = next(iter(NeighborLoader(on_device, [2], batch_size=9))).cpu()
+    assert torch.equal(batch.edge_label, batch.e_id)
+    assert torch.equal(batch.knowledge_label, batch.n_id)
+    assert torch.equal(batch.edge_label_index, data.edge_label_index[:, batch.e_id])
+    batch = next(iter(LinkNeighborLoader(on_device, [2], batch_size=9)))
+    assert "edge_label" not in batch and batch.edge_label_index.shape == (2, 9)
+
+
+def test_a_batch_of_a_batch_has_its_own_counts(data, device):
+    outer = next(iter(NeighborLoader(data, [5, 5], batch_size=10)))
+    inner = next(iter(NeighborLoader(DeviceData(outer, device=device), [1]))).cpu()
+    assert inner.num_sampled_nodes == [1, inner.num_nodes - 1]
+    assert (inner.num_sampled_edges, inner.batch_size) == ([inner.num_edges], 1)
+    assert torch.equal(inner.x, data.x[inner.n_id])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("in_host_memory", [False, True])
+def test_attributes_need_not_be_dense_numbers(data, device, in_host_memory):
+    words = torch.randn(200, 9).relu()
+    data.coo, data.csr = words.to_sparse(), words.to_sparse_csr()
+    data.names, data.nothing = list(map(str, range(200))), torch.zeros(200, 0)
+    data.edge_names = np.arange(700).astype(str)
+    on_device = DeviceData(data, device=device, in_host_memory=in_host_memory)
+    batch = next(iter(NeighborLoader(on_device, [3], batch_size=20, shuffle=True)))
+    assert batch.names == list(map(str, batch.n_id.tolist()))
+    assert batch.edge_names.tolist() == list(map(str, batch.e_id.tolist()))
+    assert batch.nothing.shape == (batch.num_nodes, 0)
+    for key in ["coo", "csr"]:
+        assert (batch[key].layout, batch[key].device) == (
+            data[key].layout,
+            batch.x.device,
+        )
+        assert torch.equal(batch[key].to_dense().cpu(), words[batch.n_id.cpu()])
+
+
+def test_a_loader_takes_pygs_arguments_for_times_weights_and_workers(data):
+    data.weight = (torch.arange(700) % 2)[:, None]
+    (batch,) = NeighborLoader(
+        data,
+        [3],
+        input_time=torch.full((200,), 50),
+        time_attr="edge_time",
+        weight_attr="weight",
+        batch_size=200,
+        num_workers=4,
+        persistent_workers=True,
+    )
+    assert batch.weight.unique().tolist() == [1] and batch.edge_time.max() < 50
+    assert list(NeighborLoader(data, [1], [])) == []
+
+
 def test_batches_are_ready_on_the_current_stream(data, device):
     if device == "cpu":
         pytest.skip("only a GPU has streams")
@@ -229,7 +344,16 @@ def test_batches_are_ready_on_the_current_stream(data, device):
         (lambda d: DeviceData(Data(d.x, d.edge_index.float())), TypeError, "float32"),
         (lambda d: DeviceData(Data(d.x[:9], d.edge_index)), ValueError, "are 9 nodes"),
         (lambda d: DeviceData(d, time_attr="y"), ValueError, "`y` is no attribute"),
-        (lambda d: DeviceData(d.update({"tag": ["a"] * 200})), TypeError, "`tag`"),
+        (lambda d: DeviceData(Data(x=d.x, adj_t=d.x)), TypeError, "has `adj_t`"),
+        (lambda d: DeviceData(d.update({"g": WEIGHT})), ValueError, "`g` is refused"),
+        (lambda d: NeighborLoader(d, [1], d.train_mask[:9]), ValueError, "9 for 200"),
+        (lambda d: NeighborLoader(d, [1], batch_size=-1), ValueError, "batch_size is"),
+        (lambda d: LinkNeighborLoader(d, [1], seed=-1), ValueError, "seed is -1"),
+        (
+            lambda d: NeighborLoader(DeviceData(d), [1], weight_attr="edge_time"),
+            ValueError,
+            "not made with weight_attr='edge_time'",
+        ),
         (lambda d: NeighborLoader(d, [1], torch.tensor([200])), ValueError, "node 200"),
         (lambda d: NeighborLoader(d, [1], torch.ones(2)), TypeError, "float32"),
         (lambda d: NeighborLoader(d, [1], "user"), ValueError, "node type"),

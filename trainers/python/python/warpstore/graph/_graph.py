@@ -11,6 +11,7 @@ from .. import _native
 from .._batch import Array
 from ._arrays import on_host
 from ._batch import Batch, one_of
+from ._numbers import unsigned
 
 Path: TypeAlias = str | os.PathLike[str]
 Method: TypeAlias = Literal[
@@ -89,7 +90,7 @@ class Graph:
         self._native = _native.GraphTable.of_arrays(
             list(declared.items()),
             [own._on_host() for own in edges],
-            (device, edge_bytes),
+            _place(device, edge_bytes),
         )
 
     @classmethod
@@ -121,14 +122,14 @@ class Graph:
             "columns": None if columns is None else tuple(map(str, columns)),
             "weights": None if weights is None else str(weights),
             "times": None if times is None else str(times),
-            "time_decimals": time_decimals,
+            "time_decimals": unsigned("time_decimals", time_decimals, 8),
             "text_ids": text_ids,
             "bipartite": bipartite,
             "header": header,
             "delimiter": delimiter,
             "encoding": encoding,
         }
-        place = (device, edge_bytes)
+        place = _place(device, edge_bytes)
         return cls._of(_native.GraphTable.of_files(list(paths), options, place))
 
     @classmethod
@@ -136,7 +137,7 @@ class Graph:
         cls, folder: Path, *, device: object = None, edge_bytes: int | None = None
     ) -> Graph:
         """Loads a graph that Python or Rust has saved."""
-        return cls._of(_native.GraphTable.load(folder, (device, edge_bytes)))
+        return cls._of(_native.GraphTable.load(folder, _place(device, edge_bytes)))
 
     @classmethod
     def _of(cls, native: _native.GraphTable) -> Graph:
@@ -199,7 +200,7 @@ class Graph:
         edge_ids: bool = False,
     ) -> Neighbors:
         """Samples up to `fanout` neighbours for each node, or all for -1."""
-        sampling = _native.Sampling(seed, method, edge_ids)
+        sampling = _native.Sampling(unsigned("seed", seed), method, edge_ids)
         edge_type = self._edge_type(edge_type)
         return Neighbors(*self._native.neighbors(edge_type, nodes, fanout, sampling))
 
@@ -222,7 +223,9 @@ class Graph:
         its neighbourhood has only edges that are strictly earlier.
         """
         is_timed = before is not None
-        sampling = _native.Sampling(seed, method, edge_ids, is_timed, expand_once)
+        sampling = _native.Sampling(
+            unsigned("seed", seed), method, edge_ids, is_timed, expand_once
+        )
         sample = self._native.sample(
             self._node_type(node_type), nodes, before, self._hops(fanouts), sampling
         )
@@ -248,7 +251,9 @@ class Graph:
                     " or, in a graph with only one, a count"
                 )
             steps = list(self.edge_types) * steps
-        return self._native.random_walks(starts, steps, _native.Sampling(seed, method))
+        return self._native.random_walks(
+            starts, steps, _native.Sampling(unsigned("seed", seed), method)
+        )
 
     def sample_negatives(
         self,
@@ -265,6 +270,7 @@ class Graph:
         if the node is joined to every candidate.
         """
         edge_type = self._edge_type(edge_type)
+        count, seed = unsigned("count", count, 32), unsigned("seed", seed)
         return self._native.negatives(edge_type, nodes, count, by_degree, seed)
 
     def _node_type(self, name: str | None) -> str:
@@ -288,3 +294,7 @@ class Graph:
     def __repr__(self) -> str:
         nodes = sum(self.node_counts.values())
         return f"Graph({nodes} nodes and {self.edge_count} edges on {self.device})"
+
+
+def _place(device: object, edge_bytes: int | None) -> tuple[object, int | None]:
+    return device, None if edge_bytes is None else unsigned("edge_bytes", edge_bytes)

@@ -9,6 +9,8 @@ from ._arrays import is_tensor, on_host
 from ._batch import Batch, one_of
 from ._features import DenseFeatures
 from ._graph import Fanouts, Graph, Method
+from ._numbers import unsigned
+from ._times import ensure_hidden, timed_types
 
 # By their names or, in a graph with several node types, by (node type, name).
 Features: TypeAlias = (
@@ -54,6 +56,7 @@ class _Loader:
 
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of one epoch, which depend only on its number and on `seed`."""
+        number = unsigned("the number of the epoch", number)
         for sample, positions, gathered in self._loader.epoch(number):
             rows = {
                 key: own._from_bytes(values)
@@ -87,6 +90,7 @@ class NodeLoader(_Loader):
         expand_once: bool = False,
     ) -> None:
         super().__init__(graph, features)
+        batch_size, seed = unsigned("batch_size", batch_size), unsigned("seed", seed)
         is_timed = before is not None
         self._loader = _native.Loader.of_nodes(
             graph._native,
@@ -97,6 +101,8 @@ class NodeLoader(_Loader):
             _native.Sampling(seed, method, edge_ids, is_timed, expand_once),
             (self._gathered(), is_tensor(nodes)),
         )
+        if is_timed:
+            timed_types(graph)
 
 
 class LinkLoader(_Loader):
@@ -105,7 +111,8 @@ class LinkLoader(_Loader):
     Each link gets `negatives` further pairs of its node and one that is no neighbour of
     it. A batch is sampled for the ends of all these pairs. It leaves out its links and
     their reverses, unless `exclude` is false. `times` are the cut-offs of each link's ends
-    and negatives. The other arguments are those of `NodeLoader`.
+    and negatives. With `exclude`, a link whose edges are all earlier than that is refused.
+    The other arguments are those of `NodeLoader`.
     """
 
     def __init__(
@@ -130,13 +137,16 @@ class LinkLoader(_Loader):
         expand_once: bool = False,
     ) -> None:
         super().__init__(graph, features)
-        is_timed = times is not None
+        batch_size, seed = unsigned("batch_size", batch_size), unsigned("seed", seed)
+        edge_type, is_timed = graph._edge_type(edge_type), times is not None
         self._loader = _native.Loader.of_links(
             graph._native,
-            graph._edge_type(edge_type),
+            edge_type,
             (on_host(nodes), on_host(neighbors), on_host(times)),
-            (negatives, by_degree, exclude),
+            (unsigned("negatives", negatives, 32), by_degree, exclude),
             (graph._hops(fanouts), batch_size, shuffle, drop_last),
             _native.Sampling(seed, method, edge_ids, is_timed, expand_once),
             (self._gathered(), is_tensor(nodes)),
         )
+        if is_timed and edge_type in timed_types(graph) and exclude:
+            ensure_hidden(graph, edge_type, nodes, neighbors, times)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +14,11 @@ from torch_geometric.data import Data, HeteroData
 
 from ..graph import Batch, DenseFeatures, EdgeSet, Graph
 from ..graph._loaders import Features, by_type
+from ..graph._times import untimed_reverse
+from ._attributes import Gather, copy_rows, copy_whole
 
 # As PyG names an edge type: by its source's type, its relation and its target's type.
 Triple: TypeAlias = tuple[str, str, str]
-
-# The labels of links are arguments of a loader, even where they are as many as the edges.
-_LABELS = ("edge_label", "edge_label_index")
 
 
 class DeviceData:
@@ -34,7 +33,9 @@ class DeviceData:
     """The graph, in which the neighbours of a node are the sources of its edges."""
     # Each type's `edge_index`, unless the ids may be any.
     _links: dict[Triple, Tensor] | None = None
-    _is_timed = _is_weighted = _has_edge_ids = False
+    _time_attr: str | None = None
+    _weight_attr: str | None = None
+    _is_weighted = _has_edge_ids = False
 
     def __init__(
         self,
@@ -60,30 +61,34 @@ class DeviceData:
         for name in (time_attr, weight_attr):
             if name and not any(_has_edge_attr(own, name) for own in edges.values()):
                 raise ValueError(f"`{name}` is no attribute of the edges")
-        sets = [
-            _edge_set(names[triple], triple, store, counts, time_attr, weight_attr)
+        links = {
+            triple: _links_of(names[triple], triple, store, counts)
             for triple, store in edges.items()
+        }
+        if time_attr:
+            timed = [triple for triple in edges if time_attr in edges[triple]]
+            _refuse_untimed_reverses(links, timed, names, counts)
+        sets = [
+            _edge_set(names[triple], triple, links[triple], own, time_attr, weight_attr)
+            for triple, own in edges.items()
         ]
         ids = {name: np.arange(count or 0) for name, count in counts.items()}
-        if device is None:
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        if str(device) == "cuda":
-            device = torch.device("cuda", torch.cuda.current_device())
         graph = Graph(*sets, nodes=ids, device=device, edge_bytes=edge_bytes)
 
         self._start(graph, names, isinstance(data, HeteroData))
-        self._links = {triple: store.edge_index for triple, store in edges.items()}
-        self._has_edge_ids = True
-        self._is_timed, self._is_weighted = bool(time_attr), bool(weight_attr)
-        for name, store in nodes.items():
-            for key in filter(store.is_node_attr, _copied(store)):
-                self._features[name, key] = self._copy(store, key, in_host_memory)
-        for triple, store in edges.items():
-            for key in filter(store.is_edge_attr, _copied(store)):
-                if self._is_typed or ("node", key) not in self._features:
-                    copy = self._copy(store, key, in_host_memory)
-                    self._edge_features[triple, key] = copy
-        self._keep_the_rest(data)
+        self._links, self._has_edge_ids = links, True
+        self._time_attr, self._weight_attr = time_attr, weight_attr
+        self._is_weighted = bool(weight_attr)
+        stores: dict[Any, Any] = {None: data.stores[0]}
+        if self._is_typed:
+            stores |= nodes | edges
+        for place, store in stores.items():
+            for key in [key for key in store if key not in ("edge_index", "num_nodes")]:
+                try:
+                    self._copy(data, place, store, key, in_host_memory)
+                except (TypeError, ValueError) as error:
+                    message = f"the attribute `{key}` is refused: {error}"
+                    raise type(error)(message) from None
 
     @classmethod
     def from_graph(
@@ -113,7 +118,8 @@ class DeviceData:
     def _start(self, graph: Graph, names: dict[Triple, str], is_typed: bool) -> None:
         self.graph, self._names, self._is_typed = graph, names, is_typed
         self._features: dict[tuple[str, str], DenseFeatures] = {}
-        self._edge_features: dict[tuple[Triple, str], DenseFeatures] = {}
+        # The attributes of nodes and edges that are not among those, which loaders gather.
+        self._gathers: dict[tuple[str | Triple, str], Gather] = {}
         # The attributes that every batch has whole, by their type or, under None, by none.
         self._rest: dict[str | Triple | None, dict[str, Any]] = {}
 
@@ -126,32 +132,25 @@ class DeviceData:
         """The node types and the edge types, as PyG's `to_hetero` takes them."""
         return list(self.graph.node_counts), list(self._names)
 
-    def _copy(self, store: Any, key: str, in_host_memory: bool) -> DenseFeatures:
-        value = store[key]
-        if isinstance(value, Tensor) and value.ndim > 1 and "index" in key:
-            raise ValueError(f"`{key}` has a column, not a row, for each node or edge")
-        try:
-            return DenseFeatures(
-                value, device=self.graph.device, in_host_memory=in_host_memory
-            )
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"the attribute `{key}` is refused: {error}") from None
-
-    def _keep_the_rest(self, data: Data | HeteroData) -> None:
-        places: dict[Any, Any] = {None: data.stores[0]}
-        if isinstance(data, HeteroData):
-            places |= dict(data.node_items()) | dict(data.edge_items())
-        gathered = {
-            (place if self._is_typed else None, key)
-            for place, key in [*self._features, *self._edge_features]
-        }
-        for place, store in places.items():
-            for key in _copied(store):
-                if (place, key) not in gathered:
-                    value = store[key]
-                    if isinstance(value, Tensor):
-                        value = value.to(self.device)
-                    self._rest.setdefault(place, {})[key] = value
+    def _copy(
+        self, data: Any, place: Any, store: Any, key: str, in_host_memory: bool
+    ) -> None:
+        value, can_have_rows = store[key], place is not None or not self._is_typed
+        if can_have_rows and store.is_node_attr(key):
+            place = place or "node"
+        elif can_have_rows and store.is_edge_attr(key):
+            place = place or next(iter(self._names))
+        else:
+            self._rest.setdefault(place, {})[key] = copy_whole(value, self.device)
+            return
+        dim = data.__cat_dim__(key, value, store)
+        rows = copy_rows(value, dim, self.device, in_host_memory)
+        if not isinstance(rows, DenseFeatures):
+            self._gathers[place, key] = rows
+        elif isinstance(place, str):
+            self._features[place, key] = rows
+        else:
+            self._gathers[place, key] = rows.gather
 
     def _store(self, out: Data | HeteroData, place: str | Triple | None) -> Any:
         """Where a batch has the attributes of a type."""
@@ -160,27 +159,34 @@ class DeviceData:
     def _convert(self, batch: Batch) -> Data | HeteroData:
         """The nodes and edges of a batch, with their attributes."""
         out = HeteroData() if self._is_typed else Data()
-        for name, counts in batch.node_counts.items():
-            store, own = self._store(out, name), batch.range_of(name)
-            store.n_id, store.num_nodes = batch.nodes[own], counts[-1]
-            store.num_sampled_nodes = [b - a for a, b in pairwise([0, *counts])]
-            if batch.cutoffs is not None:
-                store.cutoff = batch.cutoffs[own]
-        for triple, name in self._names.items():
-            store, edges = self._store(out, triple), batch.edges[name]
-            store.edge_index = edges.index.long()
-            store.num_sampled_edges = batch.edge_counts[name]
-            if edges.ids is not None:
-                store.e_id = edges.ids
-            if edges.times is not None:
-                store.edge_time = edges.times
-        for name, key in self._features:
-            self._store(out, name)[key] = batch.rows(key, name)
-        for (triple, key), features in self._edge_features.items():
-            ids = batch.edges[self._names[triple]].ids
-            self._store(out, triple)[key] = features.gather(ids)
         for place, rest in self._rest.items():
             self._store(out, place).update(rest)
+        # As in PyG, the data's own `n_id` and `e_id` take the place of these.
+        ids: dict[str | Triple, Any] = {}
+        for name in batch.node_counts:
+            self._store(out, name).n_id = ids[name] = batch.nodes_of(name)
+        for triple, name in self._names.items():
+            store, edges = self._store(out, triple), batch.edges[name]
+            if edges.ids is not None:
+                store.e_id = ids[triple] = edges.ids
+            if edges.times is not None:
+                store.edge_time = edges.times
+
+        for name, key in self._features:
+            self._store(out, name)[key] = batch.rows(key, name)
+        for (place, key), gather in self._gathers.items():
+            self._store(out, place)[key] = gather(ids[place])
+
+        for name, counts in batch.node_counts.items():
+            store = self._store(out, name)
+            store.num_nodes = counts[-1]
+            store.num_sampled_nodes = [b - a for a, b in pairwise([0, *counts])]
+            if batch.cutoffs is not None:
+                store.cutoff = batch.cutoffs[batch.range_of(name)]
+        for triple, name in self._names.items():
+            store = self._store(out, triple)
+            store.edge_index = batch.edges[name].index.long()
+            store.num_sampled_edges = batch.edge_counts[name]
         return out
 
 
@@ -202,30 +208,57 @@ def pair_of_rows(what: str, index: object) -> Tensor:
     return index.as_tensor() if isinstance(index, EdgeIndex) else index
 
 
-def _copied(store: Any) -> list[str]:
-    structure = ("edge_index", "num_nodes")
-    return [key for key in store if key not in structure and not key.endswith(_LABELS)]
-
-
 def _has_edge_attr(store: Any, name: str) -> bool:
     return name in store and store.is_edge_attr(name)
+
+
+def _links_of(
+    name: str, triple: Triple, store: Any, counts: Mapping[str, int | None]
+) -> Tensor:
+    """A checked copy of a type's `edge_index`, in host memory."""
+    what = f"the edge_index of `{name}`"
+    for key in ("adj_t", "adj"):
+        if key in store and "edge_index" not in store:
+            raise TypeError(
+                f"`{name}` has `{key}`, but its edges must be an edge_index: leave out"
+                " ToSparseTensor, or use torch_geometric.utils.to_edge_index"
+            )
+    links = pair_of_rows(what, store.get("edge_index")).to("cpu", copy=True)
+    ensure_within(what, links[0], counts.get(triple[0]))
+    ensure_within(what, links[1], counts.get(triple[2]))
+    return links
+
+
+def _refuse_untimed_reverses(
+    links: Mapping[Triple, Tensor],
+    timed: list[Triple],
+    names: Mapping[Triple, str],
+    counts: Mapping[str, int | None],
+) -> None:
+    """Fails if a type without times has only reverses of the edges of one with times."""
+    untimed = [own for own in links if own not in timed and links[own].numel()]
+    for own, other in product(untimed, timed):
+        if (own[0], own[2]) == (other[2], other[0]):
+            (a, b), (c, d) = links[own].long(), links[other].long()
+            width = counts[own[2]] or 0
+            if torch.isin(a * width + b, d * width + c).all():
+                raise untimed_reverse(names[own], names[other])
 
 
 def _edge_set(
     name: str,
     triple: Triple,
+    links: Tensor,
     store: Any,
-    counts: Mapping[str, int | None],
     time_attr: str | None,
     weight_attr: str | None,
 ) -> EdgeSet:
-    what = f"the edge_index of `{name}`"
-    sources, targets = pair_of_rows(what, store.get("edge_index")).cpu()
-    ensure_within(what, sources, counts.get(triple[0]))
-    ensure_within(what, targets, counts.get(triple[2]))
-    weights = store.get(weight_attr)
-    if weight_attr and weights is None:
-        weights = np.ones(len(sources), np.float32)
+    (sources, targets), weights = links, None
+    if weight_attr in store:
+        weights = torch.as_tensor(store[weight_attr]).squeeze(-1)
+        weights = torch.atleast_1d(weights).float()
+    elif weight_attr:
+        weights = torch.ones(len(sources), dtype=torch.float32, device="cpu")
     return EdgeSet(
         targets,
         sources,

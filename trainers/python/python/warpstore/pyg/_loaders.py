@@ -22,8 +22,16 @@ class _Loader:
     """The data on the device, which a further loader can take."""
     _loader: NodeLoader | LinkLoader
 
-    def __init__(self, data: AnyData | DeviceData) -> None:
-        self.data = data if isinstance(data, DeviceData) else DeviceData(data)
+    def __init__(
+        self, data: AnyData | DeviceData, time_attr: str | None, weight_attr: str | None
+    ) -> None:
+        if not isinstance(data, DeviceData):
+            data = DeviceData(data, time_attr=time_attr, weight_attr=weight_attr)
+        if time_attr not in (None, data._time_attr):
+            raise ValueError(f"the DeviceData was not made with {time_attr=}")
+        if weight_attr not in (None, data._weight_attr):
+            raise ValueError(f"the DeviceData was not made with {weight_attr=}")
+        self.data = data
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
@@ -49,7 +57,7 @@ class _Loader:
         seed: int | None,
     ) -> dict[str, Any]:
         """The arguments that both loaders of `warpstore.graph` take."""
-        if self.data._is_timed and times is None:
+        if self.data._time_attr and times is None:
             raise ValueError("the data has a time_attr, so the seeds must have times")
         return {
             "fanouts": self._fanouts(num_neighbors),
@@ -94,7 +102,8 @@ class NeighborLoader(_Loader):
     """Batches of `input_nodes` with their sampled neighbours, on the data's device.
 
     The seeds are a batch's first `batch_size` nodes. A seed that it has twice counts once,
-    and `seed_index` gives the place of each. Without `seed`, torch draws one.
+    and `seed_index` gives the place of each. Without `seed`, torch draws one. The
+    arguments about workers have no effect, since a thread samples ahead.
     """
 
     def __init__(
@@ -110,12 +119,17 @@ class NeighborLoader(_Loader):
         replace: bool = False,
         temporal_strategy: Literal["uniform", "last"] = "uniform",
         seed: int | None = None,
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        num_workers: int = 0,
+        persistent_workers: bool = False,
     ) -> None:
-        super().__init__(data)
+        super().__init__(data, time_attr, weight_attr)
         self._node_type, nodes = self._input(input_nodes)
         # As in PyG, the `input_id` of a seed from a mask is its place in that mask.
         self._input_ids = None
         if nodes.dtype == torch.bool:
+            self._check_mask(len(nodes))
             nodes = nodes.nonzero().flatten()
             self._input_ids = nodes.to(self.data.device)
         self._ensure_known("input_nodes", nodes, self._node_type)
@@ -145,10 +159,22 @@ class NeighborLoader(_Loader):
         if nodes is None:
             nodes = graph.nodes(node_type).view("int64")
         nodes = torch.as_tensor(nodes)
+        if not nodes.numel() and nodes.is_floating_point():
+            nodes = nodes.long()
         if nodes.ndim != 1:
             shape = list(nodes.shape)
             raise ValueError(f"input_nodes has shape {shape}, but must be 1-D")
         return node_type, nodes
+
+    def _check_mask(self, length: int) -> None:
+        graph, node_type = self.data.graph, self._node_type
+        count = graph.node_counts[node_type]
+        if self.data._links is None and (graph.nodes(node_type) >= count).any():
+            raise ValueError(
+                f"input_nodes is a mask, but the ids are not 0 to {count - 1}: give ids"
+            )
+        if length != count:
+            raise ValueError(f"input_nodes is a mask of {length} for {count} nodes")
 
     def _convert(self, batch: Batch) -> AnyData:
         out = self.data._convert(batch)
@@ -186,8 +212,12 @@ class LinkNeighborLoader(_Loader):
         replace: bool = False,
         temporal_strategy: Literal["uniform", "last"] = "uniform",
         seed: int | None = None,
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        num_workers: int = 0,
+        persistent_workers: bool = False,
     ) -> None:
-        super().__init__(data)
+        super().__init__(data, time_attr, weight_attr)
         if neg_sampling_ratio < 0 or neg_sampling_ratio % 1 != 0:
             raise ValueError(f"neg_sampling_ratio is {neg_sampling_ratio}, not a count")
         self._triple, (sources, targets) = self._input(edge_label_index)
@@ -232,18 +262,21 @@ class LinkNeighborLoader(_Loader):
     ) -> Tensor | None:
         if labels is None:
             return torch.ones(links, device=self.data.device) if has_negatives else None
+        labels = torch.atleast_1d(torch.as_tensor(labels))
         if len(labels) != links:
             raise ValueError(f"edge_label has {len(labels)} labels for {links} links")
         # As in PyG, classes that count from 0 make way for the negatives.
         if has_negatives and links and labels.min() == 0:
             labels = labels + 1
-        return labels.to(self.data.device)
+        return labels.to(self.data.device, copy=True)
 
     def _convert(self, batch: Batch) -> AnyData:
         out = self.data._convert(batch)
         store, index = self.data._store(out, self._triple), batch.index.long()
         store.edge_label_index = index if self._nodes_are_sources else index.flip(0)
         store.input_id = batch.positions
+        # Any that the data has are not those of the batch's links.
+        del store.edge_label, store.edge_label_time
         if self._labels is not None:
             labels = self._labels[batch.positions]
             negatives = labels.new_zeros(
