@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use warpstore::Stream;
 
+use crate::array::Torch;
 use crate::error::{Result, invalid};
 
 /// The CPU, or the GPU with an ordinal.
@@ -22,20 +23,43 @@ static STREAMS: Mutex<Streams> = Mutex::new(BTreeMap::new());
 
 impl Device {
     /// The device that prints as `cpu`, `cuda` or `cuda:N`, so a `torch.device` will do. Without one,
-    /// the first GPU if there is any, and otherwise the CPU.
+    /// `cuda` if there is a GPU, and otherwise the CPU. `cuda` is torch's current GPU, or else the first.
     pub fn named(name: Option<&Bound<'_, PyAny>>) -> Result<Self> {
         let Some(name) = name else {
             let is_cuda = warpstore::Device::auto()?.is_cuda();
-            return Ok(if is_cuda { Self::Cuda(0) } else { Self::Cpu });
+            return if is_cuda { Python::attach(Self::current_gpu) } else { Ok(Self::Cpu) };
         };
         let name = name.str()?;
         match name.to_str()? {
             "cpu" | "cpu:0" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda(0)),
+            "cuda" => Self::current_gpu(name.py()),
             other => (other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()))
                 .map(Self::Cuda)
                 .ok_or_else(|| invalid(format!("the device is {other}, not cpu, cuda or cuda:N"))),
         }
+    }
+
+    fn current_gpu(py: Python<'_>) -> Result<Self> {
+        let Some(cuda) = Torch::cuda_in_use(py)? else { return Ok(Self::Cuda(0)) };
+        Ok(Self::Cuda(cuda.call_method0("current_device")?.extract()?))
+    }
+
+    /// Runs `call` without the GIL. If the GPU is full, torch frees the memory that it keeps for
+    /// reuse, and `call` runs once more.
+    pub fn run<R: Send>(
+        self,
+        py: Python<'_>,
+        mut call: impl FnMut() -> Result<R> + Send,
+    ) -> Result<R> {
+        let result = py.detach(&mut call);
+        if self != Self::Cpu
+            && result.as_ref().is_err_and(|error| error.is_lack_of_memory(py))
+            && let Some(cuda) = Torch::cuda_in_use(py)?
+        {
+            cuda.call_method0("empty_cache")?;
+            return py.detach(call);
+        }
+        result
     }
 
     /// The stream for calls that torch has no part in.

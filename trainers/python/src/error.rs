@@ -20,6 +20,12 @@ pub type Result<T> = std::result::Result<T, Exception>;
 /// An exception, which either side's errors convert to, also without the GIL.
 pub struct Exception(PyErr);
 
+impl Exception {
+    pub fn is_lack_of_memory(&self, py: Python<'_>) -> bool {
+        self.0.is_instance_of::<PyMemoryError>(py)
+    }
+}
+
 /// A `ValueError`.
 pub fn invalid(message: impl Into<String>) -> Exception {
     PyValueError::new_err(message.into()).into()

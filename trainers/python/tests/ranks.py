@@ -2,6 +2,7 @@
 
 import os
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import warpstore.torch as wt
 from torch import nn
 from torch.testing import assert_close
 
+TIMEOUT = timedelta(seconds=200)
 KEYS = torch.arange(50) * 2**40
 
 
@@ -38,10 +40,13 @@ def main(device, folder):
     rank = int(os.environ["RANK"])
     # NCCL lets ranks share a GPU only if they seem to be on different machines.
     os.environ["NCCL_HOSTID"] = f"rank-{rank}"
+    torch.manual_seed(0)
+    lone_seed = wt.Embedding(None, 2, sharded=False).table.config["seed"]
     model = new_model(device)
     with pytest.raises(warpstore.Error, match="init_process_group"):
         model(KEYS[None].to(device))
-    dist.init_process_group("nccl" if device == "cuda" else "gloo")
+    dist.init_process_group("nccl" if device == "cuda" else "gloo", timeout=TIMEOUT)
+    assert wt._ranks._timeout(dist.group.WORLD) == TIMEOUT
 
     alone, share = new_model(device, sharded=False), slice(rank, None, 2)
     train(alone, device, slice(None))
@@ -77,12 +82,23 @@ def main(device, folder):
         wt.load(restored, folder)
         assert restored[0].table.digest() == digest
 
-    # Ranks that seed torch differently still agree on new rows.
+    # Whole tables are written once, with or without shards beside them.
+    mixed = nn.ModuleList([model, alone])
+    for name, saved in [("mixed", mixed), ("whole", alone)]:
+        wt.save(saved, folder / name)
+        wt.load(saved, folder / name)
+        assert alone[0].table.digest() == digest
+
+    # Ranks that seed torch differently agree with a lone process on new rows.
     torch.manual_seed(rank)
-    row = wt.Embedding(None, 2, device=device)(KEYS[:1].to(device)).detach()
-    total = row.clone()
-    dist.all_reduce(total)
-    assert_close(total, 2 * row)
+    module = wt.Embedding(None, 2, device=device)
+    assert module.table.config["seed"] == lone_seed
+
+    if device == "cpu":
+        keys = KEYS[:1]
+        rows = module(keys)
+        with pytest.raises(warpstore.Error, match="warpstore.torch.Optimizer"):
+            rows.sum().backward() if rank else module(keys)
     (folder / f"digest-{rank}").write_text(str(digest))
     dist.destroy_process_group()
 

@@ -187,3 +187,18 @@ def test_threads_share_a_table(device):
     with ThreadPoolExecutor(4) as threads:
         assert set(threads.map(step, range(200))) == {1}
     assert_array_equal(table.lookup([1]), [[-99, 1]])
+
+
+def test_a_refused_push_uses_up_no_handle(device):
+    table, other = (warpstore.Table(2, device=device) for _ in range(2))
+    a, b, foreign = (each.pull([1])[1] for each in (table, table, other))
+    good = np.ones((1, 2), np.float32)
+    for second, gradient, reason in [
+        (b, good[:, :1], "shape"),
+        (a, good, "twice"),
+        (foreign, good, "another table"),
+    ]:
+        with pytest.raises(ValueError, match=reason):
+            table.push([a, second], [good, gradient])
+    table.push([a, b], [good, good])
+    assert table.stats()["steps"] == 1

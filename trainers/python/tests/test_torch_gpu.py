@@ -75,3 +75,29 @@ def test_a_capture_is_refused():
         pytest.raises(warpstore.Error, match="CUDA graph"),
     ):
         module(keys + 1)
+
+
+def test_offsets_do_not_wrap_around():
+    module = wt.EmbeddingBag(None, 4, device="cuda")
+    module(ids("cuda", 3), torch.tensor([0, 2**32 + 1], device="cuda"))
+    with pytest.raises(warpstore.FaultError):
+        module.table.check()
+
+
+@pytest.mark.parametrize("bags", [{"lengths": [1, 1]}, {"offsets": [0, 1, 2]}])
+def test_ids_after_the_last_bag_are_a_fault(bags):
+    configs = [wt.EmbeddingBagConfig(name=name, embedding_dim=4) for name in "ab"]
+    module = wt.EmbeddingBagCollection(configs, device="cuda")
+    bags = {name: torch.tensor(each, device="cuda") for name, each in bags.items()}
+    module(wt.KeyedJaggedTensor(["a", "b"], ids("cuda", 2), **bags))
+    module.table.check()
+    module(wt.KeyedJaggedTensor(["a", "b"], ids("cuda", 3), **bags))
+    with pytest.raises(warpstore.FaultError):
+        module.table.check()
+
+
+def test_a_full_device_makes_torch_empty_its_cache():
+    table = warpstore.Table(256, device="cuda")
+    torch.empty(torch.cuda.mem_get_info()[0] - 2**28, dtype=torch.uint8, device="cuda")
+    table.reserve([2**20])
+    assert table.stats()["capacity"] >= 2**20

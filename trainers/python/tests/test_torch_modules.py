@@ -1,5 +1,8 @@
 """The modules, beside the ones of torch that they stand in for."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 import torch
 import warpstore
@@ -181,3 +184,28 @@ def test_a_parent_freezes_the_table(device):
     model.requires_grad_(False)
     assert not model(ids(device, 3)).requires_grad
     assert len(model[0].table) == 0
+
+
+def test_a_feature_names_its_slot():
+    config = wt.EmbeddingBagConfig(name="t", embedding_dim=1, feature_names=["a", "b"])
+    table = wt.EmbeddingBagCollection([config]).table
+    table.assign([1], [[2.0]], "b")
+    assert table.lookup([1], "t").tolist() == [[2]]
+    assert table.lookup_pooled([1], lengths=[1], slots=["b"]).tolist() == [[2]]
+
+
+def test_the_init_fn_and_data_type_of_a_config():
+    def collection(init_fn, data_type, **settings):
+        config = SimpleNamespace(
+            name="t", embedding_dim=1, feature_names=[], pooling="sum"
+        )
+        config.init_fn, config.data_type = init_fn, SimpleNamespace(name=data_type)
+        return wt.EmbeddingBagCollection([config], **settings)
+
+    table = collection(partial(torch.nn.init.constant_, val=7), "FP16").table
+    assert (table.pull([1])[0].item(), table.config["precision"]) == (7, "f16")
+    with pytest.raises(ValueError, match="init_fn"):
+        collection(lambda weight: weight, "FP32")
+    with pytest.raises(ValueError, match="INT8"):
+        collection(None, "INT8")
+    collection(print, "INT8", initializer=warpstore.Normal(), precision="bf16")

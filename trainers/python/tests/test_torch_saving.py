@@ -2,6 +2,8 @@
 
 import copy
 import io
+import shutil
+import zipfile
 
 import pytest
 import torch
@@ -75,3 +77,50 @@ def test_a_save_tells_of_skipped_gradients(device):
     (module(torch.tensor([1], device=device)) * torch.nan).sum().backward()
     with pytest.warns(RuntimeWarning, match="1 skipped"):
         module.state_dict()
+
+
+def test_the_factors_of_a_step_are_not_saved(device, tmp_path):
+    module = wt.Embedding(None, 2, device=device)
+    optimizer, scaler = wt.Optimizer(module), torch.amp.GradScaler(device)
+    optimizer.param_groups[0]["lr"] = 0
+    module.table.set_rate_factor(0.5)
+    scaler.scale(module(torch.tensor([1], device=device)).sum()).backward()
+    scaler.step(optimizer)
+    own = module.table.config
+    wt.save(module, tmp_path)
+    tables = [warpstore.load(tmp_path / "table"), copy.deepcopy(module).table]
+    for config in [own, *(table.config for table in tables)]:
+        assert (config.get("gradient_scale", 1), config["rate_factor"]) == (1, 0.5)
+
+
+@pytest.mark.parametrize("fault", ["table", "dense"])
+def test_a_failed_load_changes_nothing(tmp_path, fault):
+    saved, model = (nn.ModuleList([new_model("cpu"), new_model("cpu")]) for _ in "ab")
+    step(saved[0], [1])
+    if fault == "dense":
+        saved[1][1] = nn.Linear(4, 2)
+    wt.save(saved, tmp_path)
+    if fault == "table":
+        shutil.rmtree(tmp_path / "tables" / "1.0")
+
+    def contents():
+        return [(each[0].table.digest(), each[1].weight.tolist()) for each in model]
+
+    before = contents()
+    with pytest.raises(RuntimeError):
+        wt.load(model, tmp_path)
+    assert contents() == before
+
+
+def test_a_state_has_no_file_times():
+    state = wt.Embedding(None, 2).state_dict()["_extra_state"]
+    files = zipfile.ZipFile(io.BytesIO(state.numpy())).infolist()
+    assert {file.date_time for file in files} == {(1980, 1, 1, 0, 0, 0)}
+
+
+def test_a_load_takes_the_saved_seed_unless_one_was_given():
+    state = wt.Embedding(None, 2, seed=5).state_dict()
+    for settings, seed in [({}, 5), ({"seed": 6}, 6)]:
+        module = wt.Embedding(None, 2, **settings)
+        module.load_state_dict(state)
+        assert module.table.config["seed"] == seed

@@ -1,6 +1,7 @@
 """A table's checkpoint as one block of bytes, which is an uncompressed zip file."""
 
 import io
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -16,7 +17,10 @@ def pack(table: _native.Table) -> memoryview:
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(packed, "w") as files:
         table.save(folder, "full", None)
         for path in sorted(Path(folder).iterdir()):
-            files.write(path, path.name)
+            # A bare entry has a fixed date in place of the file's.
+            entry = files.open(zipfile.ZipInfo(path.name), "w", force_zip64=True)
+            with entry, path.open("rb") as file:
+                shutil.copyfileobj(file, entry)
     return packed.getbuffer()
 
 

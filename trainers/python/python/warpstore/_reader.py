@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._batch import Array, Batch, is_mean
 
-# A slot's number, or the name of its key space.
+# A slot's number, or the name of its key space or of its feature in a collection.
 Slot = int | str
 
 
@@ -24,9 +24,12 @@ class Reader:
     def __init__(self, native: _native.Table) -> None:
         self._native = native
         config = native.config()
-        self._names: list[str | None] = [s.get("name") for s in config["spaces"]]
         self._spaces: list[int] = config["slots"]
         self._widths = native.widths()
+        self._named_slots: dict[str, int] = {}
+        for slot, space in enumerate(self._spaces):
+            if (name := config["spaces"][space].get("name")) is not None:
+                self._named_slots.setdefault(name, slot)
 
     @property
     def device(self) -> str:
@@ -93,16 +96,17 @@ class Reader:
 
     def _slot(self, slot: Slot) -> int:
         if isinstance(slot, str):
-            if slot not in self._names or self._names.index(slot) not in self._spaces:
-                raise ValueError(f"no slot is named {slot!r}: there are {self._names}")
-            return self._spaces.index(self._names.index(slot))
+            if slot not in self._named_slots:
+                names = list(self._named_slots)
+                raise ValueError(f"no slot is named {slot!r}: there are {names}")
+            return self._named_slots[slot]
         if not 0 <= operator.index(slot) < len(self._spaces):
             raise ValueError(f"slot {slot} is not among the {len(self._spaces)}")
         return slot
 
     def _rows(self, keys: Array, slot: Slot) -> Batch:
         number = self._slot(slot)
-        return Batch(keys, (number,), self._widths[number])
+        return Batch(keys, _native.Layout([number], self._widths[number], None))
 
     def _bags(
         self,
@@ -118,4 +122,7 @@ class Reader:
         poolings = [pooling] * len(numbers) if isinstance(pooling, str) else pooling
         width = sum(self._widths[number] for number in numbers)
         means = [is_mean(each) for each in poolings]
-        return Batch(keys, numbers, width, "float32", means, lengths, offsets, weights)
+        layout = _native.Layout(numbers, width, means)
+        batch = Batch(keys, layout, "float32", lengths, offsets, weights)
+        batch.guard_last_bag()
+        return batch

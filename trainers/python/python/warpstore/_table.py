@@ -30,8 +30,12 @@ class Table(Reader):
     each slot. A key gets its row once it has been pulled `min_count` times. At
     `memory_limit` bytes, new keys are refused unless `eviction` makes room. With
     `device_memory`, the rows are in host memory, and the GPU caches so many bytes.
-    The default device is the first GPU if there is one, and otherwise the CPU.
+    The default device is `cuda` if there is a GPU, and otherwise the CPU.
     """
+
+    _has_own_seed = False
+    # Whether a `warpstore.torch.Optimizer` sets its rate.
+    _has_optimizer = False
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class Table(Reader):
         lr: float = DEFAULT_LR,
         *,
         slots: Sequence[int] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         precision: Precision = "f32",
         memory_limit: int | None = None,
         eviction: Eviction | None = None,
@@ -54,7 +58,7 @@ class Table(Reader):
             optimizer,
             lr,
             slots=slots,
-            seed=seed,
+            seed=seed or 0,
             precision=precision,
             memory_limit=memory_limit,
             eviction=eviction,
@@ -62,6 +66,7 @@ class Table(Reader):
             min_count=min_count,
         )
         super().__init__(_native.Table(config, device_memory, device, None))
+        self._has_own_seed = seed is not None
 
     def pull(self, keys: Array, slot: Slot = 0) -> tuple[Array, Pulled]:
         """As `lookup`, but creates the missing rows and gives a handle for `push`."""
@@ -95,8 +100,9 @@ class Table(Reader):
         """
         if isinstance(pulled, Pulled):
             pulled, gradients = [pulled], [gradients]
-        pairs = list(zip(pulled, gradients, strict=True))
-        self._native.push([_native.Gradient(*pair) for pair in pairs], 1.0, batch_size)
+        pairs = zip(pulled, gradients, strict=True)
+        parts = [_native.Gradient(*pair) for pair in pairs]
+        self._native.push(parts, 1.0, 1.0, batch_size)
 
     def assign(self, keys: Array, rows: Array, slot: Slot = 0) -> None:
         """Sets rows, and keeps their optimizer state. The last of equal keys wins."""
@@ -117,6 +123,11 @@ class Table(Reader):
 
     def set_lr(self, lr: float, slot: Slot | None = None) -> None:
         """Sets the table's learning rate, or gives a slot's key space its own."""
+        if slot is None and self._has_optimizer:
+            raise ValueError(
+                "the table has a warpstore.torch.Optimizer: "
+                "set the 'lr' in its param_groups"
+            )
         space = None if slot is None else self._spaces[self._slot(slot)]
         self._native.set_learning_rate(lr, space)
 
@@ -141,8 +152,14 @@ class Table(Reader):
         self._native.save(folder, kind, text)
 
     def load(self, folder: Folder) -> None:
-        """Replaces all rows and their state by the saved ones. The settings stay."""
-        self._native.load(folder)
+        """Replaces all rows and their state by the saved ones.
+
+        The settings stay, except that a table which was given no seed takes the saved one.
+        """
+        self._native.swap(self._loaded(folder))
+
+    def _loaded(self, folder: Folder) -> _native.Table:
+        return self._native.loaded(folder, not self._has_own_seed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         packed = bytes(_archive.pack(self._native))

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use warpstore::{bf16, f16};
 
 /// An element type that NumPy or torch has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DType {
     Bool,
     U8,

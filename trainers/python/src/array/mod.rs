@@ -9,4 +9,5 @@ mod view;
 pub use dtype::{DType, Element};
 pub use lent::Lent;
 pub use site::Site;
+pub use torch::Torch;
 pub use view::dtype_of;

@@ -1,9 +1,8 @@
 //! Where a call runs, and how it takes its arrays and makes its results.
 
 use pyo3::exceptions::PyTypeError;
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyRange, PyTuple};
+use pyo3::types::{PyList, PyRange, PyTuple};
 use warpstore::{Input, Stream};
 
 use super::dtype::{DType, Element};
@@ -70,6 +69,9 @@ impl Site {
                 let values = narrowed(what, values.map(|value| value.cast_signed().into()))?;
                 return Ok(Lent::copied(py, values, view.shape));
             }
+            Some(DType::I64 | DType::U64) if T::CONVERTED.contains(&DType::I64) => {
+                view = view.saturated(what)?.converted(what, T::TORCH)?;
+            }
             Some(dtype) if T::CONVERTED.contains(&dtype) => {
                 view = view.converted(what, T::TORCH)?;
             }
@@ -83,12 +85,7 @@ impl Site {
         let shape = PyTuple::new(py, shape)?;
         let array = match self.torch {
             None => py.import("numpy")?.call_method1("empty", (shape, T::NUMPY.name()))?,
-            Some(torch) => {
-                let options = PyDict::new(py);
-                options.set_item(intern!(py, "dtype"), torch.dtype(T::TORCH))?;
-                options.set_item(intern!(py, "device"), self.device.to_string())?;
-                torch.empty.bind(py).call((shape,), Some(&options))?
-            }
+            Some(torch) => torch.empty(shape, self.device, T::TORCH)?,
         };
         let view = View::new("the output", &array)?;
         self.ensure_reaches("the output", &view)?;

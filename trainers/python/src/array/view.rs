@@ -5,6 +5,7 @@ use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use super::dtype::DType;
 use super::torch::Torch;
@@ -58,6 +59,17 @@ impl<'py> View<'py> {
         Self::new(what, &copy)
     }
 
+    /// A copy of a tensor of 64-bit integers. Those that do not fit a `u32` get the low bits of
+    /// `u32::MAX`, which the device reports as a fault.
+    pub fn saturated(&self, what: &str) -> Result<Self> {
+        let py = self.object.py();
+        let mut signed = self.object.clone();
+        if self.dtype == Some(DType::U64) {
+            signed = signed.call_method1("view", (Torch::get(py)?.dtype(DType::I64),))?;
+        }
+        Self::new(what, &signed.call_method1(intern!(py, "clamp"), (-1, u32::MAX))?)
+    }
+
     fn of_array(array: &Bound<'py, PyUntypedArray>) -> Self {
         Self {
             object: array.clone().into_any(),
@@ -91,7 +103,9 @@ impl<'py> View<'py> {
             torch: Some(torch),
             dtype: torch.known_dtype(&tensor.getattr(intern!(py, "dtype"))?),
             device,
-            shape: tensor.getattr(intern!(py, "shape"))?.extract()?,
+            shape: (tensor.getattr(intern!(py, "shape"))?.cast::<PyTuple>()?.iter_borrowed())
+                .map(|len| len.extract())
+                .collect::<PyResult<_>>()?,
             address: tensor.call_method0(intern!(py, "data_ptr"))?.extract()?,
             is_plain: tensor.call_method0(intern!(py, "is_contiguous"))?.is_truthy()?
                 && !tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?,

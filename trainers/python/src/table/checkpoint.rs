@@ -1,6 +1,7 @@
 //! Saving and loading tables, and serving the saved ones.
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use warpstore::checkpoint::{Checkpoint, Save, Writer};
@@ -8,6 +9,7 @@ use warpstore::cluster::ShardedTable;
 use warpstore::embedding::{Encoding, Serving, ServingTable};
 
 use super::handle::{Kind, Table};
+use crate::device::Device;
 use crate::error::{Result, invalid};
 
 #[pymethods]
@@ -20,8 +22,8 @@ impl Table {
         device_memory: Option<usize>,
         device: Option<&Bound<'_, PyAny>>,
     ) -> Result<Self> {
-        Self::on(py, device, |stream| {
-            let checkpoint = Checkpoint::open(folder)?;
+        Self::on(py, Device::named(device)?, false, |stream| {
+            let checkpoint = Checkpoint::open(&folder)?;
             let mut config = checkpoint.table()?.config.clone();
             config.device_memory = device_memory;
             Ok(Kind::Single(checkpoint.load_table_as(stream, config)?.into()))
@@ -36,8 +38,8 @@ impl Table {
         device: Option<&Bound<'_, PyAny>>,
     ) -> Result<Self> {
         let encoding = encoding_named(encoding)?;
-        Self::on(py, device, |stream| {
-            Ok(Kind::Serving(Checkpoint::open(folder)?.load_serving(stream, encoding)?.into()))
+        Self::on(py, Device::named(device)?, false, |stream| {
+            Ok(Kind::Serving(Checkpoint::open(&folder)?.load_serving(stream, encoding)?.into()))
         })
     }
 
@@ -49,8 +51,8 @@ impl Table {
         device: Option<&Bound<'_, PyAny>>,
     ) -> Result<Self> {
         let encoding = encoding_named(encoding)?;
-        Self::on(py, device, |stream| {
-            ServingTable::follow(stream, folder, encoding).map(Kind::Following)
+        Self::on(py, Device::named(device)?, false, |stream| {
+            Ok(Kind::Following(ServingTable::follow(stream, &folder, encoding)?))
         })
     }
 
@@ -67,6 +69,7 @@ impl Table {
         let metadata = metadata.map_err(|error| invalid(format!("invalid metadata: {error}")))?;
         py.detach(|| {
             let mut kind = self.kind.write();
+            self.set_factors(kind.trainable()?, &self.stream(), 1.0, 1.0)?;
             let mut writer = match &*kind {
                 Kind::Sharded(table) if table.cluster().rank() > 0 => None,
                 _ => Some(Writer::open(folder).inspect_err(|error| abandon(&kind, error))?),
@@ -78,20 +81,38 @@ impl Table {
         })
     }
 
-    /// Replaces the rows and their state by the saved ones, and keeps the settings.
-    fn load(&self, py: Python<'_>, folder: PathBuf) -> Result<()> {
-        py.detach(|| {
-            let mut kind = self.kind.write();
-            let config = kind.trainable()?.config().clone();
-            let checkpoint = Checkpoint::open(folder).inspect_err(|error| abandon(&kind, error))?;
-            *kind = match &*kind {
+    /// Another table with these settings, and the saved rows and state.
+    fn loaded(&self, py: Python<'_>, folder: PathBuf, takes_seed: bool) -> Result<Self> {
+        Self::on(py, self.device, self.is_sharded(), |stream| {
+            let kind = self.kind.write();
+            let mut config = self.own_config(kind.readable());
+            let checkpoint =
+                Checkpoint::open(&folder).inspect_err(|error| abandon(&kind, error))?;
+            if takes_seed {
+                config.seed =
+                    checkpoint.table().inspect_err(|error| abandon(&kind, error))?.config.seed;
+            }
+            Ok(match &*kind {
                 Kind::Sharded(table) => Kind::Sharded(
                     ShardedTable::load_as(table.cluster(), &checkpoint, config)?.into(),
                 ),
-                _ => Kind::Single(checkpoint.load_table_as(&self.stream(), config)?.into()),
-            };
-            Ok(())
+                _ => Kind::Single(checkpoint.load_table_as(stream, config)?.into()),
+            })
         })
+    }
+
+    /// Exchanges rows with a table that `loaded` has just given.
+    fn swap(&self, py: Python<'_>, loaded: &Self) -> Result<()> {
+        if std::ptr::eq(self, loaded) || self.device != loaded.device {
+            return Err(invalid("rows can only be exchanged with another table on the device"));
+        }
+        py.detach(|| {
+            let mut own = self.kind.write();
+            std::mem::swap(&mut *own, &mut *loaded.kind.write());
+            let identity = self.identity.swap(loaded.identity.load(Relaxed), Relaxed);
+            loaded.identity.store(identity, Relaxed);
+        });
+        Ok(())
     }
 
     fn update(&self, py: Python<'_>, folder: PathBuf) -> Result<bool> {

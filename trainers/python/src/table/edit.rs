@@ -47,9 +47,10 @@ impl Table {
     }
 
     fn set_rate_factor(&self, py: Python<'_>, factor: f32) -> Result<()> {
-        self.write(py, |table| match table.config().rate_factor == factor {
-            true => Ok(()),
-            false => table.set_rate_factor(&self.stream(), factor),
+        self.write(py, |table| {
+            table.set_rate_factor(&self.stream(), factor)?;
+            *self.rate_factor.lock() = factor;
+            Ok(())
         })
     }
 

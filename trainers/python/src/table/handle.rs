@@ -1,5 +1,7 @@
 //! A table of any store, which threads use without the GIL.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use parking_lot::{Mutex, RwLock};
 use pyo3::prelude::*;
 use warpstore::Stream;
@@ -19,7 +21,14 @@ pub struct Table {
     pub(super) kind: RwLock<Kind>,
     /// The stream of the latest call with arrays. Calls without any go there too, and so need no event.
     latest: Mutex<Stream>,
+    is_sharded: bool,
+    /// Tells these rows from those of other tables, and from those before a load.
+    pub(super) identity: AtomicU64,
+    /// The factor that the user has set. The table itself has the factors of its latest push.
+    pub(super) rate_factor: Mutex<f32>,
 }
+
+static TABLES_MADE: AtomicU64 = AtomicU64::new(0);
 
 pub enum Kind {
     Single(Box<embedding::Table>),
@@ -42,7 +51,8 @@ impl Table {
         let mut config: TableConfig = pythonize::depythonize(config)
             .map_err(|error| invalid(format!("invalid settings: {error}")))?;
         config.device_memory = device_memory;
-        Self::on(py, device, |stream| {
+        Self::on(py, Device::named(device)?, ranks.is_some(), |stream| {
+            let config = config.clone();
             Ok(match ranks {
                 None => Kind::Single(embedding::Table::new(stream, config)?.into()),
                 Some(ranks) => Kind::Sharded(ShardedTable::new(ranks.cluster(), config)?.into()),
@@ -59,14 +69,51 @@ impl Table {
 impl Table {
     pub(super) fn on(
         py: Python<'_>,
-        device: Option<&Bound<'_, PyAny>>,
-        make: impl FnOnce(&Stream) -> warpstore::Result<Kind> + Send,
+        device: Device,
+        is_sharded: bool,
+        make: impl Fn(&Stream) -> Result<Kind> + Sync,
     ) -> Result<Self> {
-        let device = Device::named(device)?;
-        py.detach(|| {
+        run(py, device, is_sharded, || {
             let stream = device.stream()?;
-            Ok(Self { device, kind: RwLock::new(make(&stream)?), latest: Mutex::new(stream) })
+            let kind = make(&stream)?;
+            Ok(Self {
+                device,
+                is_sharded,
+                identity: TABLES_MADE.fetch_add(1, Ordering::Relaxed).into(),
+                rate_factor: kind.readable().config().rate_factor.into(),
+                kind: kind.into(),
+                latest: stream.into(),
+            })
         })
+    }
+
+    pub(super) fn is_sharded(&self) -> bool {
+        self.is_sharded
+    }
+
+    /// The settings, without the factors of the latest push.
+    pub(super) fn own_config(&self, table: &TableOf<dyn Store>) -> TableConfig {
+        let mut config = table.config().clone();
+        (config.rate_factor, config.gradient_scale) = (*self.rate_factor.lock(), 1.0);
+        config
+    }
+
+    /// Multiplies the next push's gradients by `scale`, and its rates by `factor`.
+    pub(super) fn set_factors(
+        &self,
+        table: &mut TableOf<dyn Trainable>,
+        stream: &Stream,
+        scale: f32,
+        factor: f32,
+    ) -> warpstore::Result<()> {
+        let factor = factor * *self.rate_factor.lock();
+        if table.config().gradient_scale != scale {
+            table.set_gradient_scale(stream, scale)?;
+        }
+        if table.config().rate_factor != factor {
+            table.set_rate_factor(stream, factor)?;
+        }
+        Ok(())
     }
 
     /// The site of a call with these keys.
@@ -81,31 +128,45 @@ impl Table {
         self.latest.lock().clone()
     }
 
+    /// `call` may run twice, as in [`Device::run`].
     pub(super) fn read<R: Send>(
         &self,
         py: Python<'_>,
-        call: impl FnOnce(&TableOf<dyn Store>) -> warpstore::Result<R> + Send,
+        mut call: impl FnMut(&TableOf<dyn Store>) -> warpstore::Result<R> + Send,
     ) -> Result<R> {
-        py.detach(|| {
-            Ok(match &*self.kind.read() {
-                Kind::Single(table) => call(&**table),
-                Kind::Sharded(table) => call(&**table),
-                Kind::Serving(table) => call(&**table),
-                Kind::Following(table) => call(&**table),
-            }?)
-        })
+        run(py, self.device, self.is_sharded, || Ok(call(self.kind.read().readable())?))
     }
 
+    /// Likewise.
     pub(super) fn write<R: Send>(
         &self,
         py: Python<'_>,
-        call: impl FnOnce(&mut TableOf<dyn Trainable>) -> warpstore::Result<R> + Send,
+        mut call: impl FnMut(&mut TableOf<dyn Trainable>) -> warpstore::Result<R> + Send,
     ) -> Result<R> {
-        py.detach(|| Ok(call(self.kind.write().trainable()?)?))
+        run(py, self.device, self.is_sharded, || Ok(call(self.kind.write().trainable()?)?))
     }
 }
 
+/// A rank cannot try a call again by itself.
+fn run<R: Send>(
+    py: Python<'_>,
+    device: Device,
+    is_sharded: bool,
+    call: impl FnMut() -> Result<R> + Send,
+) -> Result<R> {
+    if is_sharded { py.detach(call) } else { device.run(py, call) }
+}
+
 impl Kind {
+    pub fn readable(&self) -> &TableOf<dyn Store> {
+        match self {
+            Self::Single(table) => &**table,
+            Self::Sharded(table) => &**table,
+            Self::Serving(table) => &**table,
+            Self::Following(table) => &**table,
+        }
+    }
+
     pub fn trainable(&mut self) -> Result<&mut TableOf<dyn Trainable>> {
         match self {
             Self::Single(table) => Ok(&mut **table),

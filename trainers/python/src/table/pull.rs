@@ -1,6 +1,7 @@
 //! Training pulls and lookups.
 
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use warpstore::embedding::{self, Bags, Keys, Pooling};
 use warpstore::{bf16, f16};
 
@@ -9,14 +10,37 @@ use super::push::Pulled;
 use crate::array::{Element, Lent, Site};
 use crate::error::{Result, invalid};
 
+/// What all batches of a module have in common.
+#[pyclass(frozen, module = "warpstore._native")]
+pub struct Layout {
+    #[pyo3(get)]
+    slots: Vec<usize>,
+    width: usize,
+    poolings: Option<Vec<Pooling>>,
+}
+
+#[pymethods]
+impl Layout {
+    /// `slots` ascend, and a row of the output has `width` numbers. If there are bags, `means` says
+    /// for each slot whether they are averaged or summed.
+    #[new]
+    fn new(slots: Vec<usize>, width: usize, means: Option<Vec<bool>>) -> Self {
+        let pooling = |is_mean| if is_mean { Pooling::Mean } else { Pooling::Sum };
+        Self { slots, width, poolings: means.map(|means| means.into_iter().map(pooling).collect()) }
+    }
+
+    fn __getnewargs__(&self) -> (Vec<usize>, usize, Option<Vec<bool>>) {
+        let means = |all: &Vec<_>| all.iter().map(|&pooling| pooling == Pooling::Mean).collect();
+        (self.slots.clone(), self.width, self.poolings.as_ref().map(means))
+    }
+}
+
 /// The fields of `Batch` in `_batch.py`, which describes them.
 #[derive(FromPyObject)]
 struct Batch<'py> {
     keys: Bound<'py, PyAny>,
-    slots: Vec<usize>,
-    width: usize,
-    dtype: String,
-    means: Option<Vec<bool>>,
+    layout: Bound<'py, Layout>,
+    dtype: Bound<'py, PyString>,
     lengths: Option<Bound<'py, PyAny>>,
     offsets: Option<Bound<'py, PyAny>>,
     weights: Option<Bound<'py, PyAny>>,
@@ -24,19 +48,19 @@ struct Batch<'py> {
 }
 
 /// A batch whose arrays have been checked and lent.
-struct Request {
+struct Request<'a> {
     site: Site,
     keys: Lent<u64>,
-    slots: Vec<usize>,
-    counts: Option<Vec<usize>>,
-    bags: Option<LentBags>,
+    slots: &'a [usize],
+    counts: Option<&'a [usize]>,
+    bags: Option<LentBags<'a>>,
     /// That of the output.
     shape: Vec<usize>,
 }
 
-struct LentBags {
+struct LentBags<'a> {
     division: Division,
-    poolings: Vec<Pooling>,
+    poolings: &'a [Pooling],
     weights: Option<Lent<f32>>,
 }
 
@@ -48,10 +72,10 @@ enum Division {
 /// Calls a method that is generic over the type of the rows.
 macro_rules! with_dtype {
     ($table:ident.$method:ident($py:ident, $batch:ident)) => {
-        match $batch.dtype.as_str() {
-            "float32" => $table.$method::<f32>($py, $table.request($batch)?),
-            "bfloat16" => $table.$method::<bf16>($py, $table.request($batch)?),
-            "float16" => $table.$method::<f16>($py, $table.request($batch)?),
+        match $batch.dtype.to_str()? {
+            "float32" => $table.$method::<f32>($py, $table.request(&$batch)?),
+            "bfloat16" => $table.$method::<bf16>($py, $table.request(&$batch)?),
+            "float16" => $table.$method::<f16>($py, $table.request(&$batch)?),
             other => Err(invalid(format!(
                 "the rows would have dtype {other}, but must have float32, bfloat16 or float16"
             ))),
@@ -71,7 +95,7 @@ impl Table {
 
     /// A byte for each key: 1 if it has a row.
     fn contains(&self, py: Python<'_>, batch: Batch<'_>) -> Result<Py<PyAny>> {
-        let request = self.request(batch)?;
+        let request = self.request(&batch)?;
         let mut rows = request.site.empty::<f16>(py, &request.shape)?;
         let mut found = request.site.empty::<u8>(py, request.keys.shape())?;
         self.read(py, |table| {
@@ -82,7 +106,7 @@ impl Table {
 }
 
 impl Table {
-    fn pull_as<T>(&self, py: Python<'_>, request: Request) -> Result<(Py<PyAny>, Pulled)>
+    fn pull_as<T>(&self, py: Python<'_>, request: Request<'_>) -> Result<(Py<PyAny>, Pulled)>
     where
         T: Element + embedding::Element,
     {
@@ -92,10 +116,10 @@ impl Table {
             None => table.pull(stream, request.keys(), rows.output()),
             Some(bags) => table.pull_pooled(stream, request.keys(), bags.bags(), rows.output()),
         })?;
-        Ok((rows.finish(), Pulled::new(pulled, self.device, request.shape)))
+        Ok((rows.finish(), Pulled::new(pulled, self, request.shape)))
     }
 
-    fn lookup_as<T>(&self, py: Python<'_>, request: Request) -> Result<Py<PyAny>>
+    fn lookup_as<T>(&self, py: Python<'_>, request: Request<'_>) -> Result<Py<PyAny>>
     where
         T: Element + embedding::Element,
     {
@@ -108,30 +132,34 @@ impl Table {
         Ok(rows.finish())
     }
 
-    fn request(&self, batch: Batch<'_>) -> Result<Request> {
-        let site = self.site(&batch.keys)?;
+    fn request<'a>(&self, batch: &'a Batch<'_>) -> Result<Request<'a>> {
+        let (site, Layout { slots, width, poolings }) =
+            (self.site(&batch.keys)?, batch.layout.get());
         let mut keys = site.read::<u64>("the array of ids", &batch.keys)?;
-        let (mut shape, mut bags) = (keys.shape().to_vec(), None);
-        if let Some(means) = &batch.means {
-            keys = keys.with_rank("the array of ids", 1)?;
-            let lent = LentBags::new(&site, &batch, means, keys.shape())?;
-            shape = vec![lent.bags().count().checked_div(batch.slots.len()).unwrap_or(0)];
-            bags = Some(lent);
-        }
-        shape.push(batch.width);
-        Ok(Request { site, keys, slots: batch.slots, counts: batch.counts, bags, shape })
+        let (shape, bags) = match poolings {
+            None => ([keys.shape(), &[*width]].concat(), None),
+            Some(poolings) => {
+                keys = keys.with_rank("the array of ids", 1)?;
+                let lent = LentBags::new(&site, batch, poolings, keys.shape())?;
+                (
+                    vec![lent.bags().count().checked_div(slots.len()).unwrap_or(0), *width],
+                    Some(lent),
+                )
+            }
+        };
+        Ok(Request { site, keys, slots, counts: batch.counts.as_deref(), bags, shape })
     }
 }
 
-impl Request {
+impl Request<'_> {
     fn keys(&self) -> Keys<'_> {
         let values = self.keys.input();
-        let keys = match (&self.counts, &self.bags) {
+        let keys = match (self.counts, &self.bags) {
             (Some(counts), _) => Keys::new(values, counts),
             (None, Some(_)) if self.slots.len() > 1 => Keys::in_bags(values),
             (None, _) => Keys::even(values),
         };
-        keys.only(&self.slots)
+        keys.only(self.slots)
     }
 }
 
@@ -147,8 +175,13 @@ impl Division {
     }
 }
 
-impl LentBags {
-    fn new(site: &Site, batch: &Batch<'_>, means: &[bool], keys: &[usize]) -> Result<Self> {
+impl<'a> LentBags<'a> {
+    fn new(
+        site: &Site,
+        batch: &Batch<'_>,
+        poolings: &'a [Pooling],
+        keys: &[usize],
+    ) -> Result<Self> {
         let read = |what, array| site.read(what, array)?.with_rank(what, 1);
         let division = match (&batch.lengths, &batch.offsets) {
             (Some(lengths), None) => Division::Lengths(read("the array of lengths", lengths)?),
@@ -164,8 +197,6 @@ impl LentBags {
         let what = "the array of weights";
         let weights =
             batch.weights.as_ref().map(|array| site.read(what, array)?.with_shape(what, keys));
-        let pooling = |&is_mean| if is_mean { Pooling::Mean } else { Pooling::Sum };
-        let poolings = means.iter().map(pooling).collect();
         Ok(Self { division, poolings, weights: weights.transpose()? })
     }
 
@@ -174,7 +205,7 @@ impl LentBags {
             Division::Lengths(lengths) => Bags::from_lengths(lengths.input()),
             Division::Offsets(offsets) => Bags::from_offsets(offsets.input()),
         };
-        let bags = bags.each(&self.poolings).as_matrix();
+        let bags = bags.each(self.poolings).as_matrix();
         self.weights.as_ref().map_or(bags, |weights| bags.weighted(weights.input()))
     }
 }

@@ -1,7 +1,9 @@
 //! The handles of pulls, their gradients, and the step that they make.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use pyo3::prelude::*;
-use warpstore::embedding::{self, Push};
+use warpstore::embedding::{self, Accessor, Push};
 use warpstore::{Stream, bf16, f16};
 
 use super::handle::Table;
@@ -15,16 +17,16 @@ const SPENT: &str = "the pull has had its push";
 #[pyclass(module = "warpstore")]
 pub struct Pulled {
     handle: Option<embedding::Pulled>,
+    /// The identity of its table.
+    table: u64,
     device: Device,
     shape: Vec<usize>,
 }
 
 /// A pull with its gradient, which must not change before the push.
 #[pyclass(module = "warpstore._native")]
-pub struct Gradient(Option<Part>);
-
-struct Part {
-    handle: Option<embedding::Pulled>,
+pub struct Gradient {
+    pulled: Py<Pulled>,
     /// The stream that lent the rows.
     stream: Stream,
     rows: Rows,
@@ -37,8 +39,13 @@ enum Rows {
 }
 
 impl Pulled {
-    pub(super) fn new(handle: embedding::Pulled, device: Device, shape: Vec<usize>) -> Self {
-        Self { handle: Some(handle), device, shape }
+    pub(super) fn new(handle: embedding::Pulled, table: &Table, shape: Vec<usize>) -> Self {
+        Self {
+            handle: Some(handle),
+            table: table.identity.load(Relaxed),
+            device: table.device,
+            shape,
+        }
     }
 
     fn lend(&self, site: &Site, gradient: &Bound<'_, PyAny>) -> Result<Rows> {
@@ -53,13 +60,11 @@ impl Pulled {
 
 #[pymethods]
 impl Gradient {
-    /// Uses up the handle, unless the gradient is refused.
     #[new]
-    fn new(mut pulled: PyRefMut<'_, Pulled>, gradient: &Bound<'_, PyAny>) -> Result<Self> {
+    fn new(pulled: PyRef<'_, Pulled>, gradient: &Bound<'_, PyAny>) -> Result<Self> {
         let site = Site::like(pulled.device, gradient)?;
         let rows = pulled.lend(&site, gradient)?;
-        let handle = pulled.handle.take().ok_or_else(|| invalid(SPENT))?;
-        Ok(Self(Some(Part { handle: Some(handle), stream: site.stream().clone(), rows })))
+        Ok(Self { pulled: pulled.into(), stream: site.stream().clone(), rows })
     }
 }
 
@@ -87,31 +92,55 @@ impl Table {
         Ok(result.finish())
     }
 
-    /// Makes one step of the gradients, times `scale`, on the stream of the last.
+    /// Makes one step on the stream of the last gradient. For this step, gradients are multiplied by
+    /// `scale` and rates by `factor`. Bad arguments use up no handle.
     fn push(
         &self,
         py: Python<'_>,
         mut gradients: Vec<PyRefMut<'_, Gradient>>,
         scale: f32,
+        factor: f32,
         batch_size: Option<usize>,
     ) -> Result<()> {
-        let mut parts: Vec<_> = gradients.iter_mut().filter_map(|own| own.0.take()).collect();
-        let stream = parts.last().map_or_else(|| self.stream(), |part| part.stream.clone());
-        self.write(py, |table| {
-            if table.config().gradient_scale != scale {
-                table.set_gradient_scale(&stream, scale)?;
+        let stream = gradients.last().map_or_else(|| self.stream(), |last| last.stream.clone());
+        let pulls = gradients.iter().map(|gradient| self.unspent(gradient.pulled.bind(py)));
+        let mut pulls = pulls.collect::<Result<Vec<_>>>()?;
+        let handles: Vec<_> = pulls.iter_mut().map(|pulled| &mut pulled.handle).collect();
+        let mut gradients: Vec<_> = gradients.iter_mut().map(|gradient| &mut **gradient).collect();
+        py.detach(|| {
+            let mut kind = self.kind.write();
+            let table = kind.trainable()?;
+            if matches!(table.config().accessor, Accessor::Ctr(_)) && batch_size.is_none() {
+                return Err(invalid("a push to a ctr table needs a batch_size"));
             }
-            let push = batch_size.map_or_else(Push::new, |size| Push::new().batch_size(size));
-            let applied = table.apply(&stream, parts.iter_mut().fold(push, Part::add_to));
-            parts.iter_mut().try_for_each(Part::hand_back).and(applied)
+            self.set_factors(table, &stream, scale, factor)?;
+            let mut push = batch_size.map_or_else(Push::new, |size| Push::new().batch_size(size));
+            for (gradient, handle) in gradients.iter().zip(handles) {
+                push = gradient.add_to(push, handle.take().ok_or_else(|| invalid(SPENT))?);
+            }
+            let applied = table.apply(&stream, push);
+            Ok(gradients.iter_mut().try_for_each(|gradient| gradient.hand_back()).and(applied)?)
         })
     }
 }
 
-impl Part {
-    fn add_to<'a>(push: Push<'a>, part: &'a mut Self) -> Push<'a> {
-        let Some(handle) = part.handle.take() else { return push };
-        match &part.rows {
+impl Table {
+    fn unspent<'py>(&self, pulled: &Bound<'py, Pulled>) -> Result<PyRefMut<'py, Pulled>> {
+        let pulled =
+            pulled.try_borrow_mut().map_err(|_| invalid("a pull is pushed twice at once"))?;
+        if pulled.table != self.identity.load(Relaxed) {
+            return Err(invalid("the pull is from another table, or from before a load"));
+        }
+        if pulled.handle.is_none() {
+            return Err(invalid(SPENT));
+        }
+        Ok(pulled)
+    }
+}
+
+impl Gradient {
+    fn add_to<'a>(&'a self, push: Push<'a>, handle: embedding::Pulled) -> Push<'a> {
+        match &self.rows {
             Rows::F32(rows) => push.pulled(handle, rows.input()),
             Rows::Bf16(rows) => push.pulled(handle, rows.input()),
             Rows::F16(rows) => push.pulled(handle, rows.input()),

@@ -15,7 +15,7 @@ type Exported<'py> = (Bound<'py, PyArray1<u64>>, Bound<'py, PyArray2<f32>>);
 impl Table {
     /// The settings, in the form that a checkpoint's manifest has.
     fn config<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        let config = self.read(py, |table| Ok(table.config().clone()))?;
+        let config = self.read(py, |table| Ok(self.own_config(table)))?;
         Ok(pythonize::pythonize(py, &config).map_err(PyErr::from)?)
     }
 
@@ -59,8 +59,8 @@ impl Table {
 
     /// The keys of a key space in ascending order, and their rows of `width` numbers.
     fn export<'py>(&self, py: Python<'py>, space: usize, width: usize) -> Result<Exported<'py>> {
-        let export = Export::all().space(space).without_state();
-        let rows = self.read(py, |table| table.export_with(&self.stream(), export))?;
+        let export = || Export::all().space(space).without_state();
+        let rows = self.read(py, |table| table.export_with(&self.stream(), export()))?;
         let rows = rows.into_iter().nth(space).unwrap_or_default();
         let values = PyArray1::from_vec(py, rows.values).reshape([rows.keys.len(), width])?;
         Ok((PyArray1::from_vec(py, rows.keys), values))

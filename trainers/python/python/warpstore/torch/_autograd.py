@@ -5,32 +5,65 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import Table
+from .. import Error, Table
 from .._batch import Batch
+from .._native import Pulled
+from . import _engine
+from ._steps import Steps
+
+REENTRANT = (
+    "a table cannot be trained within a reentrant checkpoint, a backward pass or "
+    "another autograd.Function: give checkpoint use_reentrant=False"
+)
 
 
 class Pull(torch.autograd.Function):
-    """A training pull, whose gradient goes to the module's table."""
+    """Sends the gradient of pulled rows to their table.
+
+    The pull comes first, so that the device works while autograd keeps its books.
+    Rows without a handle are those that a checkpoint has computed again.
+    """
 
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, module: Any, batch: Batch) -> Tensor:
-        rows, ctx.pulled = module._steps.table.pull(batch)
-        ctx.module, ctx.batch = module, replace_arrays(batch)
+    def forward(
+        ctx: Any,
+        anchor: Tensor,
+        steps: Steps,
+        batch: Batch,
+        pull: tuple[Tensor, Pulled | None],
+    ) -> Tensor:
+        rows, ctx.pulled = pull
+        ctx.steps, ctx.batch = steps, replace_arrays(batch)
+        ctx.is_repeat = ctx.pulled is None
         ctx.save_for_backward(batch.keys, batch.lengths, batch.offsets, batch.weights)
+        if not ctx.is_repeat:
+            steps.live.add(ctx)
         return rows
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, None, None]:
-        module, pulled, ctx.pulled = ctx.module, ctx.pulled, None
-        if pulled is None:
-            # A retained graph is run again, and a handle serves only once.
-            batch = replace_arrays(ctx.batch, *ctx.saved_tensors)
-            _, pulled = module._steps.table.pull(batch)
-        if module._has_optimizer:
-            module._steps.keep(pulled, gradients[0])
-        else:
-            module._steps.push_after_backward(pulled, gradients[0])
-        return None, None, None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.is_repeat:
+            raise Error(REENTRANT)
+        steps, of_anchor = ctx.steps, None
+        try:
+            if _engine.accumulates_first_input(ctx):
+                pulled, ctx.pulled = ctx.pulled, None
+                if pulled is None:
+                    # A retained graph is run again, and a handle serves only once.
+                    _, pulled = steps.pull(
+                        replace_arrays(ctx.batch, *ctx.saved_tensors)
+                    )
+                steps.take(pulled, gradients[0])
+            else:
+                of_anchor = gradients[0].new_empty(0)
+        finally:
+            if not _engine.retains_graph():
+                steps.live.discard(ctx)
+        return of_anchor, None, None, None
+
+
+# `Pull.apply` spends microseconds on `torch.func`, whose transforms this refuses too.
+apply_pull = super(torch.autograd.Function, Pull).apply  # type: ignore[misc]
 
 
 def replace_arrays(
@@ -41,9 +74,8 @@ def replace_arrays(
     weights: Tensor | None = None,
 ) -> Batch:
     """The batch with other tensors, which autograd keeps and frees by itself."""
-    slots, width, dtype, means = batch.slots, batch.width, batch.dtype, batch.means
     return Batch(
-        keys, slots, width, dtype, means, lengths, offsets, weights, batch.counts
+        keys, batch.layout, batch.dtype, lengths, offsets, weights, batch.counts
     )
 
 
@@ -71,13 +103,14 @@ class Weighted(torch.autograd.Function):
 
 def _without_pull(table: Table, batch: Batch, gradient: Tensor) -> Tensor:
     """The gradients of the weights of a lookup: each row times its bag's gradient."""
+    slots = batch.layout.slots
     lengths = batch.offsets.diff() if batch.lengths is None else batch.lengths
-    lengths = lengths.reshape(len(batch.slots), -1)
+    lengths = lengths.reshape(len(slots), -1)
     counts = batch.counts or lengths.sum(1).tolist()
     *keys, unused = batch.keys.split([*counts, len(batch.keys) - sum(counts)])
-    columns = gradient.split([table._widths[slot] for slot in batch.slots], dim=1)
+    columns = gradient.split([table._widths[slot] for slot in slots], dim=1)
     parts = []
-    for slot, own, bags, of_bags in zip(batch.slots, keys, lengths, columns):
+    for slot, own, bags, of_bags in zip(slots, keys, lengths, columns):
         of_keys = of_bags.repeat_interleave(bags, dim=0, output_size=len(own))
         parts.append((table.lookup(own, slot) * of_keys).sum(1))
     return torch.cat([*parts, torch.zeros_like(unused, dtype=torch.float32)])

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 
 from .._batch import Batch, is_mean
-from .._settings import Space, Uniform
+from .._native import Layout
+from .._settings import Space
+from . import _configs
 from ._jagged import Features, KeyedTensor
 from ._module import Settings, TableModule, ensure_tensor
 
@@ -49,19 +51,31 @@ class EmbeddingBagCollection(TableModule):
             for feature in table.feature_names or [table.name]
         ]
         slots = [space for space, _ in uses]
-        super().__init__([_space(table) for table in tables], slots, settings)
+        if "precision" not in settings:
+            settings["precision"] = _configs.precision(tables)
+        initializer = settings.pop("initializer", None)
+        spaces = [
+            Space(
+                t.embedding_dim,
+                t.name,
+                initializer=initializer or _configs.initializer(t),
+            )
+            for t in tables
+        ]
+        super().__init__(spaces, slots, settings)
         self._configs, self._is_weighted = list(tables), is_weighted
         self._features = [feature for _, feature in uses]
-        self._slots = tuple(range(len(uses)))
         self._dims = [tables[space].embedding_dim for space in slots]
-        self._means = tuple(is_mean(_pooling(tables[space])) for space in slots)
-        if is_weighted and any(self._means):
+        means = [is_mean(_configs.pooling(tables[space])) for space in slots]
+        self._layout = Layout(range(len(uses)), sum(self._dims), means)
+        if is_weighted and any(means):
             raise ValueError("a weighted collection needs the pooling 'sum'")
         repeats = Counter(self._features)
         self._names = [
             feature if repeats[feature] == 1 else f"{feature}@{tables[space].name}"
             for space, feature in uses
         ]
+        self._named_slots = {name: slot for slot, name in enumerate(self._names)}
 
     def embedding_bag_configs(self) -> list[Any]:
         """The `tables` that it was given."""
@@ -78,36 +92,29 @@ class EmbeddingBagCollection(TableModule):
             raise TypeError(f"the input must be a KeyedJaggedTensor, not {found}")
         if features.variable_stride_per_key():
             raise ValueError("every feature must have one bag for each sample")
-        batch = Batch(features.values(), self._slots, sum(self._dims))
-        ensure_tensor("the input's values", batch.keys)
-        batch.means, batch.counts = self._means, features.length_per_key_or_none()
-        batch.lengths, offsets = features.lengths_or_none(), features.offsets_or_none()
+        keys, counts = features.values(), features.length_per_key_or_none()
+        ensure_tensor("the input's values", keys)
+        lengths, offsets = features.lengths_or_none(), features.offsets_or_none()
         # Of the two, offsets save a launch, unless they have to be narrowed.
-        if batch.lengths is None or getattr(offsets, "dtype", None) is torch.int32:
-            batch.lengths, batch.offsets = None, offsets
+        if lengths is None or getattr(offsets, "dtype", None) is torch.int32:
+            lengths = None
+        else:
+            offsets = None
+        batch = Batch(keys, self._layout, "float32", lengths, offsets, None, counts)
         if self._is_weighted:
             batch.weights = features.weights_or_none()
             ensure_tensor("the input's weights", batch.weights)
         if features.keys() != self._features:
             _select(batch, features.keys(), self._features)
+        elif counts is None:
+            batch.guard_last_bag()
+        rows = self._fetch(batch)
         torchrec = sys.modules.get("torchrec.sparse.jagged_tensor")
         output = getattr(torchrec, "KeyedTensor", KeyedTensor)
-        return output(self._names, self._dims, self._fetch(batch))
+        return output(self._names, self._dims, rows)
 
     def extra_repr(self) -> str:
         return f"features={self._names}"
-
-
-def _space(table: Any) -> Space:
-    """Rows start as TorchRec's would, if the config is TorchRec's."""
-    initializer = None
-    if hasattr(table, "get_weight_init_min"):
-        initializer = Uniform(table.get_weight_init_min(), table.get_weight_init_max())
-    return Space(table.embedding_dim, table.name, initializer=initializer)
-
-
-def _pooling(table: Any) -> str:
-    return str(getattr(table.pooling, "name", table.pooling)).lower()
 
 
 def _select(batch: Batch, given: Sequence[str], wanted: Sequence[str]) -> None:
@@ -124,9 +131,14 @@ def _select(batch: Batch, given: Sequence[str], wanted: Sequence[str]) -> None:
         raise ValueError(f"bags of shape {shape} do not fit {len(given)} features")
     lengths = lengths.reshape(len(given), len(lengths) // len(given))
     counts = batch.counts or lengths.sum(1).tolist()
+    if [sum(counts)] != list(batch.keys.shape):
+        shape = list(batch.keys.shape)
+        raise ValueError(
+            f"the bags hold {sum(counts)} ids, but the ids have shape {shape}"
+        )
 
     def arrange(tensor: Tensor, sizes: Sequence[int]) -> Tensor:
-        parts = tensor[: sum(sizes)].split(list(sizes))
+        parts = tensor.split(list(sizes))
         return torch.cat([parts[number] for number in order])
 
     batch.keys, batch.counts = arrange(batch.keys, counts), [counts[n] for n in order]

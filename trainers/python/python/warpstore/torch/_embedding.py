@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._batch import Batch, is_mean
+from .._native import Layout
 from .._settings import Normal, Space
 from ._module import Settings, TableModule, ensure_tensor
 
@@ -53,11 +54,12 @@ class Embedding(_OneSpace):
         **settings: Unpack[Settings],
     ) -> None:
         super().__init__(num_embeddings, embedding_dim, padding_idx, settings)
+        self._layout = Layout([0], self.embedding_dim, None)
 
     def forward(self, input: Tensor) -> Tensor:
         """The row of each id, along a new last axis."""
         ensure_tensor("the input", input)
-        return self._fetch(Batch(input, (0,), self.embedding_dim))
+        return self._fetch(Batch(input, self._layout))
 
 
 class EmbeddingBag(_OneSpace):
@@ -80,6 +82,7 @@ class EmbeddingBag(_OneSpace):
         is_mean(mode)
         super().__init__(num_embeddings, embedding_dim, padding_idx, settings)
         self.mode = mode
+        self._layouts = [Layout([0], self.embedding_dim, [m]) for m in (False, True)]
         self.include_last_offset = include_last_offset
 
     def forward(
@@ -90,7 +93,7 @@ class EmbeddingBag(_OneSpace):
     ) -> Tensor:
         """A row for each bag: each row of a matrix, or the ids from each offset on."""
         ensure_tensor("the input", input)
-        batch = Batch(input, (0,), self.embedding_dim, means=(is_mean(self.mode),))
+        batch = Batch(input, self._layouts[is_mean(self.mode)])
         if per_sample_weights is not None:
             batch.weights = self._flat_weights(input, per_sample_weights)
         if input.dim() == 2 and offsets is None:

@@ -12,8 +12,8 @@ from .. import _archive, _native, _settings
 from .._batch import Batch
 from .._settings import DEFAULT_LR, DEFAULT_OPTIMIZER, Space, table_config
 from .._table import Table, wrap
-from . import _ranks
-from ._autograd import Pull, Weighted
+from . import _engine, _ranks, _scaler
+from ._autograd import REENTRANT, Weighted, apply_pull
 from ._steps import Steps
 
 DTYPES = {
@@ -71,7 +71,7 @@ class TableModule(nn.Module):
         optimizer = rest.pop("optimizer", DEFAULT_OPTIMIZER)
         lr = rest.pop("lr", DEFAULT_LR)
         if "seed" not in rest:
-            rest["seed"] = int(torch.randint(2**62, (), device="cpu"))
+            rest["seed"] = int(torch.randint(2**53, (), device="cpu"))
         self._has_own_seed = "seed" in settings
         of_spaces = {f.name: rest.pop(f.name) for f in fields(Space) if f.name in rest}
         spaces = [replace(space, **of_spaces) for space in spaces]
@@ -82,6 +82,8 @@ class TableModule(nn.Module):
         self._steps: Steps | None = None
         self._has_optimizer = False
         self._is_saved_apart = False
+        self._named_slots: dict[str, int] = {}
+        _scaler.watch()
 
     @property
     def table(self) -> Table:
@@ -105,7 +107,7 @@ class TableModule(nn.Module):
         if len(state) == 0:
             raise ValueError("the table was saved apart: use warpstore.torch.load")
         with _archive.unpacked(state.cpu().numpy().data) as folder:
-            self._load(folder)
+            self._take_rows(self.table._loaded(folder))
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_table": None, "_steps": None}
@@ -117,6 +119,7 @@ class TableModule(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         rows = state.pop("_rows", None)
         super().__setstate__(state)
+        _scaler.watch()
         if rows is not None:
             self.set_extra_state(rows)
 
@@ -134,14 +137,24 @@ class TableModule(nn.Module):
         ranks = _ranks.join(device) if self._is_sharded and source is None else None
         config = self._config
         if ranks is not None and not self._has_own_seed:
-            # Ranks may have seeded torch differently. A float holds this sum exactly.
-            config = {**config, "seed": int(ranks.sum(config["seed"] % 2**40))}
+            # Ranks may have seeded torch differently, so all take the seed of the first.
+            own = config["seed"] if torch.distributed.get_rank() == 0 else 0
+            config = {**config, "seed": int(ranks.sum(own))}
         native = _native.Table(config, self._device_memory, device, ranks)
         if source is not None:
             with _archive.unpacked(_archive.pack(source._native)) as folder:
-                native.load(folder)
-        self._table, self._steps = wrap(native), Steps(native, ranks)
-        return self._table
+                native = native.loaded(folder, False)
+        table, steps = wrap(native), Steps(native, ranks)
+        table._has_own_seed = self._has_own_seed
+        table._named_slots.update(self._named_slots)
+        table._has_optimizer = steps.has_optimizer = self._has_optimizer
+        self._table, self._steps = table, steps
+        return table
+
+    def _wait_for_optimizer(self) -> None:
+        self._has_optimizer = True
+        if self._table is not None:
+            self._table._has_optimizer = self._opened_steps().has_optimizer = True
 
     def _opened_steps(self) -> Steps:
         if self._steps is None:
@@ -149,8 +162,8 @@ class TableModule(nn.Module):
         assert self._steps is not None
         return self._steps
 
-    def _load(self, folder: Any) -> None:
-        self.table.load(folder)
+    def _take_rows(self, loaded: _native.Table) -> None:
+        self.table._native.swap(loaded)
         self._opened_steps().forget()
 
     def _ensure_whole(self, action: str) -> None:
@@ -170,17 +183,42 @@ class TableModule(nn.Module):
         """The rows of a batch, in the module's dtype."""
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self._fetch)(batch)
-        table, anchor = self.table, self.anchor
+        # The device is idle until the pull, so little is done before it.
+        steps = self._steps or self._opened_steps()
+        anchor = self._parameters.get("anchor")
+        if anchor is None:
+            anchor = self.anchor
         batch.dtype = DTYPES.get(anchor.dtype) or str(anchor.dtype)
+        trains = self.training and anchor.requires_grad
         if not torch.is_grad_enabled():
-            return table._native.lookup(batch)
-        if self.training and anchor.requires_grad:
-            rows = Pull.apply(anchor, self, batch)
+            if trains and _engine.is_within_function():
+                raise _native.Error(REENTRANT)
+            return steps.table.lookup(batch)
+        if not trains:
+            rows = steps.table.lookup(batch)
+        elif "_optimizer_classes" in anchor.__dict__:
+            raise _native.Error(
+                "apply_optimizer_in_backward does not reach a table: leave out the "
+                "module's parameter, and give the module an optimizer and an lr"
+            )
+        elif _engine.current_pass() == -1:
+            rows = apply_pull(anchor, steps, batch, steps.pull(batch))
         else:
-            rows = table._native.lookup(batch)
+            rows = apply_pull(anchor, steps, batch, (self._fetch_again(batch), None))
         if batch.weights is not None and batch.weights.requires_grad:
-            return Weighted.apply(rows, batch.weights, table, batch)
+            return Weighted.apply(rows, batch.weights, self.table, batch)
         return rows
+
+    def _fetch_again(self, batch: Batch) -> Tensor:
+        """The rows of a pull that a checkpoint repeats. Its ids have been counted."""
+        steps = self._opened_steps()
+        min_count = self._config["spaces"][0].get("min_count") or 1
+        if min_count > 1 and len(steps.live) > 1:
+            raise _native.Error(
+                "with min_count, a checkpoint can repeat only a module's one call of a "
+                "step, since later calls make rows that it did not see"
+            )
+        return steps.table.lookup(batch)
 
 
 def ensure_tensor(what: str, value: object) -> None:

@@ -17,21 +17,30 @@ class Optimizer(torch.optim.Optimizer):
     module's `lr`. Each table keeps its own rule and state.
     """
 
+    # A scaler then calls `step` after an overflow too, so the gradients can be dropped.
+    _step_supports_amp_scaling = True
+
     def __init__(self, model: nn.Module) -> None:
         modules = [m for m in model.modules() if isinstance(m, TableModule)]
         if not modules:
             raise ValueError("the model has no module of warpstore's")
         groups = [{"params": [_Handle.of(m)], "lr": _rate(m)} for m in modules]
-        super().__init__(groups, {})
+        # Cyclic schedulers insist on a momentum, though no table has one.
+        super().__init__(groups, {"momentum": 0.0})
         for module in modules:
-            module._has_optimizer = True
+            module._wait_for_optimizer()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Makes one step in each table, of all gradients since the last."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        if getattr(self, "found_inf", False):
+            self.zero_grad()
+            return loss
+        scale = 1 / float(getattr(self, "grad_scale", None) or 1)
         for group in self.param_groups:
-            group["params"][0].module._opened_steps().push_kept(float(group["lr"]))
+            steps = group["params"][0].module._opened_steps()
+            steps.push_kept(float(group["lr"]), scale)
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:

@@ -3,6 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
+from datetime import timedelta
 from functools import cache, partial
 from typing import Any
 
@@ -26,18 +28,37 @@ def join(device: torch.device) -> Ranks | None:
     return None
 
 
+def gather(value: Any, device: torch.device) -> list[Any]:
+    """The values of all ranks in their order, or only this one if it is alone."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return [value]
+    values = [None] * dist.get_world_size()
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        dist.all_gather_object(values, value)
+    return values
+
+
 @cache
 def _join(world: Any, device: torch.device) -> Ranks:
-    place = (world.rank(), world.size())
+    place, timeout = (world.rank(), world.size()), _timeout(world)
     if device.type == "cpu":
         # A group of its own keeps its messages apart from the program's.
-        return Ranks.on_cpus(partial(_exchange, dist.new_group(backend="gloo")), place)
+        group = dist.new_group(backend="gloo", timeout=timeout)
+        return Ranks.on_cpus(partial(_exchange, group), place)
     made: list[bytes | str] = [_nccl_id() if world.rank() == 0 else b""]
     with torch.cuda.device(device):
         dist.broadcast_object_list(made, src=0)
     if isinstance(made[0], str):
         raise Error(made[0])
-    return Ranks.on_gpus(device, made[0], place, dist.default_pg_timeout)
+    return Ranks.on_gpus(device, made[0], place, timeout)
+
+
+def _timeout(world: Any) -> timedelta:
+    """What `init_process_group` was given, if the backend tells."""
+    try:
+        return world._get_backend(world._device_types[0]).options._timeout
+    except AttributeError:
+        return dist.default_pg_timeout
 
 
 def _nccl_id() -> bytes | str:
