@@ -62,6 +62,21 @@ impl Device {
         result
     }
 
+    /// For a call that cannot run twice: torch frees the memory that it keeps for reuse, unless the
+    /// GPU has `bytes` to spare.
+    pub fn make_room(self, py: Python<'_>, bytes: usize) -> Result<()> {
+        if let Self::Cuda(ordinal) = self
+            && let Some(cuda) = Torch::cuda_in_use(py)?
+        {
+            let (free, _total): (usize, usize) =
+                cuda.call_method1("mem_get_info", (ordinal,))?.extract()?;
+            if free < bytes {
+                cuda.call_method0("empty_cache")?;
+            }
+        }
+        Ok(())
+    }
+
     /// The stream for calls that torch has no part in.
     pub fn stream(self) -> Result<Stream> {
         if let Some(stream) = STREAMS.lock().get(&(self, None)) {

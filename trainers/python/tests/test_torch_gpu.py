@@ -101,3 +101,8 @@ def test_a_full_device_makes_torch_empty_its_cache():
     torch.empty(torch.cuda.mem_get_info()[0] - 2**28, dtype=torch.uint8, device="cuda")
     table.reserve([2**20])
     assert table.stats()["capacity"] >= 2**20
+    rows, pulled = table.pull(torch.arange(2**20, device="cuda"))
+    torch.empty(torch.cuda.mem_get_info()[0] - 2**24, dtype=torch.uint8, device="cuda")
+    table.push(pulled, rows)
+    assert table.stats()["steps"] == 1
+    torch.cuda.empty_cache()

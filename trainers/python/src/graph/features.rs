@@ -33,12 +33,12 @@ impl DenseFeatures {
         let site = Site::like(device, rows)?;
         let values = site.read::<u8>("values", rows)?.with_rank("values", 2)?;
         let placement = if on_host { Placement::Host } else { Placement::Device };
-        py.detach(|| {
+        device.run(py, || {
             let (stream, shape) = (site.stream(), values.shape());
             let mut rows = graph::DenseFeatures::zeroed(stream, shape[0], shape[1], placement)?;
             rows.write_rows(stream, 0, values.input())?;
-            if let Some(ids) = ids {
-                rows = rows.with_ids(stream, &ids)?;
+            if let Some(ids) = &ids {
+                rows = rows.with_ids(stream, ids)?;
             }
             Ok(Self { rows: Arc::new(rows), device })
         })
@@ -52,7 +52,9 @@ impl DenseFeatures {
     fn gather(&self, py: Python<'_>, nodes: &Bound<'_, PyAny>) -> Result<Py<PyAny>> {
         let (site, nodes) = lend_ids(self.device, "nodes", nodes)?;
         let mut rows = site.empty(py, &[nodes.shape()[0], self.rows.width()])?;
-        py.detach(|| self.rows.gather_into(site.stream(), nodes.input(), rows.output()))?;
+        self.device.run(py, || {
+            Ok(self.rows.gather_into(site.stream(), nodes.input(), rows.output())?)
+        })?;
         Ok(rows.finish())
     }
 }
@@ -84,7 +86,8 @@ impl RaggedFeatures {
     /// The values, and their counts.
     fn gather(&self, py: Python<'_>, nodes: &Bound<'_, PyAny>) -> Result<(Py<PyAny>, Py<PyAny>)> {
         let (site, nodes) = lend_ids(self.device, "nodes", nodes)?;
-        let found = py.detach(|| self.table.gather(site.stream(), nodes.input()))?;
+        let found =
+            self.device.run(py, || Ok(self.table.gather(site.stream(), nodes.input())?))?;
         Ok((flat(py, &site, &found.values)?, flat(py, &site, &found.counts)?))
     }
 }

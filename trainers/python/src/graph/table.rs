@@ -113,7 +113,9 @@ impl GraphTable {
 
     fn degrees(&self, py: Python<'_>, edge_type: &str, nodes: &Bound<'_, PyAny>) -> Result<Array> {
         let (edge_type, (site, nodes)) = (self.edge_type(edge_type)?, self.lend("nodes", nodes)?);
-        let degrees = py.detach(|| self.table.degrees(site.stream(), edge_type, nodes.input()))?;
+        let degrees = self
+            .device
+            .run(py, || Ok(self.table.degrees(site.stream(), edge_type, nodes.input())?))?;
         flat(py, &site, &degrees)
     }
 
@@ -128,8 +130,8 @@ impl GraphTable {
     ) -> Result<(Array, Array, Option<Array>)> {
         let (edge_type, (site, nodes)) = (self.edge_type(edge_type)?, self.lend("nodes", nodes)?);
         let (stream, fanout) = (site.stream(), options::fanout(fanout)?);
-        let found = py.detach(|| {
-            self.table.sample_neighbors(stream, edge_type, nodes.input(), fanout, sampling.0)
+        let found = self.device.run(py, || {
+            Ok(self.table.sample_neighbors(stream, edge_type, nodes.input(), fanout, sampling.0)?)
         })?;
         let edge_ids = found.edge_ids.map(|ids| flat(py, &site, &ids)).transpose()?;
         Ok((flat(py, &site, &found.neighbors)?, flat(py, &site, &found.counts)?, edge_ids))
@@ -147,10 +149,10 @@ impl GraphTable {
         let before = before.map(|all| site.read("before", all)?.with_rank("before", 1));
         let (before, hops) = (before.transpose()?, options::hops(fanouts)?);
         let node_type = self.node_type(node_type)?;
-        let batch = py.detach(|| {
+        let batch = self.device.run(py, || {
             let seeds = Seeds::new(node_type, nodes.input());
             let seeds = before.as_ref().map_or(seeds, |all| seeds.before(all.input()));
-            self.table.typed_batch(site.stream(), &[seeds], &hops, sampling.0)
+            Ok(self.table.typed_batch(site.stream(), &[seeds], &hops, sampling.0)?)
         })?;
         Sample::of_nodes(py, &site, &batch)
     }
@@ -165,8 +167,8 @@ impl GraphTable {
     ) -> Result<(Array, Array)> {
         let (site, starts) = self.lend("starts", starts)?;
         let steps = steps.iter().map(|name| self.edge_type(name)).collect::<Result<Vec<_>>>()?;
-        let walks = py.detach(|| {
-            self.table.random_walks(site.stream(), starts.input(), &steps, sampling.0)
+        let walks = self.device.run(py, || {
+            Ok(self.table.random_walks(site.stream(), starts.input(), &steps, sampling.0)?)
         })?;
         let shape = [walks.lengths.len(), steps.len() + 1];
         Ok((site.copy(py, &shape, (&walks.paths).into())?, flat(py, &site, &walks.lengths)?))
@@ -184,8 +186,14 @@ impl GraphTable {
         let (py, (site, nodes)) = (nodes.py(), self.lend("nodes", nodes)?);
         let (edge_type, wanted) =
             (self.edge_type(edge_type)?, options::negatives(count, by_degree));
-        let found = py.detach(|| {
-            self.table.sample_negatives(site.stream(), edge_type, nodes.input(), wanted, seed)
+        let found = self.device.run(py, || {
+            Ok(self.table.sample_negatives(
+                site.stream(),
+                edge_type,
+                nodes.input(),
+                wanted,
+                seed,
+            )?)
         })?;
         let shape = [found.counts.len(), count as usize];
         Ok((site.copy(py, &shape, (&found.neighbors).into())?, flat(py, &site, &found.counts)?))

@@ -111,6 +111,7 @@ impl Table {
             std::mem::swap(&mut *own, &mut *loaded.kind.write());
             let identity = self.identity.swap(loaded.identity.load(Relaxed), Relaxed);
             loaded.identity.store(identity, Relaxed);
+            self.largest_push.store(0, Relaxed);
         });
         Ok(())
     }

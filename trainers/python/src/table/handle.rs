@@ -1,6 +1,6 @@
 //! A table of any store, which threads use without the GIL.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use pyo3::prelude::*;
@@ -26,6 +26,8 @@ pub struct Table {
     pub(super) identity: AtomicU64,
     /// The factor that the user has set. The table itself has the factors of its latest push.
     pub(super) rate_factor: Mutex<f32>,
+    /// The most keys that a push has had.
+    pub(super) largest_push: AtomicUsize,
 }
 
 static TABLES_MADE: AtomicU64 = AtomicU64::new(0);
@@ -81,6 +83,7 @@ impl Table {
                 is_sharded,
                 identity: TABLES_MADE.fetch_add(1, Ordering::Relaxed).into(),
                 rate_factor: kind.readable().config().rate_factor.into(),
+                largest_push: 0.into(),
                 kind: kind.into(),
                 latest: stream.into(),
             })

@@ -116,7 +116,10 @@ impl Table {
             None => table.pull(stream, request.keys(), rows.output()),
             Some(bags) => table.pull_pooled(stream, request.keys(), bags.bags(), rows.output()),
         })?;
-        Ok((rows.finish(), Pulled::new(pulled, self, request.shape)))
+        Ok((
+            rows.finish(),
+            Pulled::new(pulled, self, request.keys.shape().iter().product(), request.shape),
+        ))
     }
 
     fn lookup_as<T>(&self, py: Python<'_>, request: Request<'_>) -> Result<Py<PyAny>>

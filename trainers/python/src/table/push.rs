@@ -13,6 +13,11 @@ use crate::error::{Result, invalid};
 
 const SPENT: &str = "the pull has had its push";
 
+/// A generous guess at the scratch memory of a push, which grows with its keys.
+fn scratch_bytes(keys: usize) -> usize {
+    (256 << 20) + 1024 * keys
+}
+
 /// A pull that awaits its push. Dropping it without one is fine.
 #[pyclass(module = "warpstore")]
 pub struct Pulled {
@@ -20,6 +25,7 @@ pub struct Pulled {
     /// The identity of its table.
     table: u64,
     device: Device,
+    keys: usize,
     shape: Vec<usize>,
 }
 
@@ -39,11 +45,17 @@ enum Rows {
 }
 
 impl Pulled {
-    pub(super) fn new(handle: embedding::Pulled, table: &Table, shape: Vec<usize>) -> Self {
+    pub(super) fn new(
+        handle: embedding::Pulled,
+        table: &Table,
+        keys: usize,
+        shape: Vec<usize>,
+    ) -> Self {
         Self {
             handle: Some(handle),
             table: table.identity.load(Relaxed),
             device: table.device,
+            keys,
             shape,
         }
     }
@@ -105,6 +117,10 @@ impl Table {
         let stream = gradients.last().map_or_else(|| self.stream(), |last| last.stream.clone());
         let pulls = gradients.iter().map(|gradient| self.unspent(gradient.pulled.bind(py)));
         let mut pulls = pulls.collect::<Result<Vec<_>>>()?;
+        let keys = pulls.iter().map(|pulled| pulled.keys).sum();
+        if self.largest_push.fetch_max(keys, Relaxed) < keys {
+            self.device.make_room(py, scratch_bytes(keys))?;
+        }
         let handles: Vec<_> = pulls.iter_mut().map(|pulled| &mut pulled.handle).collect();
         let mut gradients: Vec<_> = gradients.iter_mut().map(|gradient| &mut **gradient).collect();
         py.detach(|| {
