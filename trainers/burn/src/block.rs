@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use burn::tensor::{Int, Tensor};
+use burn::tensor::{DType, Int, Tensor};
 use warpstore::aggregate::{Aggregator, Reduction};
 use warpstore::{Buffer, graph};
 
@@ -28,20 +28,14 @@ use crate::{Bridge, Error, Result, backward};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Block {
-    /// For each edge, the index of the sampled neighbour, as `u32`.
-    pub src: Tensor<1, Int>,
-    /// For each edge, the index of the node that it was sampled for. These ascend.
-    pub dst: Tensor<1, Int>,
-    /// The hop reads the batch's first `src_nodes` nodes.
-    pub src_nodes: usize,
-    /// It has results for the first `dst_nodes` of them.
-    pub dst_nodes: usize,
+    src: Tensor<1, Int>,
+    dst: Tensor<1, Int>,
     bridge: Bridge,
     aggregator: Arc<Aggregator>,
 }
 
 impl Block {
-    /// Copies the edges of one type, within the device.
+    /// Copies the edges of one type, within the device, and checks that they are in range.
     pub fn new(bridge: &Bridge, block: &graph::Block, edge_type: usize) -> Result<Self> {
         let aggregator = Aggregator::of_block(bridge.stream(), block, edge_type)?;
         let edges = &block.edges[edge_type];
@@ -54,6 +48,38 @@ impl Block {
         let aggregator = Aggregator::of_typed_block(bridge.stream(), block, edge_type)?;
         let edges = &block.edges[edge_type];
         Self::from_parts(bridge, aggregator, &edges.src, &edges.dst)
+    }
+
+    /// Any edges, in any order. Each end is given as an index for each edge, and the number of nodes.
+    /// An index that is out of range is an error. Indices that are not `u32` pass through the host.
+    pub fn from_edges(
+        bridge: &Bridge,
+        (src, src_nodes): (Tensor<1, Int>, usize),
+        (dst, dst_nodes): (Tensor<1, Int>, usize),
+    ) -> Result<Self> {
+        let (src, dst) = (indices(bridge, src)?, indices(bridge, dst)?);
+        let aggregator = Aggregator::new(bridge.stream(), (&src, src_nodes), (&dst, dst_nodes))?;
+        Self::from_parts(bridge, aggregator, &src, &dst)
+    }
+
+    /// For each edge, the index of the sampled neighbour, as `u32`.
+    pub fn src(&self) -> Tensor<1, Int> {
+        self.src.clone()
+    }
+
+    /// For each edge, the index of the node that it was sampled for. In a sampled block these ascend.
+    pub fn dst(&self) -> Tensor<1, Int> {
+        self.dst.clone()
+    }
+
+    /// The hop reads this many of the batch's first nodes.
+    pub fn src_nodes(&self) -> usize {
+        self.aggregator.src_nodes()
+    }
+
+    /// It has results for this many of them.
+    pub fn dst_nodes(&self) -> usize {
+        self.aggregator.dst_nodes()
     }
 
     /// For each destination, the sum of its neighbours' rows of `features`, which are `f32`, `bf16`
@@ -73,17 +99,20 @@ impl Block {
         src: &Buffer<u32>,
         dst: &Buffer<u32>,
     ) -> Result<Self> {
+        aggregator.check(bridge.stream())?;
         Ok(Self {
             src: bridge.tensor(src)?,
             dst: bridge.tensor(dst)?,
-            src_nodes: aggregator.src_nodes(),
-            dst_nodes: aggregator.dst_nodes(),
             bridge: bridge.clone(),
             aggregator: Arc::new(aggregator),
         })
     }
 
     fn reduce(&self, reduction: Reduction, features: Tensor<2>) -> Result<Tensor<2>> {
+        if features.dtype() == DType::F16 {
+            // The kernels stop at the largest `f16`, but a loss scaler looks for infinities.
+            return Ok(self.reduce(reduction, features.cast(DType::F32))?.cast(DType::F16));
+        }
         let (bridge, edges) = (self.bridge.clone(), self.aggregator.clone());
         let [rows, width] = features.dims();
         if rows < edges.src_nodes() {
@@ -101,4 +130,18 @@ impl Block {
             }))
         })
     }
+}
+
+/// `ends` as `u32`. An index that does not fit stays out of range.
+fn indices(bridge: &Bridge, ends: Tensor<1, Int>) -> Result<Buffer<u32>> {
+    if ends.dims() == [0] {
+        return Ok(Buffer::zeroed(bridge.stream(), 0)?);
+    }
+    if ends.dtype() == DType::U32 {
+        return bridge.buffer(ends);
+    }
+    // Every type of integer converts to `f64`, exactly within the range of `u32`. The cast saturates.
+    let narrow = |index: f64| if index < 0.0 { u32::MAX } else { index as u32 };
+    let ends = ends.try_into_data().map_err(|error| Error::Burn(error.into()))?;
+    Ok(Buffer::from_slice(bridge.stream(), &Vec::from_iter(ends.iter().map(narrow)))?)
 }

@@ -9,6 +9,7 @@ use warpstore::embedding::{
 use warpstore::{Buffer, Input};
 
 use crate::element::with_row_type;
+use crate::ended::Ended;
 use crate::{Bridge, Error, Result, backward};
 
 /// A layer whose weights are the rows of a table, trained by the table's own optimizer.
@@ -37,6 +38,7 @@ pub struct Embedding<S = Local> {
     table: TableOf<S>,
     dtype: DType,
     pending: Vec<Forward>,
+    ended: Ended,
 }
 
 /// A forward call since the last step.
@@ -65,7 +67,13 @@ impl<S: Trainable> Embedding<S> {
             half @ (DType::BF16 | DType::F16) => half,
             _ => DType::F32,
         };
-        Ok(Self { bridge: bridge.clone(), table, dtype, pending: Vec::new() })
+        Ok(Self {
+            bridge: bridge.clone(),
+            table,
+            dtype,
+            pending: Vec::new(),
+            ended: Ended::default(),
+        })
     }
 
     /// Makes the outputs `F32`, `BF16` or `F16`, however the table stores its rows. The default is
@@ -167,24 +175,50 @@ impl<S: Trainable> Embedding<S> {
         self.infer(self.table.config().pooled_output_shape(keys, bags)?, keys, Some(bags))
     }
 
+    /// As [`forward_weighted`](Embedding::forward_weighted), for inference.
+    pub fn lookup_weighted(
+        &self,
+        keys: Keys<'_>,
+        bags: Bags<'_>,
+        weights: Tensor<1>,
+    ) -> Result<Tensor<2>> {
+        let weights = weights.without_autodiff().cast(DType::F32);
+        self.bridge.read([weights], |weights: &[Buffer<f32>]| {
+            self.lookup_pooled(keys, bags.weighted(&weights[0]))
+        })
+    }
+
+    /// Starts bringing the rows of the next forward call to the device, if the table is a cached one.
+    /// Call it between a forward call and its step. See [`TableOf::prefetch`].
+    pub fn prefetch(&mut self, keys: Keys<'_>) -> Result<()> {
+        Ok(self.table.prefetch(self.bridge.stream(), keys)?)
+    }
+
     /// Takes the layer's part out of `gradients` and keeps it for the next step. To make one step
-    /// of several backward passes, call this after each but the last.
-    pub fn accumulate(&mut self, gradients: &mut Gradients) {
+    /// of several backward passes, call this after each but the last. It refuses what a step refuses.
+    pub fn accumulate(&mut self, gradients: &mut Gradients) -> Result<()> {
+        self.ended.check(gradients)?;
         for call in &mut self.pending {
             let new = call.output.grad_remove(gradients);
             call.gradient = call.gradient.take().into_iter().chain(new).reduce(Tensor::add);
         }
+        Ok(())
     }
 
     /// Takes the layer's part out of `gradients`, and runs the optimizer once for each key, on the
-    /// sum of its gradients from all forward calls since the last step. Calls that no loss depends
-    /// on are forgotten.
+    /// sum of its gradients from all forward calls since the last step. That ends those calls, even
+    /// the ones that no loss depends on. A later step refuses their gradients with
+    /// [`Error::LateGradient`], and changes nothing. But from the next forward call on, an output that
+    /// has been trained is a constant.
     ///
     /// A gradient that is not finite is skipped, and reported by the table's next
     /// [`check`](Table::check).
     pub fn step(&mut self, gradients: &mut Gradients) -> Result<()> {
-        self.accumulate(gradients);
-        let used = self.pending.drain(..).filter_map(|call| Some((call.pulled, call.gradient?)));
+        self.accumulate(gradients)?;
+        let used = self.pending.drain(..).filter_map(|call| {
+            self.ended.add(call.output, call.gradient.is_some());
+            Some((call.pulled, call.gradient?))
+        });
         let (pulls, gradients): (Vec<_>, Vec<_>) = used.unzip();
         // A push takes one type, and `f32` holds the others exactly.
         let all_alike = gradients.iter().all(|gradient| gradient.dtype() == self.dtype);
@@ -204,7 +238,8 @@ impl<S: Trainable> Embedding<S> {
         keys: Keys<'_>,
         bags: Option<Bags<'_>>,
     ) -> Result<Tensor<2>> {
-        let Self { bridge, table, dtype, pending } = self;
+        let Self { bridge, table, dtype, pending, ended } = self;
+        ended.trim();
         let (rows, pulled) = with_row_type!(*dtype, Row => {
             bridge.write(shape, |rows: &mut Buffer<Row>| match bags {
                 Some(bags) => Ok(table.pull_pooled(bridge.stream(), keys, bags, rows)?),

@@ -46,6 +46,13 @@ pub enum Error {
     #[error("slots have widths {0} and {1}, which only a pooled call can put in one tensor")]
     UnevenWidths(usize, usize),
 
+    /// The gradients have one for an output whose forward call an earlier step has ended.
+    #[error(
+        "a gradient belongs to a forward call from before the last step: make one step of all the \
+         calls, put the forward call after that step, or detach its output"
+    )]
+    LateGradient,
+
     /// A matrix lacks the rows of some of a block's source nodes.
     #[error("the features have {found} rows, but the block has {expected} source nodes")]
     TooFewRows {

@@ -8,6 +8,7 @@ mod block;
 mod bridge;
 mod element;
 mod embedding;
+mod ended;
 mod error;
 mod memory;
 

@@ -15,6 +15,9 @@ on_each_device!(
     pooled_bags_share_their_gradient,
     only_outputs_in_the_loss_are_trained,
     several_backward_passes_make_one_step,
+    a_late_gradient_is_refused,
+    a_trained_output_takes_no_second_gradient,
+    a_deep_pipeline_is_refused,
     a_lookup_creates_and_trains_nothing,
     outputs_of_16_bits_train,
     no_keys_give_an_empty_matrix,
@@ -76,9 +79,8 @@ fn pooled_bags_share_their_gradient(bridge: &Bridge) -> Result<()> {
 
 fn only_outputs_in_the_loss_are_trained(bridge: &Bridge) -> Result<()> {
     let mut layer = ones(bridge, &[1])?;
-    let (used, unused) = (layer.forward(&[1])?, layer.forward(&[2])?);
+    let (used, _unused) = (layer.forward(&[1])?, layer.forward(&[2])?);
     layer.step(&mut used.sum().backward())?;
-    layer.step(&mut unused.sum().backward())?;
     assert_eq!(flat(layer.lookup(&[1, 2])?), [0.0, 1.0]);
     Ok(())
 }
@@ -86,12 +88,50 @@ fn only_outputs_in_the_loss_are_trained(bridge: &Bridge) -> Result<()> {
 fn several_backward_passes_make_one_step(bridge: &Bridge) -> Result<()> {
     let mut layer = ones(bridge, &[1])?;
     let first = layer.forward(&[1, 2])?;
-    layer.accumulate(&mut (first.clone() * 2.0).sum().backward());
-    layer.accumulate(&mut (first * 4.0).sum().backward());
+    layer.accumulate(&mut (first.clone() * 2.0).sum().backward())?;
+    layer.accumulate(&mut (first * 4.0).sum().backward())?;
     assert_eq!(flat(layer.lookup(&[1, 2])?), [1.0, 1.0]);
     let second = layer.forward(&[2, 3])?;
     layer.step(&mut (second * 8.0).sum().backward())?;
     assert_eq!(flat(layer.lookup(&[1, 2, 3])?), [-5.0, -13.0, -7.0]);
+    Ok(())
+}
+
+fn a_late_gradient_is_refused(bridge: &Bridge) -> Result<()> {
+    let mut layer = ones(bridge, &[1])?;
+    let (first, late) = (layer.forward(&[1])?, layer.forward(&[2])?);
+    let mut gradients = late.clone().sum().backward();
+    layer.step(&mut first.sum().backward())?;
+    assert!(matches!(layer.accumulate(&mut gradients), Err(Error::LateGradient)));
+    assert!(matches!(layer.step(&mut gradients), Err(Error::LateGradient)));
+    for expected in [0.0, -1.0, -2.0] {
+        let fresh = layer.forward(&[3])?;
+        let mut both = (fresh.clone() + late.clone()).sum().backward();
+        assert!(matches!(layer.step(&mut both), Err(Error::LateGradient)));
+        layer.step(&mut (fresh + late.clone().detach()).sum().backward())?;
+        assert_eq!(flat(layer.lookup(&[1, 2, 3])?), [0.0, 1.0, expected]);
+    }
+    Ok(())
+}
+
+fn a_trained_output_takes_no_second_gradient(bridge: &Bridge) -> Result<()> {
+    let mut layer = ones(bridge, &[1])?;
+    let rows = layer.forward(&[1])?;
+    layer.step(&mut rows.clone().sum().backward())?;
+    assert!(matches!(layer.step(&mut rows.clone().sum().backward()), Err(Error::LateGradient)));
+    let loss = (layer.forward(&[2])? + rows).sum();
+    layer.step(&mut loss.backward())?;
+    assert_eq!(flat(layer.lookup(&[1, 2])?), [0.0, 0.0]);
+    Ok(())
+}
+
+/// More calls are ahead of the step than the layer keeps.
+fn a_deep_pipeline_is_refused(bridge: &Bridge) -> Result<()> {
+    let mut layer = ones(bridge, &[1])?;
+    let ahead = (0..40).map(|key| layer.forward(&[key])).collect::<Result<Vec<_>>>()?;
+    layer.step(&mut ahead[0].clone().sum().backward())?;
+    layer.forward(&[0])?;
+    assert!(matches!(layer.step(&mut ahead[1].clone().sum().backward()), Err(Error::LateGradient)));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use warpstore_burn::{Bridge, Embedding, Result};
 
 use super::flat;
 
-on_each_device!(shards, a_cache, passes);
+on_each_device!(shards, a_cache, a_prefetch_brings_rows_to_the_cache, passes);
 
 fn config() -> TableConfig {
     TableConfig::plain([4, 4], Optimizer::adam(), 0.1)
@@ -22,6 +22,7 @@ fn batches() -> [[u64; 16]; 4] {
 fn learn(layer: &mut Embedding<impl Trainable>, keys: &[u64; 16]) -> Result<Vec<u32>> {
     let rows = layer.forward(keys)?;
     let pooled = layer.forward_pooled(Keys::even(keys), Bags::mean(&[0, 5, 8, 8, 16]))?;
+    layer.prefetch(Keys::even(&keys.map(|key| key + 1)))?;
     layer.step(&mut (rows.clone().square().sum() + pooled.square().sum()).backward())?;
     let after = flat(layer.lookup(keys)?);
     assert_ne!(after, flat(rows));
@@ -46,6 +47,17 @@ fn a_cache(bridge: &Bridge) -> Result<()> {
     let mut config = config();
     config.device_memory = Some(64 << 20);
     agrees(bridge, Embedding::new(bridge, config)?)
+}
+
+fn a_prefetch_brings_rows_to_the_cache(bridge: &Bridge) -> Result<()> {
+    let (stream, keys, mut config) = (bridge.stream(), Keys::even(&[1, 2]), config());
+    config.device_memory = Some(1 << 16);
+    let mut layer = Embedding::new(bridge, config)?;
+    layer.table_mut().assign(stream, keys, &[1.0; 8])?;
+    assert_eq!(layer.table().stats(stream)?.rows_fetched, 0);
+    layer.prefetch(keys)?;
+    assert_eq!(layer.table().stats(stream)?.rows_fetched, 2);
+    Ok(())
 }
 
 fn passes(bridge: &Bridge) -> Result<()> {

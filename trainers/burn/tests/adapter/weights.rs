@@ -16,6 +16,8 @@ fn weights_and_rows_both_get_gradients(bridge: &Bridge) -> Result<()> {
         // The bags are the means of {7, 8} and {7}, with the weights 2, 4 and 6.
         let halves = bridge.tensor(&[1.0_f32, 2.0, 3.0])?.require_grad();
         let (keys, bags) = (Keys::even(&[7, 8, 7]), Bags::mean(&[0, 2, 3]));
+        let read = layer.lookup_weighted(keys, bags, halves.clone() * 2.0)?;
+        assert_eq!((read.is_autodiff(), flat(read)), (false, vec![7.0, 10.0, 6.0, 12.0]));
         let pooled = layer.forward_weighted(keys, bags, halves.clone() * 2.0)?;
         assert_eq!(flat(pooled.clone()), [7.0, 10.0, 6.0, 12.0]);
 
