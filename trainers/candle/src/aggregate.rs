@@ -1,6 +1,6 @@
 //! An [`Aggregator`] as an operation with a backward pass.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use candle_core::op::BackpropOp;
 use candle_core::{CpuStorage, CudaStorage, CustomOp1, Layout, Shape, Storage, Tensor};
@@ -12,7 +12,7 @@ use crate::{Bridge, Result};
 /// The `[destinations, width]` sums or means of a matrix's rows.
 pub(crate) fn aggregate(
     bridge: &Bridge,
-    edges: Arc<Aggregator>,
+    edges: Aggregator,
     reduction: Reduction,
     features: &Tensor,
 ) -> Result<Tensor> {
@@ -29,7 +29,7 @@ pub(crate) fn aggregate(
 
 struct Aggregation {
     bridge: Bridge,
-    edges: Arc<Aggregator>,
+    edges: Aggregator,
     reduction: Reduction,
     /// Already written. candle gives a tensor a backward pass only if it asks an operation for it.
     output: Mutex<Option<(Storage, Shape)>>,

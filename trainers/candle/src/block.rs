@@ -1,10 +1,8 @@
 //! Sampled blocks as tensors.
 
-use std::sync::Arc;
-
-use candle_core::{DType, Tensor, TensorId};
+use candle_core::{DType, Tensor};
 use warpstore::aggregate::{Aggregator, Reduction};
-use warpstore::{Buffer, graph};
+use warpstore::graph;
 
 use crate::aggregate::aggregate;
 use crate::{Bridge, Error, Result, memory};
@@ -38,48 +36,34 @@ pub struct Block {
     /// It has results for the first `dst_nodes` of them.
     pub dst_nodes: usize,
     bridge: Bridge,
-    aggregator: Arc<Aggregator>,
-    /// The tensors that have the aggregator's edges.
-    ends: [TensorId; 2],
 }
 
 impl Block {
     /// Copies the edges of one type, within the device.
     pub fn new(bridge: &Bridge, block: &graph::Block, edge_type: usize) -> Result<Self> {
-        let edges = of_type(&block.edges, edge_type)?;
-        Self::with(
-            bridge,
-            [&edges.src, &edges.dst],
-            Aggregator::of_block(bridge.stream(), block, edge_type)?,
-        )
+        let edges = edges_of(&block.edges, edge_type)?;
+        Ok(Self {
+            src: bridge.tensor(&edges.src)?,
+            dst: bridge.tensor(&edges.dst)?,
+            src_nodes: block.src_nodes,
+            dst_nodes: block.dst_nodes,
+            bridge: bridge.clone(),
+        })
     }
 
     /// As [`new`](Block::new), for a hop with node types. The sources are the batch's nodes of the
     /// edge type's neighbour type, and the destinations those of its node type.
     pub fn typed(bridge: &Bridge, block: &graph::TypedBlock, edge_type: usize) -> Result<Self> {
-        let edges = of_type(&block.edges, edge_type)?;
-        let aggregator = Aggregator::of_typed_block(bridge.stream(), block, edge_type)?;
-        Self::with(bridge, [&edges.src, &edges.dst], aggregator)
-    }
-
-    fn with(
-        bridge: &Bridge,
-        [src, dst]: [&Buffer<u32>; 2],
-        aggregator: Aggregator,
-    ) -> Result<Self> {
-        // A sampler's edges are in range, so a GPU is not waited for.
-        if bridge.device().is_cpu() {
-            aggregator.check(bridge.stream())?;
-        }
-        let (src, dst) = (bridge.tensor(src)?, bridge.tensor(dst)?);
+        let edges = edges_of(&block.edges, edge_type)?;
+        let nodes = |counts: &[usize], found| {
+            counts.get(found).copied().ok_or(Error::NodeType { found, count: counts.len() })
+        };
         Ok(Self {
-            ends: [src.id(), dst.id()],
-            src,
-            dst,
-            src_nodes: aggregator.src_nodes(),
-            dst_nodes: aggregator.dst_nodes(),
+            src: bridge.tensor(&edges.src)?,
+            dst: bridge.tensor(&edges.dst)?,
+            src_nodes: nodes(&block.src_nodes, edges.src_type)?,
+            dst_nodes: nodes(&block.dst_nodes, edges.dst_type)?,
             bridge: bridge.clone(),
-            aggregator: Arc::new(aggregator),
         })
     }
 
@@ -87,6 +71,8 @@ impl Block {
     ///
     /// Rows of `f32`, `bf16` or `f16` are added up in `f32` by warpstore's kernels. Both the result and
     /// the gradient have the same bits on every run. Other types take candle's slower `index_add`.
+    ///
+    /// It takes the edges that the fields hold now, and waits to check that they are in range.
     pub fn sum(&self, features: &Tensor) -> Result<Tensor> {
         self.reduce(Reduction::Sum, features)
     }
@@ -102,8 +88,13 @@ impl Block {
             return Err(Error::TooFewRows { expected: self.src_nodes, found: rows });
         }
         let (edges, dtype) = (self.aggregator()?, features.dtype());
-        if matches!(dtype, DType::F32 | DType::BF16 | DType::F16) {
+        if matches!(dtype, DType::F32 | DType::BF16) {
             return aggregate(&self.bridge, edges, reduction, features);
+        }
+        if dtype == DType::F16 {
+            // The kernels stop at the largest `f16`, but a loss scaler looks for infinities.
+            let features = features.to_dtype(DType::F32)?;
+            return Ok(aggregate(&self.bridge, edges, reduction, &features)?.to_dtype(dtype)?);
         }
         let mut sums = Tensor::zeros((self.dst_nodes, width), dtype, features.device())?;
         if self.src.elem_count() > 0 {
@@ -113,25 +104,34 @@ impl Block {
         if reduction == Reduction::Sum {
             return Ok(sums);
         }
-        let degrees = self.sum(&Tensor::ones((rows, 1), DType::F32, features.device())?)?;
+        let ones = Tensor::ones((rows, 1), DType::F32, features.device())?;
+        let degrees = aggregate(&self.bridge, edges, Reduction::Sum, &ones)?;
         Ok(sums.broadcast_div(&degrees.maximum(1.0)?.to_dtype(dtype)?)?)
     }
 
-    /// The edges that the public fields hold now.
-    fn aggregator(&self) -> Result<Arc<Aggregator>> {
-        let Self { bridge, aggregator, src, dst, src_nodes, dst_nodes, ends } = self;
-        let nodes = [aggregator.src_nodes(), aggregator.dst_nodes()];
-        if *ends == [src.id(), dst.id()] && nodes == [*src_nodes, *dst_nodes] {
-            return Ok(aggregator.clone());
-        }
-        let (src, dst) = (src.to_dtype(DType::U32)?, dst.to_dtype(DType::U32)?);
+    /// candle does not tell whether a tensor has changed in place, so this is never kept.
+    fn aggregator(&self) -> Result<Aggregator> {
+        let Self { bridge, src_nodes, dst_nodes, .. } = self;
+        let (src, dst) = (self.indices(&self.src)?, self.indices(&self.dst)?);
         memory::read(bridge.device(), bridge.stream(), &[&src, &dst], |ends| {
-            Ok(Aggregator::new(bridge.stream(), (ends[0], *src_nodes), (ends[1], *dst_nodes))?
-                .into())
+            Ok(Aggregator::new(bridge.stream(), (ends[0], *src_nodes), (ends[1], *dst_nodes))?)
         })
+    }
+
+    /// `ends` as `u32`. An index that does not fit stays out of range.
+    fn indices(&self, ends: &Tensor) -> Result<Tensor> {
+        ends.dims1()?;
+        match ends.dtype() {
+            DType::U8 | DType::U32 => Ok(ends.to_dtype(DType::U32)?),
+            DType::I64 => {
+                let narrow = |index: i64| u32::try_from(index).unwrap_or(u32::MAX);
+                self.bridge.tensor(&Vec::from_iter(ends.to_vec1()?.into_iter().map(narrow)))
+            }
+            found => Err(Error::DType { expected: DType::U32, found }),
+        }
     }
 }
 
-fn of_type<E>(edges: &[E], edge_type: usize) -> Result<&E> {
+fn edges_of<E>(edges: &[E], edge_type: usize) -> Result<&E> {
     edges.get(edge_type).ok_or(Error::EdgeType { found: edge_type, count: edges.len() })
 }

@@ -10,6 +10,7 @@ use warpstore::embedding::{
     Accessor, Bags, Keys, Local, Pulled, Push, Table, TableConfig, TableOf, Trainable,
 };
 
+use crate::ended::Ended;
 use crate::memory::{self, with_row_type};
 use crate::weights::with_gradient;
 use crate::{Bridge, Error, Result};
@@ -40,6 +41,7 @@ pub struct Embedding<S = Local> {
     dtype: DType,
     /// The forward calls since the last step, with their outputs.
     pending: Vec<(Pulled, Tensor)>,
+    ended: Ended,
 }
 
 impl Embedding {
@@ -57,7 +59,8 @@ impl<S: Trainable> Embedding<S> {
             return Err(Error::NotPlain);
         }
         table.check(bridge.stream())?;
-        Ok(Self { bridge: bridge.clone(), table, dtype: DType::F32, pending: Vec::new() })
+        let (pending, ended) = (Vec::new(), Ended::default());
+        Ok(Self { bridge: bridge.clone(), table, dtype: DType::F32, pending, ended })
     }
 
     /// Makes the outputs, and so their gradients, `F32`, `BF16` or `F16`. The default is `F32`.
@@ -168,18 +171,22 @@ impl<S: Trainable> Embedding<S> {
     }
 
     /// Runs the optimizer once for each key, on the sum of its gradients from all forward calls
-    /// since the last step. Calls that the loss does not depend on are forgotten.
+    /// since the last step. That ends those calls, even the ones that the loss does not depend on. A later
+    /// step refuses their gradients with [`Error::LateGradient`], and changes nothing. But from the next
+    /// forward call on, an output that has been trained is a constant.
     ///
     /// On a single table it does not wait for the device. A gradient that is not finite is
     /// skipped, and reported by the table's next [`check`](Table::check).
     pub fn step(&mut self, gradients: &GradStore) -> Result<()> {
-        let Self { bridge, table, pending, dtype } = self;
+        let Self { bridge, table, pending, ended, dtype } = self;
+        ended.check(gradients)?;
         let found = Vec::from_iter(pending.iter().filter_map(|(_, rows)| gradients.get(rows)));
         // The gradients of a push have one type.
         let dtype = if found.iter().all(|own| own.dtype() == *dtype) { *dtype } else { DType::F32 };
         let found = found.iter().map(|own| own.to_dtype(dtype)).collect::<Result<Vec<_>, _>>()?;
         let found = Vec::from_iter(&found);
         with_row_type!(dtype, T => memory::read::<T, _>(bridge.device(), bridge.stream(), &found, |inputs| {
+            pending.iter().for_each(|(_, rows)| ended.add(rows, gradients.get(rows)));
             let used = pending.drain(..).filter(|(_, rows)| gradients.get(rows).is_some());
             let add = |push, ((pulled, _), &input)| Push::pulled(push, pulled, input);
             Ok(table.apply(bridge.stream(), used.zip(inputs).fold(Push::new(), add))?)
@@ -200,7 +207,7 @@ impl<S: Trainable> Embedding<S> {
         keys: Keys<'_>,
         bags: Option<Bags<'_>>,
     ) -> Result<Tensor> {
-        let Self { bridge, table, pending, dtype } = self;
+        let Self { bridge, table, pending, ended, dtype } = self;
         let (device, stream, len) = (bridge.device(), bridge.stream(), shape[0] * shape[1]);
         let (storage, pulled) = with_row_type!(*dtype, T => {
             memory::write::<T, _>(device, stream, len, |rows| match bags {
@@ -209,6 +216,7 @@ impl<S: Trainable> Embedding<S> {
             })
         })?;
         let variable = Tensor::from_storage(storage, &shape, BackpropOp::none(), true);
+        ended.trim();
         pending.push((pulled, variable.clone()));
         Ok(variable)
     }

@@ -55,6 +55,22 @@ pub enum Error {
         count: usize,
     },
 
+    /// A block's edges name a node type that it does not have.
+    #[error("node type {found} is not among the block's {count}")]
+    NodeType {
+        /// The type that the edges name.
+        found: usize,
+        /// The number of types.
+        count: usize,
+    },
+
+    /// The gradients have one for an output whose forward call an earlier step has ended.
+    #[error(
+        "a gradient belongs to a forward call from before the last step: make one step of all the \
+         calls, put the forward call after that step, or detach its output"
+    )]
+    LateGradient,
+
     /// A matrix lacks the rows of some of a block's source nodes.
     #[error("the features have {found} rows, but the block has {expected} source nodes")]
     TooFewRows {

@@ -7,6 +7,7 @@ mod aggregate;
 mod block;
 mod bridge;
 mod embedding;
+mod ended;
 mod error;
 mod memory;
 mod weights;

@@ -58,6 +58,11 @@ on_each_device!(
     a_block_agrees_with_index_add,
     a_block_counts_beyond_what_halves_can,
     a_block_follows_its_fields,
+    a_block_refuses_wrong_edges,
+    a_block_of_f16_overflows_to_infinity,
+    a_late_gradient_is_refused,
+    a_trained_output_takes_no_second_gradient,
+    a_deep_pipeline_is_refused,
 );
 
 /// A layer at rate 1 whose vectors start as ones.
@@ -445,7 +450,75 @@ fn a_block_follows_its_fields(bridge: &Bridge) -> Result<()> {
     let features = bridge.tensor(&[1.0_f32, 2.0, 3.0, 4.0])?.reshape((4, 1))?;
     (block.src, block.dst) = (block.src.narrow(0, 1, 2)?, block.dst.narrow(0, 1, 2)?);
     assert_eq!(flat(&block.sum(&features)?)?, [4.0, 4.0, 0.0]);
+    block.src.slice_set(&bridge.tensor(&[0_u32])?, 0, 1)?;
+    assert_eq!(flat(&block.sum(&features)?)?, [4.0, 1.0, 0.0]);
+    (block.src, block.dst) = (bridge.tensor(&[1_i64, 2])?, bridge.tensor(&[2_u8, 0])?);
+    assert_eq!(flat(&block.sum(&features)?)?, [3.0, 0.0, 2.0]);
     block.dst_nodes = 1;
     assert!(matches!(block.sum(&features), Err(Error::Store(warpstore::Error::Faults(_)))));
+    Ok(())
+}
+
+fn a_block_refuses_wrong_edges(bridge: &Bridge) -> Result<()> {
+    let features = Tensor::ones((4, 1), DType::F32, bridge.device())?;
+    let mut sampled = first_block(bridge, &[1, 2, 3])?;
+    sampled.edges[0].src = warpstore::Buffer::from_slice(bridge.stream(), &[0, 1, 4])?;
+    let mut block = Block::new(bridge, &sampled, 0)?;
+    for src in [block.src.clone(), bridge.tensor(&[1_i64 << 32; 3])?, bridge.tensor(&[-1_i64; 3])?]
+    {
+        block.src = src;
+        assert!(matches!(block.sum(&features), Err(Error::Store(warpstore::Error::Faults(_)))));
+    }
+    block.src = bridge.tensor(&[0.5_f32; 3])?;
+    assert!(matches!(block.sum(&features), Err(Error::DType { found: DType::F32, .. })));
+    Ok(())
+}
+
+fn a_block_of_f16_overflows_to_infinity(bridge: &Bridge) -> Result<()> {
+    let block = Block::new(bridge, &first_block(bridge, &[1, 2, 3])?, 0)?;
+    let features = bridge.tensor(&[warpstore::f16::from_f32(48000.0); 4])?.reshape((4, 1))?;
+    let features = Var::from_tensor(&features)?;
+    assert_eq!(flat(&block.sum(&features)?)?, [f32::INFINITY, 48000.0, 0.0]);
+    assert_eq!(flat(&block.mean(&features)?)?, [48000.0, 48000.0, 0.0]);
+    for (reduce, share) in [Block::sum, Block::mean].into_iter().zip([48000.0, 24000.0]) {
+        let loss = (reduce(&block, &features)?.to_dtype(DType::F32)? * 48000.0)?.sum_all()?;
+        let gradient = flat(loss.backward()?.get(&features).unwrap())?;
+        assert_eq!(gradient, [0.0, share, 0.0, f32::INFINITY]);
+    }
+    Ok(())
+}
+
+fn a_late_gradient_is_refused(bridge: &Bridge) -> Result<()> {
+    let mut layer = ones(bridge, &[1], Optimizer::Sgd)?;
+    let (first, late) = (layer.forward(&[1])?, layer.forward(&[2])?);
+    layer.step(&first.backward()?)?;
+    assert!(matches!(layer.step(&late.backward()?), Err(Error::LateGradient)));
+    for expected in [0.0, -1.0, -2.0] {
+        let fresh = layer.forward(&[3])?;
+        assert!(matches!(layer.step(&(&fresh + &late)?.backward()?), Err(Error::LateGradient)));
+        layer.step(&(fresh + late.detach())?.backward()?)?;
+        assert_eq!(flat(&layer.lookup(&[1, 2, 3])?)?, [0.0, 1.0, expected]);
+    }
+    Ok(())
+}
+
+fn a_trained_output_takes_no_second_gradient(bridge: &Bridge) -> Result<()> {
+    let mut layer = ones(bridge, &[1], Optimizer::Sgd)?;
+    let rows = layer.forward(&[1])?;
+    layer.step(&rows.backward()?)?;
+    assert!(matches!(layer.step(&rows.sqr()?.backward()?), Err(Error::LateGradient)));
+    let loss = (layer.forward(&[2])? + rows)?;
+    layer.step(&loss.backward()?)?;
+    assert_eq!(flat(&layer.lookup(&[1, 2])?)?, [0.0, 0.0]);
+    Ok(())
+}
+
+/// More calls are ahead of the step than the layer remembers.
+fn a_deep_pipeline_is_refused(bridge: &Bridge) -> Result<()> {
+    let mut layer = ones(bridge, &[1], Optimizer::Sgd)?;
+    let ahead = (0..1100).map(|key| layer.forward(&[key])).collect::<Result<Vec<_>>>()?;
+    layer.step(&ahead[0].backward()?)?;
+    layer.forward(&[0])?;
+    assert!(matches!(layer.step(&ahead[1].backward()?), Err(Error::LateGradient)));
     Ok(())
 }
