@@ -19,7 +19,7 @@ const TASK_KEYS: usize = 1 << 12;
 
 /// The layers of a checkpoint from one of them on. Each file is verified whenever it is read.
 pub struct Layers<'a> {
-    checkpoint: &'a Checkpoint,
+    pub checkpoint: &'a Checkpoint,
     layers: &'a [Layer],
     layouts: Vec<RowLayout>,
     /// For each list, the keys that are erased, with the last layer that does so.

@@ -114,8 +114,7 @@ impl Checkpoint {
             parts.iter_mut().try_for_each(|part| part.set_memory_limit(None))?;
         }
         let (parts, layers) = (parts.len(), Layers::open(self, 0)?);
-        let source =
-            Converted { checkpoint: self, layers, conversion: &conversion, steps: saved.steps };
+        let source = Converted { layers, conversion: &conversion, steps: saved.steps };
         let Forecast { changes, left_out } = forecast(&source, store, parts)?;
         transfer(&source, store, stream, changes)?;
 
@@ -143,7 +142,6 @@ impl Checkpoint {
 
 /// The rows of a checkpoint, in the lists and the layout of the table that loads it.
 struct Converted<'a> {
-    checkpoint: &'a Checkpoint,
     layers: Layers<'a>,
     conversion: &'a Conversion<'a>,
     steps: u64,
@@ -183,7 +181,7 @@ impl RowSource for Converted<'_> {
             let converted = self
                 .conversion
                 .rows(list, rows, self.steps)
-                .map_err(|reason| self.checkpoint.unsuitable(reason))?;
+                .map_err(|reason| self.layers.checkpoint.unsuitable(reason))?;
             converted.map_or(Ok(()), |(list, rows)| each(list, rows))
         })
     }

@@ -45,9 +45,14 @@ impl<T: Pod> Buffer<T> {
         if placement == Placement::Device {
             return Self::zeroed(stream, len);
         }
-        let (call, bytes) = (Call::new(stream), len.saturating_mul(size_of::<T>()));
-        let mut buffer = Self::from_memory(Memory::allocate_on_host(stream, bytes)?, len);
+        let (call, mut buffer) = (Call::new(stream), Self::uninit_on_host(stream, len)?);
         call.fill(buffer.span_mut(&call)?, 0).map(|()| buffer)
+    }
+
+    /// As [`uninit`](Buffer::uninit), in [host memory](Placement::Host).
+    pub(crate) fn uninit_on_host(stream: &Stream, len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        Ok(Self::from_memory(Memory::allocate_on_host(stream, bytes)?, len))
     }
 
     /// What the buffer takes of the device's memory.

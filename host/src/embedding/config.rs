@@ -201,6 +201,10 @@ impl TableConfig {
         Some(self.spaces[space].optimizer.unwrap_or(optimizer))
     }
 
+    pub(super) fn betas(&self, space: usize) -> [f64; 2] {
+        self.optimizer(space).map_or([0.0; 2], Optimizer::betas)
+    }
+
     pub(crate) fn has_adam(&self, space: usize) -> bool {
         matches!(self.optimizer(space), Some(Optimizer::Adam { .. }))
     }
@@ -338,7 +342,7 @@ impl TableConfig {
                     f32::INFINITY
                 },
                 min_count: self.min_count_of(index),
-                betas: self.optimizer(index).map_or([0.0; 2], Optimizer::betas),
+                betas: self.betas(index),
                 ..Space::zeroed()
             }
         })

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use warpstore_kernels::embedding::table::Clock;
 
-use super::accessor::{Accessor, CtrRule, Optimizer};
+use super::accessor::{Accessor, CtrRule};
 use super::clocks::{Clocks, clock, clock_after};
 use super::config::TableConfig;
 use super::rows::Rows;
@@ -149,14 +149,12 @@ impl<'a> Conversion<'a> {
 
     /// The new table's clocks. Adam starts to count in a key space that did not have it.
     pub fn clocks(&self, old: &Clocks) -> Clocks {
-        let betas =
-            |of: &TableConfig, space| of.optimizer(space).map_or([0.0; 2], Optimizer::betas);
         let carried =
             |old: Clock, from, to| if from == to { old } else { clock_after(old.steps, to) };
         let mut spaces = vec![clock(0, [1.0; 2]); self.to.spaces.len()];
         for (space, target) in self.pairs().filter(|&(space, _)| self.from.has_adam(space)) {
             spaces[target] =
-                carried(old.spaces[space], betas(self.from, space), betas(&self.to, target));
+                carried(old.spaces[space], self.from.betas(space), self.to.betas(target));
         }
         Clocks {
             table: carried(old.table, self.from.accessor.betas(), self.to.accessor.betas()),

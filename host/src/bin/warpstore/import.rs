@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use warpstore::data::{CellKeys, Schema, VectorFiles};
+use warpstore::data::{CellKeys, Column, Schema, VectorFiles};
 use warpstore::embedding::{Keys, Table};
 use warpstore::models::{BIAS_KEY, FmConfig};
 use warpstore::{Device, Stream};
@@ -113,17 +113,23 @@ fn ensure_same_keys(files: &VectorFiles, own: &Schema, like: &Schema) -> Result<
         own.requested.rules == like.requested.rules,
         "the --like model makes its keys by other rules than the exported one"
     );
+    let cells = CellKeys::new(like, None);
+    let differs = |column: &&Column| {
+        let other = cells.slot(&column.name).map(|at| &like.slots[at]);
+        other.is_ok_and(|it| (it.numeric, &it.bounds) != (column.numeric, &column.bounds))
+    };
+    let differing = Vec::from_iter(own.slots.iter().filter(differs));
+    if differing.is_empty() {
+        return Ok(());
+    }
     // If not every row names its column, any may be meant.
-    let (exported, cells) = (files.spaces().unwrap_or(vec![None]), CellKeys::new(like, None));
-    for column in &own.slots {
-        let is_there =
-            exported.iter().any(|name| name.as_ref().is_none_or(|it| *it == column.name));
-        let other = cells.slot(&column.name).ok().filter(|_| is_there).map(|at| &like.slots[at]);
+    let exported = files.spaces().unwrap_or(vec![None]);
+    for Column { name, .. } in differing {
         ensure!(
-            other.is_none_or(|it| (it.numeric, &it.bounds) == (column.numeric, &column.bounds)),
+            exported.iter().all(|own| own.as_ref().is_some_and(|own| own != name)),
             "column `{}` has other buckets in the --like model, so its keys stand for other \
              numbers; leave out --like, or export only other columns",
-            listed(&[&column.name])
+            listed(&[name])
         );
     }
     Ok(())

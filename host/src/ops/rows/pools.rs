@@ -17,7 +17,7 @@ use super::stamp::Stamp;
 use super::ways::WayMemory;
 use crate::device::{Call, FaultLog, Region, Span};
 use crate::error::{ensure_at_most, ensure_len};
-use crate::{Buffer, Device, Placement, Result, Stream};
+use crate::{Buffer, Device, Result, Stream};
 
 /// The row numbers above this are markers.
 const MAX_ROWS: usize = Row::PENDING.0 as usize;
@@ -226,10 +226,10 @@ impl Pools {
         self.ways.is_some()
     }
 
-    /// Scratch that grows with the table, and so lies where its rows do.
+    /// Uninitialised scratch that grows with the table, and so lies where its rows do.
     pub(super) fn sweep_scratch<T: Pod>(&self, stream: &Stream, len: usize) -> Result<Buffer<T>> {
         if self.is_on_host() {
-            Buffer::placed_zeros(stream, len, Placement::Host)
+            Buffer::uninit_on_host(stream, len)
         } else {
             Buffer::uninit(stream, len)
         }
