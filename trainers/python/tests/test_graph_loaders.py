@@ -1,5 +1,8 @@
 """The loaders of `warpstore.graph`."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -106,3 +109,29 @@ def test_bad_arguments_are_named(ring):
         NodeLoader(ring, NODES, [1], 4, features={"x": NODES})
     with pytest.raises(ValueError, match="weight"):
         list(NodeLoader(ring, NODES, [1], 4, method="weighted"))
+
+
+def test_a_fork_refuses_and_drops_a_running_epoch():
+    program = """
+import os, warpstore
+from warpstore.graph import EdgeSet, Graph, NodeLoader
+
+graph = Graph(EdgeSet(range(50), range(1, 51)), device="cpu")
+used, unused = (iter(NodeLoader(graph, range(50), [1], 1)) for _ in range(2))
+next(used), next(unused)
+if os.fork() == 0:
+    del unused
+    try:
+        next(used)
+    except (ValueError, warpstore.Error) as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+print(len(list(used)), len(list(unused)))
+"""
+    command = [sys.executable, "-W", "ignore", "-c", program]
+    done = subprocess.run(
+        command, capture_output=True, check=True, text=True, timeout=60
+    )
+    assert done.stderr == ""
+    assert done.stdout.endswith("before this process was forked\n49 49\n")

@@ -9,7 +9,7 @@ use super::loaded::{Gather, Loaded, Sample};
 use super::order::Order;
 use super::prefetch::Prefetch;
 use crate::graph::options::Sampling;
-use crate::{Result, Stream};
+use crate::{Error, Result, Stream};
 
 /// Samples for the seeds at some positions.
 pub(super) type Draw<B> =
@@ -48,6 +48,8 @@ pub struct Epoch<B> {
     prefetch: Option<Prefetch<Loaded<B>>>,
     /// The number of the next batch, until the epoch has ended.
     next: Option<usize>,
+    /// The process that started the epoch.
+    process: u32,
 }
 
 impl<B: Sample> Epoch<B> {
@@ -60,10 +62,13 @@ impl<B: Sample> Epoch<B> {
                 .inspect_err(|error| tracing::warn!(%error, "a loader gets no thread of its own"))
                 .ok()
         });
-        Self { plan, caller: caller.clone(), prefetch, next: Some(0) }
+        Self { plan, caller: caller.clone(), prefetch, next: Some(0), process: std::process::id() }
     }
 
     fn load(&mut self, number: usize) -> Result<Option<Loaded<B>>> {
+        if self.is_in_fork() {
+            return Err(Error::invalid("epoch", "it was started before this process was forked"));
+        }
         if !self.plan.graph.any(number < self.plan.count)? {
             return Ok(None);
         }
@@ -71,6 +76,26 @@ impl<B: Sample> Epoch<B> {
             Some(prefetch) => prefetch.next(&self.caller).map(Some),
             None => self.plan.load(&self.caller, number).map(Some),
         }
+    }
+}
+
+impl<B> Epoch<B> {
+    fn is_in_fork(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    fn stop_prefetching(&mut self) {
+        let prefetch = self.prefetch.take();
+        // A fork has no thread to wait for, and that thread may have held the channels' locks.
+        if self.is_in_fork() {
+            std::mem::forget(prefetch);
+        }
+    }
+}
+
+impl<B> Drop for Epoch<B> {
+    fn drop(&mut self) {
+        self.stop_prefetching();
     }
 }
 
@@ -82,7 +107,7 @@ impl<B: Sample> Iterator for Epoch<B> {
         let item = self.load(number).transpose();
         match item {
             Some(Ok(_)) => self.next = Some(number + 1),
-            _ => self.prefetch = None,
+            _ => self.stop_prefetching(),
         }
         item
     }
