@@ -1,5 +1,6 @@
 //! The elements of an array, as an input or an output that needs no GIL.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use pyo3::prelude::*;
@@ -117,15 +118,21 @@ impl<T: Element> Lent<T> {
 impl<T: Element> Fresh<T> {
     /// The elements in row-major order.
     pub fn output(&mut self) -> Output<'_, T> {
-        match &mut self.0.memory {
+        self.part(0..self.0.shape.iter().product())
+    }
+
+    /// Some of the elements. Panics unless the array has them.
+    pub fn part(&mut self, range: Range<usize>) -> Output<'_, T> {
+        let elements = match &mut self.0.memory {
             // SAFETY: `owner` keeps these aligned elements, which nothing else knows of yet. They
             // come from another language's allocator, and any bits are a valid `T`.
-            &mut Memory::Host { address, len } => Output::from(unsafe {
+            &mut Memory::Host { address, len } => unsafe {
                 std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(address), len)
-            }),
-            Memory::Copied(values) => values.into(),
-            Memory::Device(buffer) => buffer.into(),
-        }
+            },
+            Memory::Copied(values) => values,
+            Memory::Device(buffer) => return buffer.slice_mut(range).expect("it has the elements"),
+        };
+        Output::from(&mut elements[range])
     }
 
     /// The array or the tensor.

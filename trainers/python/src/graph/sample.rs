@@ -77,14 +77,12 @@ fn joined<T: Element>(
     shape: &[usize],
     parts: &[&Buffer<T>],
 ) -> Result<Array> {
-    let stream = site.stream();
-    let all = py.detach(|| {
-        let (mut all, mut start) = (Buffer::zeroed(stream, shape.iter().product())?, 0);
-        for &part in parts {
-            all.slice_mut(start..start + part.len())?.copy_from(stream, part)?;
+    let (mut all, mut start) = (site.empty(py, shape)?, 0);
+    py.detach(|| {
+        parts.iter().try_for_each(|&part| {
             start += part.len();
-        }
-        Ok::<_, warpstore::Error>(all)
+            all.part(start - part.len()..start).copy_from(site.stream(), part)
+        })
     })?;
-    site.copy(py, shape, (&all).into())
+    Ok(all.finish())
 }
