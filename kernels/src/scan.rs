@@ -1,5 +1,6 @@
 //! Prefix sums: within a block, across the blocks of a launch, and as a kernel.
 
+use crate::memory::Stale;
 use crate::{Block, BlockKernel, Local, Ptr, entry, unroll};
 
 /// The sum of `value` over the threads before this one, and over all `32 * WARPS` threads.
@@ -78,14 +79,18 @@ pub unsafe fn look_back(warp: impl Block, status: Ptr<u64>, tile: u32, total: u3
     before
 }
 
-/// Replaces each value by the wrapping sum of those before it, and appends the total.
+/// Gives each value the wrapping sum of those before it, and appends the total.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Scan {
-    /// `len` values and one more word.
+    /// `len` values.
     pub values: Ptr<u32>,
+    /// `len + 1` words, which either start where the values do or lie apart from them.
+    pub sums: Ptr<u32>,
     /// One word for each block and then one more, all zero.
     pub status: Ptr<u64>,
+    /// The status of an earlier launch.
+    pub stale: Stale,
     /// The number of values. The launch has `len / TILE + 1` blocks.
     pub len: u32,
 }
@@ -102,9 +107,10 @@ impl BlockKernel for Scan {
     #[inline(always)]
     unsafe fn run<B: Block>(&self, block: B) {
         let shared = block.shared();
-        // SAFETY: reads stay below `len` and writes at or below it; each thread writes only what
+        // SAFETY: reads stay below `len` and writes at or below it; each thread writes only where
         // it read.
         unsafe {
+            self.stale.clear(block);
             let tile = take_tile(block, self.status.cast(), shared.at(8u32));
             let first = tile * Self::TILE + block.thread() * 8;
             let (mut own, mut sum) = ([0; 8], 0u32);
@@ -124,7 +130,7 @@ impl BlockKernel for Scan {
             let before = before.wrapping_add(shared.read(9u32));
             unroll!(i < 8 => {
                 if first + i as u32 <= self.len {
-                    self.values.write(first + i as u32, before.wrapping_add(own[i]));
+                    self.sums.write(first + i as u32, before.wrapping_add(own[i]));
                 }
             });
         }

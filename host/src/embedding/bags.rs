@@ -119,7 +119,7 @@ impl<'a> Bags<'a> {
         elements: usize,
     ) -> Result<(Vec<SlotPlan>, Bagging)> {
         let (slots, len) = (keys.slot_count(spaces)?, keys.values.len());
-        let may_be_spare = keys.is_in_bags() && slots > 0;
+        let may_be_spare = keys.may_be_spare() && slots > 0;
         let samples = self.samples(slots, if may_be_spare { 0 } else { len })?;
         ensure_len("the list of poolings", self.each.map_or(slots, <[_]>::len), slots)?;
         let weights = self.given.weights;
@@ -127,9 +127,17 @@ impl<'a> Bags<'a> {
         let (stated, found) =
             (keys.lengths(spaces)?.map(Vec::from_iter), self.slot_lengths(slots, samples)?);
         if let Some(found) = &found {
+            let held: usize = found.iter().sum();
+            if held != len && keys.is_in_bags() && !may_be_spare {
+                let reason = format!("the bags hold {held} keys, but there are {len}");
+                return Err(Error::invalid(self.name(), reason));
+            }
             ensure_agree(self.name(), stated.as_deref(), found, (len, samples))?;
         }
-        let lengths = stated.or(found).or_else(|| (samples == 0).then(|| vec![0; slots]));
+        let lengths = stated.or(found).or_else(|| match samples {
+            0 => Some(vec![0; slots]),
+            _ => (slots == 1 && !may_be_spare).then(|| vec![len]),
+        });
         let plan = |(space, own): (usize, Option<usize>)| SlotPlan {
             space,
             len: own.zip(lengths.as_ref()).map_or(0, |(own, lengths)| lengths[own]),
@@ -144,6 +152,7 @@ impl<'a> Bags<'a> {
             positions: len,
             elements,
             is_open: lengths.is_none(),
+            has_all_keys: !may_be_spare,
         });
         let bagging =
             Bagging { samples, is_weighted: weights.is_some(), is_matrix: self.is_matrix, bounds };

@@ -46,6 +46,7 @@ enum Lengths<'a> {
     Each(&'a [usize]),
     Even,
     InBags,
+    AllInBags,
 }
 
 impl<'a> Keys<'a> {
@@ -74,6 +75,12 @@ impl<'a> Keys<'a> {
         Self { values: values.into(), lengths: Lengths::InBags, only: Only::All }
     }
 
+    /// As [`in_bags`](Keys::in_bags), but the last bag must end where the keys do. If it does not, that
+    /// is an error or, for bags on the device, a fault of that bag.
+    pub fn all_in_bags(values: impl Into<Input<'a, u64>>) -> Self {
+        Self { lengths: Lengths::AllInBags, ..Self::even(values) }
+    }
+
     /// Leaves out all but these slots, which must be in ascending order. The lengths, the bags and
     /// the output then have a part only for each of these.
     pub fn only(self, slots: &'a [usize]) -> Self {
@@ -85,7 +92,7 @@ impl<'a> Keys<'a> {
         let mut lengths = self.lengths(spaces)?.ok_or_else(|| {
             Error::invalid(
                 "keys",
-                "`Keys::in_bags` is for pooled pulls and lookups, which have bags",
+                "`Keys::in_bags` and `all_in_bags` are for pooled pulls and lookups, which have bags",
             )
         })?;
         Ok(self
@@ -114,7 +121,7 @@ impl<'a> Keys<'a> {
         let (len, slots) = (self.values.len(), self.slot_count(spaces)?);
         ensure_at_most("the number of keys", len, MAX_BATCH)?;
         let each = match self.lengths {
-            Lengths::InBags => return Ok(None),
+            Lengths::InBags | Lengths::AllInBags => return Ok(None),
             Lengths::Even if len.is_multiple_of(slots) => None,
             Lengths::Even => {
                 return Err(Error::invalid(
@@ -143,6 +150,11 @@ impl<'a> Keys<'a> {
     }
 
     pub(super) fn is_in_bags(self) -> bool {
+        matches!(self.lengths, Lengths::InBags | Lengths::AllInBags)
+    }
+
+    /// Whether keys after the last bag are ignored.
+    pub(super) fn may_be_spare(self) -> bool {
         matches!(self.lengths, Lengths::InBags)
     }
 }

@@ -1,15 +1,16 @@
 //! Exclusive prefix sums.
 
+use warpstore_kernels::Ptr;
 use warpstore_kernels::scan::Scan;
 
-use crate::device::{Call, Scratch, SpanMut};
-use crate::error::ensure_at_most;
+use crate::device::{Call, Counters, Span, SpanMut};
+use crate::error::{ensure_at_most, ensure_len};
 use crate::{MAX_BATCH, Result};
 
 /// The scratch of a prefix sum.
 #[derive(Default)]
 pub struct Scanner {
-    status: Scratch<u64>,
+    status: Counters,
 }
 
 impl Scanner {
@@ -17,26 +18,50 @@ impl Scanner {
     /// anything, becomes the total of the others.
     pub fn scan(&mut self, call: &Call, mut values: SpanMut<u32>) -> Result<()> {
         let Some(len) = values.len().checked_sub(1) else { return Ok(()) };
+        // SAFETY: the span has `len + 1` words.
+        unsafe { self.run(call, values.ptr(), values.ptr(), len) }
+    }
+
+    /// Writes where each run starts, and where the last ends, if they have these lengths.
+    pub fn offsets(&mut self, call: &Call, lengths: Span<u32>, mut to: SpanMut<u32>) -> Result<()> {
+        ensure_len("the list of offsets", to.len(), lengths.len() + 1)?;
+        // SAFETY: the spans have those lengths, and a mutable one overlaps no other.
+        unsafe { self.run(call, lengths.ptr(), to.ptr(), lengths.len()) }
+    }
+
+    /// # Safety
+    /// The arrays must be as [`Scan`] describes them, and the call's to use.
+    unsafe fn run(
+        &mut self,
+        call: &Call,
+        values: Ptr<u32>,
+        sums: Ptr<u32>,
+        len: usize,
+    ) -> Result<()> {
         ensure_at_most("the length of a prefix sum", len, MAX_BATCH)?;
-        let (values, len) = (values.ptr(), len as u32);
+        let len = len as u32;
         if !call.device().has_blocks() {
             call.stream().run_on_host(move || {
                 let mut sum = 0_u32;
-                // SAFETY: the span has `len + 1` words, which this stream may write.
+                // SAFETY: our caller vouches for both arrays.
                 unsafe {
                     for at in 0..len {
-                        sum = sum.wrapping_add(values.at(at).raw().replace(sum));
+                        let value = values.read(at);
+                        sums.write(at, sum);
+                        sum = sum.wrapping_add(value);
                     }
-                    values.write(len, sum);
+                    sums.write(len, sum);
                 }
             });
             return Ok(());
         }
         let blocks = len / Scan::TILE + 1;
-        let mut status = self.status.span_mut(call, blocks as usize + 1)?;
-        call.fill(status.reborrow(), 0)?;
-        // SAFETY: the span has `len + 1` words, and the status a zero for each block and one more.
-        unsafe { call.stream().launch_blocks(Scan { values, status: status.ptr(), len }, blocks) }
+        self.status.start(call, 2 * (blocks as usize + 1), |mut zeros, stale| {
+            let scan = Scan { values, sums, status: zeros.ptr().cast(), stale, len };
+            // SAFETY: our caller vouches for both arrays, and the status is an aligned zero for each
+            // block and one more.
+            unsafe { call.stream().launch_blocks(scan, blocks) }
+        })
     }
 }
 
@@ -51,7 +76,7 @@ mod tests {
     fn sums_match_a_running_total() {
         for stream in crate::ops::streams() {
             let mut scanner = Scanner::default();
-            for len in [0, 1, 2047, 2048, 2049, 80_000] {
+            for len in [0, 1, 2047, 2048, 80_000, 2049, 70_000] {
                 let values: Vec<u32> = (0..=len).map(|i| splitmix64(i) as u32).collect();
                 let expected: Vec<u32> = values
                     .iter()
@@ -59,6 +84,10 @@ mod tests {
                     .collect();
                 let mut buffer = Buffer::from_slice(&stream, &values).unwrap();
                 let call = Call::new(&stream);
+                let mut offsets = call.temporary(values.len()).unwrap();
+                let lengths = buffer.span(&call).unwrap().slice(0..len as usize);
+                scanner.offsets(&call, lengths, offsets.reborrow()).unwrap();
+                assert!(call.download(offsets.as_span()).unwrap() == expected);
                 scanner.scan(&call, buffer.span_mut(&call).unwrap()).unwrap();
                 assert!(buffer.to_vec(&stream).unwrap() == expected, "{len} values on {stream:?}");
             }

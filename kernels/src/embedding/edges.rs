@@ -30,6 +30,8 @@ pub struct FindEdges {
     pub len: u32,
     /// See [`plan_tasks`].
     pub grain: u32,
+    /// Whether the last edge is moved to the end of the keys.
+    pub has_all_keys: bool,
 }
 
 impl Kernel for FindEdges {
@@ -51,6 +53,9 @@ impl Kernel for FindEdges {
                 };
                 let mut end =
                     if next > 0 { self.offsets.read(next).min(self.len).max(edge) } else { 0 };
+                if self.has_all_keys & (next == self.bags) {
+                    end = self.len;
+                }
                 let mut distance = 1;
                 while distance < W::LANES {
                     end = end.max(warp.shuffle(end, warp.lane().saturating_sub(distance)));

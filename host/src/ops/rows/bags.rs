@@ -81,6 +81,10 @@ impl BagMemory {
                 call.copy_input(offsets, kept.reborrow())?;
                 (kept.into_span(), Ptr::NULL)
             }
+            Division::Lengths(lengths) if lengths.on_host().is_none() => {
+                self.scanner.offsets(call, call.input(lengths)?, kept.reborrow())?;
+                (kept.into_span(), Ptr::NULL)
+            }
             Division::Lengths(lengths) => {
                 call.copy_input(lengths, kept.reborrow().slice(0..count))?;
                 self.scanner.scan(call, kept.reborrow())?;
@@ -103,6 +107,7 @@ impl BagMemory {
                 bags: count as u32,
                 len,
                 grain,
+                has_all_keys: layout.bounds().is_some_and(|bounds| bounds.has_all_keys),
             };
             // SAFETY: the slots are the open layout's, which fits the table. There is an offset for each
             // bag and one more, and the kernel keeps the slots within the keys whatever those hold.

@@ -77,6 +77,8 @@ pub struct Bounds {
     pub elements: usize,
     /// Whether only the device can read the bags.
     pub is_open: bool,
+    /// Whether the bags must use every position after all.
+    pub has_all_keys: bool,
 }
 
 /// A slot that is to be laid out.
@@ -190,7 +192,7 @@ impl Layout {
     }
 
     /// Checks the bounds, and leaves the slots' lengths to the device if only that knows them.
-    fn bound(&mut self, Bounds { positions, elements, is_open }: Bounds) -> Result<()> {
+    fn bound(&mut self, Bounds { positions, elements, is_open, .. }: Bounds) -> Result<()> {
         assert!(self.len() <= if is_open { 0 } else { positions } && (self.bags > 0 || !is_open));
         ensure_at_most("the number of keys", positions, MAX_BATCH)?;
         if elements < self.elements || !self.has(Mode::SEQUENCE) {

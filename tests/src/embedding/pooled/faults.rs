@@ -62,6 +62,28 @@ fn a_bag_beyond_the_keys_is_skipped(stream: &Stream) {
     });
 }
 
+fn keys_that_must_all_be_in_bags_are_not_left_over(stream: &Stream) {
+    let (lengths, keys) = ([1, 2, 1, 1], [1, 2, 3, 4, 5, 6]);
+    let on_device = Buffer::from_slice(stream, &lengths).unwrap();
+    for slots in [&[1][..], &[0, 1], &[1, 2]] {
+        let [all, too_many] = [&keys[..5], &keys].map(|keys| Keys::all_in_bags(keys).only(slots));
+        on_each_store(stream, &ones(3), |table| {
+            let on_host = Bags::from_lengths(&lengths);
+            let error = table.pull_pooled(stream, too_many, on_host, &mut [JUNK; 4]).unwrap_err();
+            assert!(error.to_string().contains("the bags hold 5 keys, but there are 6"), "{error}");
+
+            let bags = Bags::from_lengths(&on_device);
+            assert_eq!(step((stream, table), too_many, bags, 4), [1.0, 2.0, 1.0, 0.0]);
+            assert_fault(table.check(stream), FaultKind::BadOffset, 1, 3);
+            assert_eq!(table.len(stream).unwrap(), 4);
+
+            assert_eq!(step((stream, table), all, bags, 4), [0.75, 1.5, 0.75, 1.0]);
+            assert_eq!(step((stream, table), all, on_host, 4), [0.5, 1.0, 0.5, 0.75]);
+            assert_eq!(table.len(stream).unwrap(), 5);
+        });
+    }
+}
+
 /// In 32 bits, each list adds up to the number of keys.
 fn lengths_whose_sum_overflows_are_reported(stream: &Stream) {
     for lengths in [[1, u32::MAX, 2, 2], [1, 1 << 31, 1 << 31, 3]] {
@@ -202,6 +224,7 @@ on_each_device!(
     a_key_that_is_only_in_bad_bags_gets_no_row_on_any_store,
     a_key_that_is_only_in_bad_bags_does_not_wait_on_any_store,
     a_bag_beyond_the_keys_is_skipped,
+    keys_that_must_all_be_in_bags_are_not_left_over,
     lengths_whose_sum_overflows_are_reported,
     a_sequence_that_does_not_fit_is_cut_short,
     a_sequence_with_a_bad_edge_gets_no_rows,

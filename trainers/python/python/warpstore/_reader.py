@@ -123,6 +123,4 @@ class Reader:
         width = sum(self._widths[number] for number in numbers)
         means = [is_mean(each) for each in poolings]
         layout = _native.Layout(numbers, width, means)
-        batch = Batch(keys, layout, "float32", lengths, offsets, weights)
-        batch.guard_last_bag()
-        return batch
+        return Batch(keys, layout, "float32", lengths, offsets, weights)

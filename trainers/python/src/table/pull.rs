@@ -159,22 +159,10 @@ impl Request<'_> {
         let values = self.keys.input();
         let keys = match (self.counts, &self.bags) {
             (Some(counts), _) => Keys::new(values, counts),
-            (None, Some(_)) if self.slots.len() > 1 => Keys::in_bags(values),
-            (None, _) => Keys::even(values),
+            (None, Some(_)) => Keys::all_in_bags(values),
+            (None, None) => Keys::even(values),
         };
         keys.only(self.slots)
-    }
-}
-
-impl Division {
-    /// Where the last bag ends, if that is known without waiting.
-    fn end_on_host(&self) -> Option<usize> {
-        match self {
-            Self::Lengths(lengths) => {
-                Some(lengths.on_host()?.iter().map(|&len| len as usize).sum())
-            }
-            Self::Offsets(offsets) => offsets.on_host()?.last().map(|&end| end as usize),
-        }
     }
 }
 
@@ -191,12 +179,6 @@ impl<'a> LentBags<'a> {
             (None, Some(offsets)) => Division::Offsets(read("the array of offsets", offsets)?),
             _ => return Err(invalid("bags need either lengths or offsets")),
         };
-        // `Keys::in_bags` would ignore the keys after the last bag.
-        if let Some(end) = division.end_on_host().filter(|&end| [end] != keys) {
-            return Err(invalid(format!(
-                "the bags hold {end} ids, but the ids have shape {keys:?}"
-            )));
-        }
         let what = "the array of weights";
         let weights =
             batch.weights.as_ref().map(|array| site.read(what, array)?.with_shape(what, keys));

@@ -106,8 +106,6 @@ class EmbeddingBagCollection(TableModule):
             ensure_tensor("the input's weights", batch.weights)
         if features.keys() != self._features:
             _select(batch, features.keys(), self._features)
-        elif counts is None:
-            batch.guard_last_bag()
         rows = self._fetch(batch)
         torchrec = sys.modules.get("torchrec.sparse.jagged_tensor")
         output = getattr(torchrec, "KeyedTensor", KeyedTensor)
