@@ -37,6 +37,19 @@ impl<S: Trainable + ?Sized> TableOf<S> {
         self.apply_together(vec![(stream, push)])
     }
 
+    /// Queues now the sort with which a push of this pull alone begins. It changes no result.
+    ///
+    /// That saves time if the device would otherwise wait for the host before the push. Only the next
+    /// push can use the sort. A sharded table does nothing, and nor does a capture.
+    pub fn sort_ahead(&mut self, stream: &Stream, pulled: &Pulled) -> Result<()> {
+        self.call_mut(stream, Scope::Capturable, |store, call| {
+            store.batches(stream)?.find(pulled)?.with(|batch| match stream.is_capturing() {
+                true => Ok(()),
+                false => store.sort_ahead(&call, batch),
+            })
+        })
+    }
+
     /// Makes one step of the pushes of some callers.
     pub(crate) fn apply_together<'a>(&mut self, pushes: Vec<(&'a Stream, Push<'a>)>) -> Result<()> {
         let _span = tracing::debug_span!("push").entered();

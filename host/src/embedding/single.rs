@@ -171,6 +171,10 @@ impl Writes for Local {
         self.prefetch(call, batch.layout().lengths(), keys)
     }
 
+    fn sort_ahead(&mut self, call: &Call, batch: &Batch) -> Result<()> {
+        self.sort_ahead(call, batch)
+    }
+
     fn apply(&mut self, steps: &mut [Step]) -> Result<()> {
         let [step] = steps else {
             return Err(Error::invalid(

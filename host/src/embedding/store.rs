@@ -194,6 +194,11 @@ pub mod sealed {
         /// Starts bringing the rows of a batch to the devices of cached parts. It has not been sent.
         fn prefetch(&mut self, call: &Call, batch: &mut Batch, keys: Span<u64>) -> Result<()>;
 
+        /// Starts the work of a pulled batch's push that needs no gradients, if the store can.
+        fn sort_ahead(&mut self, _call: &Call, _batch: &Batch) -> Result<()> {
+            Ok(())
+        }
+
         /// Makes one optimizer step of the pushes of some callers.
         fn apply(&mut self, steps: &mut [Step]) -> Result<()>;
 

@@ -21,7 +21,7 @@ pub struct Sorter {
 }
 
 /// What the host knows of a sort's segments.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Extent {
     /// Their number.
     pub segments: u32,
@@ -147,7 +147,14 @@ impl Sorter {
                     .launch_blocks(SortShort::<8> { segments, keys, to, passes }, extent.segments)?
             };
         }
-        let [keys, origins, ..] = arrays.map(|array| array.into_span());
+        self.latest(call, extent)
+    }
+
+    /// The result of the latest sort again, which must have had this extent.
+    pub fn latest<'s>(&'s self, call: &'s Call, extent: Extent) -> Result<Sorted<'s>> {
+        let words = self.pairs.span(call, 4 * extent.stride())?;
+        let [keys, origins] =
+            [0, extent.stride()].map(|start| words.slice(start..start + extent.total as usize));
         Ok(Sorted { keys, origins })
     }
 

@@ -16,6 +16,7 @@ mod precision;
 mod properties;
 mod pull;
 mod push;
+mod sort_ahead;
 mod streams;
 mod waiting;
 

@@ -113,7 +113,7 @@ def test_bad_arguments_are_named(ring):
 
 def test_a_fork_refuses_and_drops_a_running_epoch():
     program = """
-import os, warpstore
+import os
 from warpstore.graph import EdgeSet, Graph, NodeLoader
 
 graph = Graph(EdgeSet(range(50), range(1, 51)), device="cpu")
@@ -123,7 +123,7 @@ if os.fork() == 0:
     del unused
     try:
         next(used)
-    except (ValueError, warpstore.Error) as error:
+    except ValueError as error:
         print(error, flush=True)
     os._exit(0)
 os.wait()

@@ -102,6 +102,10 @@ impl Local {
         self.admission.run(call, &mut self.rows, batch, admission, direct)
     }
 
+    pub(crate) fn sort_ahead(&mut self, call: &Call, batch: &Batch) -> Result<()> {
+        self.merger.sort_ahead(call, self.rows.pools(), batch)
+    }
+
     pub(crate) fn prepare_push<'c>(&mut self, step: &mut Step<'c, '_>) -> Result<PreparedPush<'c>> {
         let (call, mut prepared) = (step.call, PreparedPush { joined: None, admission: None });
         let unpulled = || step.parts.iter().filter(|part| step.creates_rows && part.keys.is_some());

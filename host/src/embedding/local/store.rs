@@ -211,6 +211,7 @@ impl Local {
     ) -> Result<()> {
         let offered = step.offered(&self.rows)?;
         self.growth.make_room_for_all(&Call::new(stream), &mut self.rows, offered)?;
+        self.merger.forget_sort();
         step.replay(stream, &mut self.rows)
     }
 }

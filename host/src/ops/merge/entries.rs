@@ -11,7 +11,7 @@ use warpstore_kernels::embedding::row::{Format, Numbers};
 
 use crate::device::{CachedUpload, Call, Scratch, SpanMut};
 use crate::error::{ensure_at_most, ensure_len};
-use crate::ops::rows::{Batch, Pools, RowsIn, Stamp};
+use crate::ops::rows::{Batch, Layout, Pools, RowsIn, Stamp};
 use crate::ops::sort::Extent;
 use crate::{Error, MAX_BATCH, Result};
 
@@ -48,7 +48,7 @@ pub(super) struct EntryList {
     /// Whether all rows and gradients are as the kernel for [small](SMALL_DIM) rows needs them.
     pub is_small: bool,
     /// Whether entries are the positions of the only pull.
-    is_direct: bool,
+    pub is_direct: bool,
     /// The batch and the gradients' address of each pull that was planned for.
     planned: Vec<(Stamp, usize)>,
     used: Vec<UsedSlot>,
@@ -70,11 +70,9 @@ impl EntryList {
         pulls: &[Gradients],
         needs_lines: bool,
     ) -> Result<()> {
-        self.planned.clear();
-        self.used.clear();
+        let slots = self.group(pulls.iter().map(|pull| pull.batch.layout()), needs_lines)?;
         (self.quads, self.team_shift, self.is_small) = (0, 0, true);
-        let (mut len, mut slots) = (0, 0);
-        for (pull, Gradients { batch, rows, of_weights }) in pulls.iter().enumerate() {
+        for Gradients { batch, rows, of_weights } in pulls {
             let (layout, gradients) = (batch.layout(), rows.numbers(batch.layout())?);
             pools.assert_fits(layout);
             let weights = of_weights.as_ref().map_or(layout.given_len(), SpanMut::len);
@@ -82,16 +80,9 @@ impl EntryList {
             if rows.format() != pulls[0].rows.format() {
                 return Err(Error::invalid("push", "its gradients are of several types"));
             }
-            for (index, slot) in layout.used() {
+            for (_, slot) in layout.used() {
                 let (space, start) =
                     (slot.space as usize, gradients.skip(slot.offset).start.address());
-                self.used.push(UsedSlot {
-                    space: slot.space,
-                    pull: pull as u32,
-                    index: index as u32,
-                    number: (slots + index) as u32,
-                    most_keys: if layout.is_open() { layout.len() as u32 } else { slot.len },
-                });
                 let shape = pools.shape(pools.pool_of(space));
                 self.team_shift = self.team_shift.max(sum_team_shift(shape));
                 self.is_small &= shape.has_quads()
@@ -99,8 +90,41 @@ impl EntryList {
                     && slot.stride.is_multiple_of(4)
                     && start.is_multiple_of(4 * gradients.format.bytes() as usize);
             }
-            (len, slots) = (len + layout.len(), slots + layout.slots().len());
             self.quads += layout.quads();
+        }
+        if !self.is_direct {
+            let len = self.extent.total as usize;
+            self.sent_members.reserve(call, self.used.len())?;
+            self.groups.reserve(call, self.extent.segments as usize)?;
+            self.words.reserve(call, 2 * len + slots)?;
+            self.keys.reserve(call, len)?;
+            self.sources.reserve(call, len)?;
+        }
+        self.planned.extend(pulls.iter().map(identify));
+        Ok(())
+    }
+
+    /// The part of a plan that needs no gradients: the extent, and whether the entries are direct.
+    /// Returns the number of slots in all.
+    pub fn group<'l>(
+        &mut self,
+        layouts: impl ExactSizeIterator<Item = &'l Layout>,
+        needs_lines: bool,
+    ) -> Result<usize> {
+        self.planned.clear();
+        self.used.clear();
+        self.is_direct = layouts.len() == 1;
+        let (mut len, mut slots) = (0, 0);
+        for (pull, layout) in layouts.enumerate() {
+            self.used.extend(layout.used().map(|(index, slot)| UsedSlot {
+                space: slot.space,
+                pull: pull as u32,
+                index: index as u32,
+                number: (slots + index) as u32,
+                most_keys: if layout.is_open() { layout.len() as u32 } else { slot.len },
+            }));
+            self.is_direct &= !needs_lines || layout.bagging().is_none();
+            (len, slots) = (len + layout.len(), slots + layout.slots().len());
         }
         ensure_at_most("the number of keys in a push", len, MAX_BATCH)?;
         ensure_at_most("the number of slots in a push", slots, MAX_BATCH)?;
@@ -110,23 +134,13 @@ impl EntryList {
             groups.map(|group| group.iter().map(|slot| slot.most_keys as usize).sum::<usize>());
         let (groups, longest) =
             lengths.fold((0, 0), |(count, longest), len| (count + 1, len.max(longest)));
-        self.is_direct = groups == self.used.len()
-            && matches!(pulls, [only] if !needs_lines || only.batch.layout().bagging().is_none());
-        let segments = if self.is_direct { slots } else { groups };
+        self.is_direct &= groups == self.used.len();
         self.extent = Extent {
-            segments: segments as u32,
+            segments: if self.is_direct { slots } else { groups } as u32,
             total: len as u32,
             longest: longest.min(len) as u32,
         };
-        if !self.is_direct {
-            self.sent_members.reserve(call, self.used.len())?;
-            self.groups.reserve(call, groups)?;
-            self.words.reserve(call, 2 * len + slots)?;
-            self.keys.reserve(call, len)?;
-            self.sources.reserve(call, len)?;
-        }
-        self.planned.extend(pulls.iter().map(identify));
-        Ok(())
+        Ok(slots)
     }
 
     /// Lists the entries and their groups, and writes the gradients of weights. The table has

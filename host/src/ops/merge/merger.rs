@@ -18,7 +18,7 @@ use super::entries::{EntryList, Gradients};
 use crate::Result;
 use crate::device::{Call, Counters, Scratch};
 use crate::ops::pieces::{COUNT_WORDS, PieceList};
-use crate::ops::rows::{FirstPositions, KeyedRows, Pools, beside_moves, touch};
+use crate::ops::rows::{self, FirstPositions, KeyedRows, Pools, Stamp, beside_moves, touch};
 use crate::ops::sort::{Extent, Sorter};
 
 /// How a push adds up the gradients of a key that occurs several times.
@@ -46,12 +46,28 @@ pub struct Merger {
     method: Merge,
     list: EntryList,
     sorter: Sorter,
+    /// What the sorter holds, if that was sorted ahead of its push.
+    ahead: Option<SortedRows>,
     counters: Counters,
     pieces: PieceList,
     /// The sums of an atomic merge.
     sums: Scratch<f32>,
     firsts: FirstPositions,
     leaders: Scratch<Row>,
+}
+
+/// Identifies the rows of one pull, as they were when they were sorted.
+#[derive(PartialEq)]
+struct SortedRows {
+    batch: Stamp,
+    numbering: Stamp,
+    extent: Extent,
+}
+
+impl SortedRows {
+    fn new(pools: &Pools, batch: &rows::Batch, extent: Extent) -> Self {
+        Self { batch: batch.layout_stamp(), numbering: pools.numbering(), extent }
+    }
 }
 
 impl Merger {
@@ -62,12 +78,34 @@ impl Merger {
             method: Merge::default(),
             list: EntryList::default(),
             sorter: Sorter::default(),
+            ahead: None,
             counters: Counters::default(),
             pieces: PieceList::default(),
             sums: Scratch::default(),
             firsts: FirstPositions::default(),
             leaders: Scratch::default(),
         }
+    }
+
+    /// Sorts the rows of a pull, for a push of it alone that comes next. It does nothing if that push
+    /// would first have to find the rows again, or to join slots.
+    pub fn sort_ahead(&mut self, call: &Call, pools: &Pools, batch: &rows::Batch) -> Result<()> {
+        self.ahead = None;
+        self.list.group([batch.layout()].into_iter(), false)?;
+        if !self.list.is_direct || !batch.is_current(pools) {
+            return Ok(());
+        }
+        let (view, extent) = (batch.view(call)?, self.list.extent);
+        let keys = (view.segments(), extent, batch.rows(call, pools)?.ptr().cast());
+        // SAFETY: the stream may read the batch's slots and rows, and the extent is that of its layout.
+        unsafe { self.sorter.sort_segments(call, keys, row_bits(call, pools))? };
+        self.ahead = Some(SortedRows::new(pools, batch, extent));
+        Ok(())
+    }
+
+    /// Must come before a replay, whose recorded pushes use the same scratch.
+    pub fn forget_sort(&mut self) {
+        self.ahead = None;
     }
 
     /// Plans a push and allocates for it. The pools must have their final size, but the pulls need
@@ -82,6 +120,8 @@ impl Merger {
         self.method = method;
         self.list.plan(call, pools, pulls, method == Merge::Atomic)?;
         let (extent, len) = (self.list.extent, self.list.extent.total as usize);
+        // Scratch that grows loses its contents.
+        self.ahead.take_if(|ahead| ahead.extent != extent);
         let pieces = self.section_room() * sections(extent) as usize;
         self.pieces.reserve(
             call,
@@ -161,12 +201,18 @@ impl Merger {
     ) -> Result<()> {
         let (mut entries, groups) = self.list.build(call, pools, pulls, self.slot_count)?;
         let (stream, extent) = (call.stream(), self.list.extent);
+        let is_sorted = self.ahead.take().is_some_and(|ahead| {
+            self.list.is_direct && ahead == SortedRows::new(pools, pulls[0].batch, extent)
+        });
         // SAFETY: the entries and their groups were listed on this stream, as the extent says.
         let sorted = unsafe {
             match self.method {
                 Merge::Deterministic => {
                     let keys = (groups.segments(), extent, entries.rows.cast());
-                    let sorted = self.sorter.sort_segments(call, keys, row_bits(call, pools))?;
+                    let sorted = match is_sorted {
+                        true => self.sorter.latest(call, extent)?,
+                        false => self.sorter.sort_segments(call, keys, row_bits(call, pools))?,
+                    };
                     Pairs { keys: sorted.keys.ptr(), origins: sorted.origins.ptr() }
                 }
                 _ => self.keep_leaders(call, table, (&mut entries, groups))?,

@@ -1,6 +1,6 @@
 //! A table of any store, which threads use without the GIL.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use pyo3::prelude::*;
@@ -28,6 +28,8 @@ pub struct Table {
     pub(super) rate_factor: Mutex<f32>,
     /// The most keys that a push has had.
     pub(super) largest_push: AtomicUsize,
+    /// Whether the latest push was of one pull, and there has been no pull since.
+    pub(super) follows_lone_push: AtomicBool,
 }
 
 static TABLES_MADE: AtomicU64 = AtomicU64::new(0);
@@ -84,6 +86,7 @@ impl Table {
                 identity: TABLES_MADE.fetch_add(1, Ordering::Relaxed).into(),
                 rate_factor: kind.readable().config().rate_factor.into(),
                 largest_push: 0.into(),
+                follows_lone_push: false.into(),
                 kind: kind.into(),
                 latest: stream.into(),
             })

@@ -112,14 +112,19 @@ impl Table {
     {
         let (stream, mut rows) =
             (request.site.stream(), request.site.empty::<T>(py, &request.shape)?);
-        let pulled = self.write(py, |table| match &request.bags {
-            None => table.pull(stream, request.keys(), rows.output()),
-            Some(bags) => table.pull_pooled(stream, request.keys(), bags.bags(), rows.output()),
+        let keys = request.keys.shape().iter().product();
+        let pulled = self.write(py, |table| {
+            let pulled = match &request.bags {
+                None => table.pull(stream, request.keys(), rows.output()),
+                Some(bags) => table.pull_pooled(stream, request.keys(), bags.bags(), rows.output()),
+            }?;
+            // The GPU then has work while PyTorch starts its backward pass.
+            if self.expects_lone_push(keys) {
+                table.sort_ahead(stream, &pulled)?;
+            }
+            Ok(pulled)
         })?;
-        Ok((
-            rows.finish(),
-            Pulled::new(pulled, self, request.keys.shape().iter().product(), request.shape),
-        ))
+        Ok((rows.finish(), Pulled::new(pulled, self, keys, request.shape)))
     }
 
     fn lookup_as<T>(&self, py: Python<'_>, request: Request<'_>) -> Result<Py<PyAny>>

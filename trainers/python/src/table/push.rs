@@ -121,6 +121,7 @@ impl Table {
         if self.largest_push.fetch_max(keys, Relaxed) < keys {
             self.device.make_room(py, scratch_bytes(keys))?;
         }
+        self.follows_lone_push.store(pulls.len() == 1, Relaxed);
         let handles: Vec<_> = pulls.iter_mut().map(|pulled| &mut pulled.handle).collect();
         let mut gradients: Vec<_> = gradients.iter_mut().map(|gradient| &mut **gradient).collect();
         py.detach(|| {
@@ -141,6 +142,11 @@ impl Table {
 }
 
 impl Table {
+    /// Whether a new pull of so many keys will probably be pushed alone, in memory that is there already.
+    pub(super) fn expects_lone_push(&self, keys: usize) -> bool {
+        self.follows_lone_push.swap(false, Relaxed) && keys <= self.largest_push.load(Relaxed)
+    }
+
     fn unspent<'py>(&self, pulled: &Bound<'py, Pulled>) -> Result<PyRefMut<'py, Pulled>> {
         let pulled =
             pulled.try_borrow_mut().map_err(|_| invalid("a pull is pushed twice at once"))?;
