@@ -4,6 +4,7 @@ mod array;
 mod device;
 mod driver;
 mod error;
+mod fork;
 mod graph;
 mod ranks;
 mod table;
@@ -17,6 +18,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     error::register(module)?;
+    fork::register();
     graph::register(module)?;
     module.add_class::<ranks::Ranks>()?;
     table::register(module)

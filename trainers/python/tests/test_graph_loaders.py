@@ -135,3 +135,30 @@ print(len(list(used)), len(list(unused)))
     )
     assert done.stderr == ""
     assert done.stdout.endswith("before this process was forked\n49 49\n")
+
+
+def test_a_fork_makes_large_graphs_of_its_own(tmp_path):
+    program = """
+import os, signal, sys
+import numpy as np
+from warpstore.graph import DenseFeatures, EdgeSet, Graph, LinkLoader, RaggedFeatures
+
+def work(folder):
+    ids = np.arange(200_000) * 7919
+    Graph(EdgeSet(ids, ids[::-1].copy()), device="cpu").save(folder)
+    graph = Graph.load(folder, device="cpu")
+    RaggedFeatures(ids, np.arange(len(ids) + 1), ids=ids, device="cpu")
+    features = {"x": DenseFeatures(ids.reshape(-1, 1), ids=ids, device="cpu")}
+    loader = LinkLoader(graph, ids, ids, [2], 100_000, features=features)
+    print(len(list(loader)), flush=True)
+
+work(sys.argv[1] + "/parent")
+if os.fork() == 0:
+    signal.alarm(60)
+    work(sys.argv[1] + "/child")
+    os._exit(0)
+os.wait()
+"""
+    command = [sys.executable, "-W", "ignore", "-c", program, tmp_path]
+    done = subprocess.run(command, capture_output=True, check=True, text=True)
+    assert (done.stdout, done.stderr) == ("2\n2\n", "")

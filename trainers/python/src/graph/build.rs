@@ -9,6 +9,7 @@ use warpstore::graph::{EdgeList, EdgeSet, HostGraph};
 use crate::array::{Element, Site};
 use crate::device::Device;
 use crate::error::{Result, invalid};
+use crate::fork::with_workers;
 
 /// The attributes of a `warpstore.graph.EdgeSet`.
 #[derive(FromPyObject)]
@@ -63,7 +64,7 @@ pub fn of_arrays(
         }
         builder = builder.edges(set);
     }
-    Ok(py.detach(|| builder.build())?)
+    py.detach(|| with_workers(|| Ok(builder.build()?)))
 }
 
 pub fn of_files(paths: &[PathBuf], options: FileOptions) -> Result<HostGraph> {

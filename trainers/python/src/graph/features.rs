@@ -12,6 +12,7 @@ use super::table::lend_ids;
 use crate::array::Site;
 use crate::device::Device;
 use crate::error::Result;
+use crate::fork::with_workers;
 
 /// Rows of bytes, which Python gives their dtype and shape.
 #[pyclass(frozen, module = "warpstore._native")]
@@ -38,7 +39,7 @@ impl DenseFeatures {
             let mut rows = graph::DenseFeatures::zeroed(stream, shape[0], shape[1], placement)?;
             rows.write_rows(stream, 0, values.input())?;
             if let Some(ids) = &ids {
-                rows = rows.with_ids(stream, ids)?;
+                rows = with_workers(|| Ok(rows.with_ids(stream, ids)?))?;
             }
             Ok(Self { rows: Arc::new(rows), device })
         })
@@ -80,7 +81,7 @@ impl RaggedFeatures {
         let nodes = optional_copy("ids", ids)?.unwrap_or_else(|| (0..rows).collect());
         let feature = NodeFeature { nodes, offsets, values: copy_of("values", values)? };
         let table = || Ok(Self { table: FeatureTable::new(&device.stream()?, &feature)?, device });
-        values.py().detach(table)
+        values.py().detach(|| with_workers(table))
     }
 
     /// The values, and their counts.

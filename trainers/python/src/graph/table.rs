@@ -13,6 +13,7 @@ use super::sample::{Sample, flat};
 use crate::array::{Lent, Site};
 use crate::device::Device;
 use crate::error::{Result, invalid};
+use crate::fork::with_workers;
 
 type Array = Py<PyAny>;
 /// The name of a device, and the most bytes of edges that it is to hold.
@@ -58,10 +59,11 @@ impl GraphTable {
     }
 
     fn save(&self, py: Python<'_>, folder: PathBuf) -> Result<()> {
-        py.detach(|| {
+        let save = || {
             let graph = self.table.to_host(&self.device.stream()?)?;
             Ok(Writer::open(folder)?.save_graph(&graph).map(drop)?)
-        })
+        };
+        py.detach(|| with_workers(save))
     }
 
     #[getter(device)]
@@ -207,7 +209,7 @@ impl GraphTable {
         make: impl FnOnce() -> Result<HostGraph> + Send,
     ) -> Result<Self> {
         let device = Device::named(device.as_ref())?;
-        py.detach(|| {
+        let new = || {
             let (stream, graph) = (device.stream()?, make()?);
             let types = 0..graph.schema().node_types().len();
             let nodes = types.map(|own| graph.nodes_of(own).map(<[u64]>::to_vec));
@@ -215,7 +217,8 @@ impl GraphTable {
             let edge_bytes = edge_bytes.unwrap_or(usize::MAX);
             let table = Arc::new(graph::GraphTable::limited(&stream, &graph, edge_bytes)?);
             Ok(Self { table, device, nodes, edge_count: graph.edge_count() })
-        })
+        };
+        py.detach(|| with_workers(new))
     }
 
     pub fn node_type(&self, name: &str) -> Result<usize> {
