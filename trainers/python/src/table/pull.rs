@@ -119,8 +119,9 @@ impl Table {
                 Some(bags) => table.pull_pooled(stream, request.keys(), bags.bags(), rows.output()),
             }?;
             // The GPU then has work while PyTorch starts its backward pass.
-            if self.expects_lone_push(keys) {
-                table.sort_ahead(stream, &pulled)?;
+            if self.expects_lone_push() {
+                // An error would repeat the pull. The push sorts instead, and reports any that lasts.
+                _ = table.sort_ahead(stream, &pulled);
             }
             Ok(pulled)
         })?;

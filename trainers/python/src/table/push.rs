@@ -142,9 +142,9 @@ impl Table {
 }
 
 impl Table {
-    /// Whether a new pull of so many keys will probably be pushed alone, in memory that is there already.
-    pub(super) fn expects_lone_push(&self, keys: usize) -> bool {
-        self.follows_lone_push.swap(false, Relaxed) && keys <= self.largest_push.load(Relaxed)
+    /// Whether a new pull will probably be pushed alone.
+    pub(super) fn expects_lone_push(&self) -> bool {
+        self.follows_lone_push.swap(false, Relaxed)
     }
 
     fn unspent<'py>(&self, pulled: &Bound<'py, Pulled>) -> Result<PyRefMut<'py, Pulled>> {
