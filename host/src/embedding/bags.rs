@@ -175,11 +175,14 @@ impl<'a> Bags<'a> {
             Division::Offsets(offsets) => (offsets.len(), " + 1"),
             Division::Lengths(lengths) => (lengths.len(), ""),
         };
-        if given != slots * samples + usize::from(!more.is_empty()) || (samples == 0 && keys > 0) {
+        if given != slots * samples + usize::from(!more.is_empty()) {
             let reason = format!(
-                "there are {given}, but the call's {slots} slots need `{slots} * samples{more}`, and keys need a sample"
+                "there are {given}, but the call's {slots} slots need `{slots} * samples{more}`"
             );
             return Err(Error::invalid(self.name(), reason));
+        }
+        if samples == 0 && keys > 0 {
+            return Err(Error::invalid(self.name(), format!("there is no bag for {keys} keys")));
         }
         Ok(samples)
     }
@@ -195,7 +198,10 @@ impl<'a> Bags<'a> {
             return Ok(Some(firsts.map(sum).collect()));
         }
         if let Some(at) = words.windows(2).position(|pair| pair[0] > pair[1]) {
-            return Err(Error::invalid("offsets", format!("they decrease after index {at}")));
+            let (from, to) = (words[at], words[at + 1]);
+            let reason =
+                format!("they decrease after index {at}: a bag starts at {from} and ends at {to}");
+            return Err(Error::invalid("offsets", reason));
         }
         if words[0] != 0 {
             return Err(Error::invalid(

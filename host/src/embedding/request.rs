@@ -76,7 +76,7 @@ impl<'a> Keys<'a> {
     }
 
     /// As [`in_bags`](Keys::in_bags), but the last bag must end where the keys do. If it does not, that
-    /// is an error or, for bags on the device, a fault of that bag.
+    /// is an error or, for bags on the device, a fault. With several slots, every bag then gives zeros.
     pub fn all_in_bags(values: impl Into<Input<'a, u64>>) -> Self {
         Self { lengths: Lengths::AllInBags, ..Self::even(values) }
     }

@@ -30,7 +30,7 @@ pub struct FindEdges {
     pub len: u32,
     /// See [`plan_tasks`].
     pub grain: u32,
-    /// Whether the last edge is moved to the end of the keys.
+    /// Whether no bag gets its keys unless the last ends at `len`.
     pub has_all_keys: bool,
 }
 
@@ -53,8 +53,10 @@ impl Kernel for FindEdges {
                 };
                 let mut end =
                     if next > 0 { self.offsets.read(next).min(self.len).max(edge) } else { 0 };
-                if self.has_all_keys & (next == self.bags) {
-                    end = self.len;
+                let held = self.offsets.read(self.bags);
+                if self.has_all_keys & (held != self.len) {
+                    // Any bag with keys then fails its check or, if there is none, the last does.
+                    end = if (held == 0) & (next == self.bags) { self.len } else { 0 };
                 }
                 let mut distance = 1;
                 while distance < W::LANES {

@@ -95,7 +95,7 @@ impl<S: Trainable> Embedding<S> {
     /// The trainable `[keys, width]` rows of `keys`. Missing rows are created.
     ///
     /// The keys are those of slot 0, then as many of slot 1, and so on. All slots must have one
-    /// width. The layer keeps the output until the next step, so evaluate with
+    /// width. The layer keeps the output until the first call after its step, so evaluate with
     /// [`lookup`](Embedding::lookup).
     pub fn forward<'a>(&mut self, keys: impl Into<Input<'a, u64>>) -> Result<Tensor<2>> {
         let keys = keys.into();

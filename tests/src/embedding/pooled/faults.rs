@@ -64,21 +64,32 @@ fn a_bag_beyond_the_keys_is_skipped(stream: &Stream) {
 
 fn keys_that_must_all_be_in_bags_are_not_left_over(stream: &Stream) {
     let (lengths, keys) = ([1, 2, 1, 1], [1, 2, 3, 4, 5, 6]);
-    let on_device = Buffer::from_slice(stream, &lengths).unwrap();
+    let [on_device, none] =
+        [lengths, [0; 4]].map(|each| Buffer::from_slice(stream, &each).unwrap());
     for slots in [&[1][..], &[0, 1], &[1, 2]] {
-        let [all, too_many] = [&keys[..5], &keys].map(|keys| Keys::all_in_bags(keys).only(slots));
+        let [too_few, all, too_many] =
+            [4, 5, 6].map(|len| Keys::all_in_bags(&keys[..len]).only(slots));
         on_each_store(stream, &ones(3), |table| {
             let on_host = Bags::from_lengths(&lengths);
             let error = table.pull_pooled(stream, too_many, on_host, &mut [JUNK; 4]).unwrap_err();
             assert!(error.to_string().contains("the bags hold 5 keys, but there are 6"), "{error}");
 
             let bags = Bags::from_lengths(&on_device);
-            assert_eq!(step((stream, table), too_many, bags, 4), [1.0, 2.0, 1.0, 0.0]);
+            assert_eq!(step((stream, table), too_many, Bags::from_lengths(&none), 4), [0.0; 4]);
             assert_fault(table.check(stream), FaultKind::BadOffset, 1, 3);
-            assert_eq!(table.len(stream).unwrap(), 4);
+            if slots.len() == 1 {
+                assert_eq!(step((stream, table), too_many, bags, 4), [1.0, 2.0, 1.0, 0.0]);
+                assert_fault(table.check(stream), FaultKind::BadOffset, 1, 3);
+                return assert_eq!(table.len(stream).unwrap(), 4);
+            }
+            for keys in [too_few, too_many] {
+                assert_eq!(step((stream, table), keys, bags, 4), [0.0; 4]);
+                assert_fault(table.check(stream), FaultKind::BadOffset, 4, 0);
+            }
+            assert_eq!(table.len(stream).unwrap(), 0);
 
-            assert_eq!(step((stream, table), all, bags, 4), [0.75, 1.5, 0.75, 1.0]);
-            assert_eq!(step((stream, table), all, on_host, 4), [0.5, 1.0, 0.5, 0.75]);
+            assert_eq!(step((stream, table), all, bags, 4), [1.0, 2.0, 1.0, 1.0]);
+            assert_eq!(step((stream, table), all, on_host, 4), [0.75, 1.5, 0.75, 0.75]);
             assert_eq!(table.len(stream).unwrap(), 5);
         });
     }
