@@ -202,3 +202,12 @@ def test_a_refused_push_uses_up_no_handle(device):
             table.push([a, second], [good, gradient])
     table.push([a, b], [good, good])
     assert table.stats()["steps"] == 1
+
+
+def test_large_steps_add_up_whether_or_not_they_are_sorted_ahead(device):
+    table = Table(1, lr=1.0, device=device)
+    table.assign(np.arange(8), np.zeros((8, 1), np.float32))
+    keys, gradient = np.arange(2**19) % 8, np.full((2**19, 1), -1, np.float32)
+    for pulls in (1, 1, 2, 1):
+        table.push([table.pull(keys)[1] for _ in range(pulls)], [gradient] * pulls)
+    assert (table.lookup(np.arange(8)) == 5 * 2**16).all()

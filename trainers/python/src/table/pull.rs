@@ -119,7 +119,7 @@ impl Table {
                 Some(bags) => table.pull_pooled(stream, request.keys(), bags.bags(), rows.output()),
             }?;
             // The GPU then has work while PyTorch starts its backward pass.
-            if self.expects_lone_push() {
+            if self.is_worth_sorting_ahead(keys) {
                 // An error would repeat the pull. The push sorts instead, and reports any that lasts.
                 _ = table.sort_ahead(stream, &pulled);
             }

@@ -13,6 +13,9 @@ use crate::error::{Result, invalid};
 
 const SPENT: &str = "the pull has had its push";
 
+/// With fewer keys, the host takes longer over a call of its own than the GPU over the sort.
+const SORTED_AHEAD: usize = 1 << 19;
+
 /// A generous guess at the scratch memory of a push, which grows with its keys.
 fn scratch_bytes(keys: usize) -> usize {
     (256 << 20) + 1024 * keys
@@ -142,9 +145,9 @@ impl Table {
 }
 
 impl Table {
-    /// Whether a new pull will probably be pushed alone.
-    pub(super) fn expects_lone_push(&self) -> bool {
-        self.follows_lone_push.swap(false, Relaxed)
+    /// Whether a new pull is large, and will probably be pushed alone.
+    pub(super) fn is_worth_sorting_ahead(&self, keys: usize) -> bool {
+        self.follows_lone_push.swap(false, Relaxed) && keys >= SORTED_AHEAD
     }
 
     fn unspent<'py>(&self, pulled: &Bound<'py, Pulled>) -> Result<PyRefMut<'py, Pulled>> {
