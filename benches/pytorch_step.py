@@ -9,7 +9,9 @@ it says so and exits with status 77.
 """
 
 import json
+import statistics
 import sys
+from collections import defaultdict
 from typing import Any
 
 # This comes first, since it explains a missing PyTorch or FBGEMM.
@@ -27,6 +29,8 @@ ROWS = ("multi-hot/128", "one-hot/8192/16", "one-hot/8192/128")
 FBGEMM_SETTINGS = ("default", "i32", "i32-v2")
 # The rows that one call copies from FBGEMM's tables to ours.
 CHUNK = 1 << 20
+# A host's speed drifts, so the steps take turns. Each time is the median of these rounds.
+ROUNDS = 15
 
 
 def keys_of(rows: Tensor) -> Tensor:
@@ -90,6 +94,27 @@ def their_step(trainer: peer.Trainer, setting: str) -> peer.Step:
     return step
 
 
+def empty_step(trainer: peer.Trainer) -> peer.Step:
+    """What autograd itself takes, for a function that queues nothing."""
+
+    class Empty(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, leaf: Tensor) -> Tensor:
+            return trainer.gradient.detach()
+
+        @staticmethod
+        def backward(ctx: Any, *gradients: Tensor) -> None:
+            return None
+
+    leaf = torch.empty(0, device=peer.DEVICE, requires_grad=True)
+
+    def step(batch: int) -> list[Tensor]:
+        Empty.apply(leaf).backward(trainer.gradient)
+        return []
+
+    return step
+
+
 def check(ours: peer.Step, theirs: peer.Step) -> None:
     """Raises an error unless the first outputs agree, and so does what a step changes."""
 
@@ -104,23 +129,25 @@ def check(ours: peer.Step, theirs: peer.Step) -> None:
             raise ValueError(f"the {what} has a relative error of {error:.1e}")
 
 
-def time_row(workload: peer.Workload) -> dict[str, Any]:
+def time_row(workload: peer.Workload) -> dict[str, float]:
     """The times with torch's defaults, and with the backward pass on the caller's thread."""
     torch.manual_seed(0)
     trainer = peer.Trainer(workload)
     module = collection_like(trainer)
     ours = {bags: our_step(module, trainer, bags) for bags in ("lengths", "offsets")}
     check(ours["lengths"], their_step(trainer, "default"))
-    times = {}
+    steps = ours | {"empty": empty_step(trainer)}
+    times: dict[str, float] = {}
     for suffix, has_threads in (("", True), ("-one-thread", False)):
+        rounds = defaultdict(list)
         with torch.autograd.set_multithreading_enabled(has_threads):
-            times[f"warpstore{suffix}"] = {
-                bags: peer.median_time(step) for bags, step in ours.items()
-            }
-            times[f"fbgemm{suffix}"] = {
-                setting: peer.median_time(their_step(trainer, setting))
-                for setting in FBGEMM_SETTINGS
-            }
+            for _ in range(ROUNDS):
+                for name, step in steps.items():
+                    rounds[name].append(peer.median_time(step))
+                for setting in FBGEMM_SETTINGS:
+                    step = their_step(trainer, setting)
+                    rounds[f"fbgemm-{setting}"].append(peer.median_time(step))
+        times |= {name + suffix: statistics.median(t) for name, t in rounds.items()}
     module.table.check()
     return times
 
