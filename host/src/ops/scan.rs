@@ -1,11 +1,12 @@
 //! Exclusive prefix sums.
 
+use bytemuck::Pod;
 use warpstore_kernels::Ptr;
 use warpstore_kernels::scan::Scan;
 
-use crate::device::{Call, Counters, Span, SpanMut};
+use crate::device::{Call, Counters, SpanMut};
 use crate::error::{ensure_at_most, ensure_len};
-use crate::{MAX_BATCH, Result};
+use crate::{Input, MAX_BATCH, Result};
 
 /// The scratch of a prefix sum.
 #[derive(Default)]
@@ -22,9 +23,20 @@ impl Scanner {
         unsafe { self.run(call, values.ptr(), values.ptr(), len) }
     }
 
-    /// Writes where each run starts, and where the last ends, if they have these lengths.
-    pub fn offsets(&mut self, call: &Call, lengths: Span<u32>, mut to: SpanMut<u32>) -> Result<()> {
+    /// Writes where each run starts, and where the last ends, if they have these 32-bit lengths.
+    pub fn offsets<T: Pod>(
+        &mut self,
+        call: &Call,
+        lengths: Input<T>,
+        mut to: SpanMut<u32>,
+    ) -> Result<()> {
+        const { assert!(size_of::<T>() == 4) };
         ensure_len("the list of offsets", to.len(), lengths.len() + 1)?;
+        if lengths.on_host().is_some() {
+            call.copy_input(lengths, to.reborrow().slice(0..lengths.len()).cast())?;
+            return self.scan(call, to);
+        }
+        let lengths = call.input(lengths)?.cast::<u32>();
         // SAFETY: the spans have those lengths, and a mutable one overlaps no other.
         unsafe { self.run(call, lengths.ptr(), to.ptr(), lengths.len()) }
     }
@@ -85,9 +97,13 @@ mod tests {
                 let mut buffer = Buffer::from_slice(&stream, &values).unwrap();
                 let call = Call::new(&stream);
                 let mut offsets = call.temporary(values.len()).unwrap();
-                let lengths = buffer.span(&call).unwrap().slice(0..len as usize);
-                scanner.offsets(&call, lengths, offsets.reborrow()).unwrap();
-                assert!(call.download(offsets.as_span()).unwrap() == expected);
+                for lengths in
+                    [buffer.slice(0..len as usize).unwrap(), values[..len as usize].into()]
+                {
+                    call.fill(offsets.reborrow(), 0).unwrap();
+                    scanner.offsets(&call, lengths, offsets.reborrow()).unwrap();
+                    assert!(call.download(offsets.as_span()).unwrap() == expected);
+                }
                 scanner.scan(&call, buffer.span_mut(&call).unwrap()).unwrap();
                 assert!(buffer.to_vec(&stream).unwrap() == expected, "{len} values on {stream:?}");
             }

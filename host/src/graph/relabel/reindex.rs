@@ -112,8 +112,7 @@ fn run<T: Id>(
     let (mut dst, mut scanner) = (Buffer::uninit(stream, edges)?, Scanner::default());
     let (mut to, mut starts) = (dst.span_mut(call)?, call.temporary(nodes.len() + 1)?);
     for &NeighborLists { neighbors, counts } in lists {
-        call.copy_input(counts, starts.reborrow().slice(0..nodes.len()).cast())?;
-        scanner.scan(call, starts.reborrow())?;
+        scanner.offsets(call, counts, starts.reborrow())?;
         repeat_rows(call, &faults, starts.as_span(), to.take(neighbors.len()))?;
     }
     faults.check(stream).map(|()| Reindexed { nodes: numbered, src, dst })

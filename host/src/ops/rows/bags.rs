@@ -81,13 +81,8 @@ impl BagMemory {
                 call.copy_input(offsets, kept.reborrow())?;
                 (kept.into_span(), Ptr::NULL)
             }
-            Division::Lengths(lengths) if lengths.on_host().is_none() => {
-                self.scanner.offsets(call, call.input(lengths)?, kept.reborrow())?;
-                (kept.into_span(), Ptr::NULL)
-            }
             Division::Lengths(lengths) => {
-                call.copy_input(lengths, kept.reborrow().slice(0..count))?;
-                self.scanner.scan(call, kept.reborrow())?;
+                self.scanner.offsets(call, lengths, kept.reborrow())?;
                 (kept.into_span(), Ptr::NULL)
             }
         };
