@@ -127,12 +127,7 @@ impl<'a> Bags<'a> {
         let (stated, found) =
             (keys.lengths(spaces)?.map(Vec::from_iter), self.slot_lengths(slots, samples)?);
         if let Some(found) = &found {
-            let held: usize = found.iter().sum();
-            if held != len && keys.is_in_bags() && !may_be_spare {
-                let reason = format!("the bags hold {held} keys, but there are {len}");
-                return Err(Error::invalid(self.name(), reason));
-            }
-            ensure_agree(self.name(), stated.as_deref(), found, (len, samples))?;
+            ensure_agree(self.name(), stated.as_deref(), found, (len, samples), may_be_spare)?;
         }
         let lengths = stated.or(found).or_else(|| match samples {
             0 => Some(vec![0; slots]),
@@ -214,19 +209,21 @@ impl<'a> Bags<'a> {
 }
 
 /// Fails unless the keys that were `found` in each slot's bags are the `stated` ones or, if none were
-/// stated, are among the `len` that there are.
+/// stated, are the `len` that there are, or some of those if others may be spare.
 fn ensure_agree(
     what: &'static str,
     stated: Option<&[usize]>,
     found: &[usize],
     (len, samples): (usize, usize),
+    may_be_spare: bool,
 ) -> Result<()> {
     let Some(stated) = stated else {
-        return ensure_at_most(
-            "the number of given keys that the bags need",
-            found.iter().sum(),
-            len,
-        );
+        let held = found.iter().sum();
+        if held != len && !may_be_spare {
+            let reason = format!("the bags hold {held} keys, but there are {len}");
+            return Err(Error::invalid(what, reason));
+        }
+        return ensure_at_most("the number of given keys that the bags need", held, len);
     };
     let Some(slot) = stated.iter().zip(found).position(|(stated, found)| stated != found) else {
         return Ok(());
