@@ -111,6 +111,16 @@ def test_bad_arguments_are_named(ring):
         list(NodeLoader(ring, NODES, [1], 4, method="weighted"))
 
 
+def output_of(program, *arguments):
+    """What a program prints, which must succeed and report no error."""
+    command = [sys.executable, "-W", "ignore", "-c", program, *arguments]
+    done = subprocess.run(
+        command, capture_output=True, check=True, text=True, timeout=60
+    )
+    assert done.stderr == ""
+    return done.stdout
+
+
 def test_a_fork_refuses_and_drops_a_running_epoch():
     program = """
 import os
@@ -129,12 +139,7 @@ if os.fork() == 0:
 os.wait()
 print(len(list(used)), len(list(unused)))
 """
-    command = [sys.executable, "-W", "ignore", "-c", program]
-    done = subprocess.run(
-        command, capture_output=True, check=True, text=True, timeout=60
-    )
-    assert done.stderr == ""
-    assert done.stdout.endswith("before this process was forked\n49 49\n")
+    assert output_of(program).endswith("before this process was forked\n49 49\n")
 
 
 def test_a_fork_makes_large_graphs_of_its_own(tmp_path):
@@ -159,6 +164,4 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 """
-    command = [sys.executable, "-W", "ignore", "-c", program, tmp_path]
-    done = subprocess.run(command, capture_output=True, check=True, text=True)
-    assert (done.stdout, done.stderr) == ("2\n2\n", "")
+    assert output_of(program, tmp_path) == "2\n2\n"
