@@ -92,6 +92,11 @@ def test_rows_take_the_shape_of_the_keys(device, shape):
             "out of range",
         ),
         (
+            lambda t: t.pull_pooled([1], lengths=np.array([2, -1], np.int32)),
+            ValueError,
+            "lengths holds -1",
+        ),
+        (
             lambda t: t.pull_pooled([1], lengths=[1, 0], weights=[1, 2]),
             ValueError,
             "weights has shape",

@@ -10,7 +10,7 @@ use super::lent::{Fresh, Lent, OnCpu};
 use super::torch::Torch;
 use super::view::View;
 use crate::device::Device;
-use crate::error::{Result, invalid};
+use crate::error::{Exception, Result, invalid};
 
 /// A device and a stream on it. A call with tensors runs on torch's current stream, and gives
 /// tensors. Any other runs on the device's own, and gives NumPy arrays.
@@ -77,7 +77,13 @@ impl Site {
             }
             _ => return Err(wrong_dtype::<T>(what, value)?.into()),
         }
-        Lent::new(what, view, &self.stream, OnCpu::Slice)
+        let may_be_negative = (view.dtype, T::NUMPY) == (Some(DType::I32), DType::U32);
+        let lent = Lent::new(what, view, &self.stream, OnCpu::Slice)?;
+        let signed = lent.on_host().filter(|_| may_be_negative).map(bytemuck::cast_slice::<T, i32>);
+        match signed.and_then(|values| values.iter().copied().min()) {
+            Some(least @ ..0) => Err(out_of_range(what, least.into())),
+            _ => Ok(lent),
+        }
     }
 
     /// A new array or tensor, for a call to write.
@@ -133,8 +139,11 @@ impl Site {
 }
 
 fn narrowed<T: Element>(what: &str, values: impl Iterator<Item = i128>) -> Result<Vec<T>> {
-    let out_of_range = |value| invalid(format!("{what} holds {value}, which is out of range"));
-    values.map(|value| T::from_integer(value).ok_or_else(|| out_of_range(value))).collect()
+    values.map(|value| T::from_integer(value).ok_or_else(|| out_of_range(what, value))).collect()
+}
+
+fn out_of_range(what: &str, value: i128) -> Exception {
+    invalid(format!("{what} holds {value}, which is out of range"))
 }
 
 fn wrong_dtype<T: Element>(what: &str, value: &Bound<'_, PyAny>) -> PyResult<PyErr> {
