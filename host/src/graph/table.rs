@@ -207,6 +207,15 @@ impl GraphTable {
         sample::link_batch(&self.edges, stream, links, hops, sampling)
     }
 
+    /// Checks links once, for all their [`link_batch`](GraphTable::link_batch)es, as a
+    /// [`LinkLoader`](super::LinkLoader) does.
+    ///
+    /// Links with [times](LinkSeeds::at) fail if they are to be left out, and the graph has one of them,
+    /// or its reverse, only at earlier times. Finding that out reads all the edges of their nodes.
+    pub fn check_links(&self, stream: &Stream, links: LinkSeeds<'_>) -> Result<()> {
+        sample::check_links(&self.edges, stream, links)
+    }
+
     /// Samples `fanouts.len()` hops, each only for the nodes that the hop before it found first.
     /// The edge type must stay within one node type.
     pub fn k_hop<'a>(

@@ -13,6 +13,7 @@ mod edge_reader;
 mod features;
 mod golden;
 mod huge;
+mod link_times;
 mod links;
 mod loaders;
 mod matrix_files;

@@ -18,8 +18,8 @@ use warpstore::Stream;
 use warpstore::data::EdgeReader;
 use warpstore::embedding::{Optimizer, TableConfig};
 use warpstore::graph::{
-    EdgeSet, GraphTable, Hop, HostGraph, LinkIndex, LinkLoader, LinkSeeds, Method, Sampling,
-    TypedBatch,
+    EdgeSet, Exclude, GraphTable, Hop, HostGraph, LinkIndex, LinkLoader, LinkSeeds, Method,
+    Sampling, TypedBatch,
 };
 use warpstore_candle::{Block, Bridge, Embedding};
 
@@ -93,7 +93,7 @@ fn loader(
     stream: &Stream,
     messages: &[Message],
     links: &[Message],
-    (negatives, batch_size): (u32, usize),
+    (negatives, exclude, batch_size): (u32, Exclude, usize),
 ) -> Result<LinkLoader> {
     let pairs = Vec::from_iter(messages.iter().map(|own| (own.sender, own.receiver)));
     let times = Vec::from_iter(messages.iter().flat_map(|own| [own.time; 2]));
@@ -104,7 +104,8 @@ fn loader(
 
     let (senders, receivers, times): (Vec<_>, Vec<_>, Vec<_>) =
         links.iter().map(|own| (own.sender, own.receiver, own.time)).collect();
-    let links = LinkSeeds::new(0, &senders, &receivers).at(&times).negatives(negatives);
+    let links = LinkSeeds::new(0, &senders, &receivers).at(&times);
+    let links = links.negatives(negatives).exclude(exclude);
     let sampling = Sampling::new(common::seed()?).method(Method::Latest).with_times();
     Ok(LinkLoader::new(stream, &graph, links, &[Hop::new(FANOUT)], batch_size, sampling)?)
 }
@@ -123,7 +124,7 @@ fn score_by_model(messages: &[Message], early: &[Message], tests: &[Message]) ->
     let mut optimizer = AdamW::new_lr(layers.variables, 0.01)?;
 
     // Negatives avoid a node's neighbours at any time, so this graph must lack the later messages.
-    let training = loader(stream, early, early, (1, BATCH))?.drop_last();
+    let training = loader(stream, early, early, (1, Exclude::LinksAndReverses, BATCH))?.drop_last();
     for links in (0..EPOCHS).flat_map(|epoch| training.epoch(epoch)) {
         let links = links?.sample;
         let people = model.describe(&links.batch, embedding.forward(&links.batch.nodes)?)?;
@@ -135,8 +136,10 @@ fn score_by_model(messages: &[Message], early: &[Message], tests: &[Message]) ->
     }
     embedding.table().check(stream)?;
 
+    // A false candidate is no edge, though the same two people may have written before.
+    let testing = loader(stream, messages, tests, (0, Exclude::Nothing, 16 * BATCH))?;
     let mut scores = Vec::new();
-    for links in loader(stream, messages, tests, (0, 16 * BATCH))?.in_order().epoch(0) {
+    for links in testing.in_order().epoch(0) {
         let links = links?.sample;
         let people = model.describe(&links.batch, embedding.lookup(&links.batch.nodes)?)?;
         scores.extend(model.score(&people, &links.positives)?.to_vec1::<f32>()?);

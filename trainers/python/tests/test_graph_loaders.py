@@ -64,9 +64,7 @@ def test_links_get_negatives_and_are_left_out(ring, exclude):
             assert ((a, b) in edges, (b, a) in edges) == (not exclude, not exclude)
 
 
-@pytest.mark.parametrize("chunk", [2, 1000])
-def test_a_link_whose_edges_are_all_earlier_is_refused(device, monkeypatch, chunk):
-    monkeypatch.setattr("warpstore.graph._times._CHUNK", chunk)
+def test_a_link_whose_edges_are_all_earlier_is_refused(device):
     big = 2**64 - 1
     edges = EdgeSet([1, 1, 1, 2, big], [2, 2, 3, 3, 1], times=[-5, 7, 9, 4, 6])
     graph = Graph(edges, device=device)
@@ -90,8 +88,8 @@ def test_a_reverse_must_have_times_that_hide_the_link(device):
         back = EdgeSet([2], [1], name="back", times=times)
         return Graph(EdgeSet([1], [2], times=[5]), back, device=device)
 
-    with pytest.raises(ValueError, match="`back` has edges of `edge`"):
-        NodeLoader(graph(None), [1], [1], 1, before=[5])
+    with pytest.raises(ValueError, match="`back` has the edges of `edge`"):
+        list(NodeLoader(graph(None), [1], [1], 1, before=[5]))
     with pytest.raises(ValueError, match="last edge in `back` has time 4"):
         LinkLoader(graph([4]), [1], [2], [1], 1, edge_type="edge", times=[5])
 

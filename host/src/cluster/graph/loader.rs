@@ -33,6 +33,10 @@ impl Sampler for ShardedGraph {
         self.link_batch(stream, links, hops, sampling)
     }
 
+    fn accept_links(&self, stream: &Stream, links: LinkSeeds<'_>) -> Result<()> {
+        self.check_links(stream, links)
+    }
+
     fn rank(&self) -> Option<usize> {
         (self.cluster().ranks() > 1).then(|| self.cluster().rank())
     }

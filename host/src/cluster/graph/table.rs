@@ -158,6 +158,7 @@ impl ShardedGraph {
             sampling: Sampling
         ) -> TypedBatch;
         link_batch(links: LinkSeeds<'_>, hops: &[Hop], sampling: Sampling) -> LinkBatch;
+        check_links(links: LinkSeeds<'_>) -> ();
         k_hop(
             edge_type: usize,
             nodes: impl Into<Input<'a, u64>>,

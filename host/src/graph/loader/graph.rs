@@ -31,6 +31,8 @@ pub trait Sampler: Send + Sync + 'static {
         sampling: Sampling,
     ) -> Result<LinkBatch>;
 
+    fn accept_links(&self, stream: &Stream, links: LinkSeeds<'_>) -> Result<()>;
+
     /// This process's rank, if there are several and the calls are therefore collective.
     fn rank(&self) -> Option<usize> {
         None
@@ -70,5 +72,9 @@ impl Sampler for GraphTable {
         sampling: Sampling,
     ) -> Result<LinkBatch> {
         self.link_batch(stream, links, hops, sampling)
+    }
+
+    fn accept_links(&self, stream: &Stream, links: LinkSeeds<'_>) -> Result<()> {
+        self.check_links(stream, links)
     }
 }

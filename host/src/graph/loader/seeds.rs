@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use bytemuck::Pod;
-
 use super::graph::{LoaderGraph, Sampler};
 use super::settings::Loader;
 use crate::error::ensure_len;
@@ -66,7 +64,8 @@ impl NodeLoader {
         let (Seeds { node_type, ids, cutoffs }, hops) = (seeds, hops.to_vec());
         entry("node type", graph.types().node_types(), node_type)?;
         let (len, ids) = (ids.len(), ids.to_vec(stream)?);
-        let cutoffs = column(stream, "the list of cut-offs", cutoffs, len)?;
+        ensure_len("the list of cut-offs", cutoffs.map_or(len, |all| all.len()), len)?;
+        let cutoffs = cutoffs.map(|all| all.to_vec(stream)).transpose()?;
         let draw = move |graph: &dyn Sampler, stream: &Stream, positions: &[usize], sampling| {
             let ids = pick(&ids, positions);
             let cutoffs = cutoffs.as_ref().map(|all| pick(all, positions));
@@ -80,7 +79,8 @@ impl NodeLoader {
 
 impl LinkLoader {
     /// A loader of [`link_batch`](crate::graph::GraphTable::link_batch)es of `batch_size` of the
-    /// links, for use on `stream`. It keeps a copy of the links in host memory.
+    /// links, for use on `stream`. It [checks](crate::graph::GraphTable::check_links) the links, which
+    /// among ranks is collective, and keeps a copy of them in host memory.
     pub fn new(
         stream: &Stream,
         graph: &Arc<impl LoaderGraph>,
@@ -90,12 +90,11 @@ impl LinkLoader {
         sampling: Sampling,
     ) -> Result<Self> {
         let LinkSeeds { edge_type, nodes, neighbors, edge_ids, times, negatives, exclude } = links;
-        entry("edge type", graph.types().edge_types(), edge_type)?;
+        graph.accept_links(stream, links)?;
         let (len, hops, exclude) = (nodes.len(), hops.to_vec(), OwnedExclude::new(exclude));
-        ensure_len("the list of the links' neighbours", neighbors.len(), len)?;
         let ends = [nodes.to_vec(stream)?, neighbors.to_vec(stream)?];
-        let edge_ids = column(stream, "the list of the links' edge ids", edge_ids, len)?;
-        let times = column(stream, "the list of the links' times", times, len)?;
+        let edge_ids = edge_ids.map(|all| all.to_vec(stream)).transpose()?;
+        let times = times.map(|all| all.to_vec(stream)).transpose()?;
         let draw = move |graph: &dyn Sampler, stream: &Stream, positions: &[usize], sampling| {
             let [nodes, neighbors] = ends.each_ref().map(|all| pick(all, positions));
             let edge_ids = edge_ids.as_ref().map(|all| pick(all, positions));
@@ -132,16 +131,6 @@ impl OwnedExclude {
             Self::ReversesIn(types) => Exclude::LinksAndReversesIn(types),
         }
     }
-}
-
-/// A copy of an optional list that has a value for each of `len` seeds.
-fn column<T: Pod>(
-    stream: &Stream,
-    what: &'static str,
-    values: Option<Input<'_, T>>,
-    len: usize,
-) -> Result<Option<Vec<T>>> {
-    values.map(|all| ensure_len(what, all.len(), len).and_then(|()| all.to_vec(stream))).transpose()
 }
 
 fn pick<T: Copy>(all: &[T], positions: &[usize]) -> Vec<T> {

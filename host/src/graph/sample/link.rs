@@ -41,14 +41,13 @@ pub fn link_batch(
     hops: &[Hop],
     sampling: Sampling,
 ) -> Result<LinkBatch> {
-    let LinkSeeds { edge_type, nodes, neighbors, edge_ids, times, negatives, .. } = links;
+    let LinkSeeds { edge_type, nodes, neighbors, times, negatives, .. } = links;
     let (call, len) = (&source.nodes().begin(stream)?, nodes.len());
     let _span = tracing::debug_span!("link_batch", links = len).entered();
     let own = of_type(source.nodes().schema().edge_types(), edge_type)?;
-    ensure_len("the list of the links' neighbours", neighbors.len(), len)?;
-    ensure_len("the list of the links' edge ids", edge_ids.map_or(len, |all| all.len()), len)?;
-    ensure_len("the list of the links' times", times.map_or(len, |all| all.len()), len)?;
-    let (excluded, request) = (exclusions(source, links)?, negatives.request(edge_type, sampling));
+    let (mut excluded, request) =
+        (exclusions(source, links)?, negatives.request(edge_type, sampling));
+    excluded.retain(|list| times.is_none() || !source.bounds()[list.edge_type].has_times);
     matrix_len(len, request.fanout)?;
 
     let mut drawn = None;
@@ -88,10 +87,18 @@ pub fn link_batch(
     Ok(LinkBatch { batch, positives: LinkIndex { nodes, neighbors }, negatives })
 }
 
-/// The edges that a batch of these links leaves out.
-fn exclusions<'a>(source: &dyn EdgeSource, links: LinkSeeds<'a>) -> Result<Vec<Exclusion<'a>>> {
+/// Checks the links' types and lengths, and lists the edges that a batch of them must not show: the
+/// links themselves, and then the reverses that the graph may have.
+pub(super) fn exclusions<'a>(
+    source: &dyn EdgeSource,
+    links: LinkSeeds<'a>,
+) -> Result<Vec<Exclusion<'a>>> {
     let LinkSeeds { edge_type, nodes, neighbors, edge_ids, times, exclude, .. } = links;
-    let bounds = source.bounds();
+    let (bounds, len) = (source.bounds(), nodes.len());
+    of_type(bounds, edge_type)?;
+    ensure_len("the list of the links' neighbours", neighbors.len(), len)?;
+    ensure_len("the list of the links' edge ids", edge_ids.map_or(len, |all| all.len()), len)?;
+    ensure_len("the list of the links' times", times.map_or(len, |all| all.len()), len)?;
     let reverses = match exclude {
         Exclude::Nothing => return Ok(Vec::new()),
         Exclude::LinksAndReverses => reverse_types(source, edge_type),
@@ -116,7 +123,6 @@ fn exclusions<'a>(source: &dyn EdgeSource, links: LinkSeeds<'a>) -> Result<Vec<E
             all.push(Exclusion { edge_type: other, nodes, neighbors: Some(neighbors), edge_ids });
         }
     }
-    all.retain(|list| times.is_none() || !bounds[list.edge_type].has_times);
     Ok(all)
 }
 
@@ -141,7 +147,7 @@ pub fn reverse_of(source: &dyn EdgeSource, edge_type: usize) -> Result<Option<us
 }
 
 /// Whether `other` holds exactly the edges of `edge_type`, turned round.
-fn mirrors(source: &dyn EdgeSource, edge_type: usize, other: usize) -> bool {
+pub(super) fn mirrors(source: &dyn EdgeSource, edge_type: usize, other: usize) -> bool {
     let bounds = source.bounds();
     runs_back(source, edge_type, other) && bounds[other].pairs.is_mirror_of(bounds[edge_type].pairs)
 }

@@ -4,6 +4,7 @@ use bytemuck::Pod;
 
 use super::hops::{Hops, Rows};
 use super::results::{Edges, KHop, MiniBatch, TypedBatch};
+use super::times::ensure_no_future;
 use crate::graph::edges::EdgeSource;
 use crate::graph::host::of_type;
 use crate::graph::nodes::ensure_one_type;
@@ -65,9 +66,12 @@ pub fn typed_batch_excluding(
         let fanouts = hop.fanouts(bounds.len())?.into_iter().enumerate();
         Ok(fanouts.map(|(edge_type, fanout)| request(number, edge_type, fanout)).collect())
     });
-    let requests = requests.collect::<Result<_>>()?;
-    if !any_has_times && seeds.iter().any(|list| list.cutoffs.is_some()) {
-        return Err(Error::invalid("seeds", "they have cut-offs, but no edge type has times"));
+    let requests = requests.collect::<Result<Vec<_>>>()?;
+    if seeds.iter().any(|list| list.cutoffs.is_some()) {
+        if !any_has_times {
+            return Err(Error::invalid("seeds", "they have cut-offs, but no edge type has times"));
+        }
+        ensure_no_future(source, &requests)?;
     }
     let rows = if sampling.expands_once() { Rows::NewNodes } else { Rows::AllNodes };
     Hops { source, requests, rows, excluded }.sample(stream, seeds)

@@ -9,6 +9,7 @@ mod mini_batch;
 mod queries;
 mod queued;
 mod results;
+mod times;
 mod walk;
 
 pub(super) use hop::draw_all;
@@ -17,4 +18,5 @@ pub use link::{LinkBatch, LinkIndex, link_batch, reverse_of};
 pub use mini_batch::{k_hop, mini_batch, mini_batch_excluding, typed_batch, typed_batch_excluding};
 pub use queries::{degrees, node_list};
 pub use results::{Block, Edges, KHop, MiniBatch, TypedBatch, TypedBlock, TypedEdges};
+pub use times::check_links;
 pub use walk::{Walks, random_walks};

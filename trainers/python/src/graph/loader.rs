@@ -108,7 +108,8 @@ impl Loader {
             .exclude(if exclude { Exclude::LinksAndReverses } else { Exclude::Nothing });
         let links = times.as_ref().map_or(links, |all| links.at(all));
         let (site, hops) = (delivery.site(py)?, options::hops(fanouts)?);
-        let loader = LinkLoader::new(site.stream(), &graph.table, links, &hops, size, sampling.0)?;
+        let new = || LinkLoader::new(site.stream(), &graph.table, links, &hops, size, sampling.0);
+        let loader = py.detach(new)?;
         Ok(Self { kind: Kind::Links(configured!(loader, delivery, shuffle, drop_last)), delivery })
     }
 

@@ -10,7 +10,6 @@ from ._batch import Batch, one_of
 from ._features import DenseFeatures
 from ._graph import Fanouts, Graph, Method
 from ._numbers import unsigned
-from ._times import ensure_hidden, timed_types
 
 # By their names or, in a graph with several node types, by (node type, name).
 Features: TypeAlias = (
@@ -101,8 +100,6 @@ class NodeLoader(_Loader):
             _native.Sampling(seed, method, edge_ids, is_timed, expand_once),
             (self._gathered(), is_tensor(nodes)),
         )
-        if is_timed:
-            timed_types(graph)
 
 
 class LinkLoader(_Loader):
@@ -148,5 +145,3 @@ class LinkLoader(_Loader):
             _native.Sampling(seed, method, edge_ids, is_timed, expand_once),
             (self._gathered(), is_tensor(nodes)),
         )
-        if is_timed and edge_type in timed_types(graph) and exclude:
-            ensure_hidden(graph, edge_type, nodes, neighbors, times)

@@ -14,7 +14,6 @@ from torch_geometric.data import Data, HeteroData
 
 from ..graph import Batch, DenseFeatures, EdgeSet, Graph
 from ..graph._loaders import Features, by_type
-from ..graph._times import untimed_reverse
 from ._attributes import Gather, copy_rows, copy_whole
 
 # As PyG names an edge type: by its source's type, its relation and its target's type.
@@ -242,7 +241,10 @@ def _refuse_untimed_reverses(
             (a, b), (c, d) = links[own].long(), links[other].long()
             width = counts[own[2]] or 0
             if torch.isin(a * width + b, d * width + c).all():
-                raise untimed_reverse(names[own], names[other])
+                raise ValueError(
+                    f"`{names[own]}` has edges of `{names[other]}`, turned round, but not"
+                    " their times, so it would show the future: give it times too"
+                )
 
 
 def _edge_set(
