@@ -132,8 +132,8 @@ impl<'a> LinkSeeds<'a> {
 
     /// Gives each link's own time, which is the [cut-off](Seeds::before) of its two nodes and of its
     /// negatives. That hides the link from them, so nothing more is left out of edge types that have
-    /// times, and earlier edges between the same nodes stay. A later time would hide nothing, which
-    /// [`check_links`](super::GraphTable::check_links) and a loader refuse.
+    /// times, and earlier edges between the same nodes stay. A time after all those edges hides
+    /// nothing, so [`check_links`](super::GraphTable::check_links) and a loader refuse it.
     pub fn at(self, times: impl Into<Input<'a, i64>>) -> Self {
         Self { times: Some(times.into()), ..self }
     }

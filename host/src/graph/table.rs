@@ -210,8 +210,8 @@ impl GraphTable {
     /// Checks links once, for all their [`link_batch`](GraphTable::link_batch)es, as a
     /// [`LinkLoader`](super::LinkLoader) does.
     ///
-    /// Links with [times](LinkSeeds::at) fail if they are to be left out, and the graph has one of them,
-    /// or its reverse, only at earlier times. Finding that out reads all the edges of their nodes.
+    /// Links with [times](LinkSeeds::at) fail if they are to be left out, and their edge type has one
+    /// of them only at earlier times. Finding that out reads all the edges of their nodes.
     pub fn check_links(&self, stream: &Stream, links: LinkSeeds<'_>) -> Result<()> {
         sample::check_links(&self.edges, stream, links)
     }

@@ -17,7 +17,7 @@ use crate::support::Rng;
 on_each_device!(
     a_link_is_refused_if_all_its_edges_are_earlier,
     a_loader_names_the_link_that_it_would_show,
-    only_an_exact_reverse_must_hide_the_link,
+    a_reply_may_see_its_request,
     a_reverse_without_times_is_not_sampled_under_cut_offs,
     more_edges_than_are_read_at_once_are_all_checked,
 );
@@ -30,14 +30,14 @@ fn columns(edges: &[Edge]) -> (Vec<u64>, Vec<u64>, Vec<i64>) {
     edges.iter().copied().collect()
 }
 
-/// The types are called `a`, `b` and `c`. The first `timed` of them have their times.
+/// The types are called `a` and `b`. The first `timed` of them have their times.
 fn graph(types: &[&[Edge]], timed: usize) -> HostGraph {
     let lists = Vec::from_iter(types.iter().map(|edges| {
         (EdgeList::from_pairs(edges.iter().map(|edge| (edge.0, edge.1))), columns(edges).2)
     }));
     let mut builder = HostGraph::builder().nodes("node", &[]);
     for (number, (edges, times)) in lists.iter().enumerate() {
-        let set = EdgeSet::new(["a", "b", "c"][number], "node", "node", edges);
+        let set = EdgeSet::new(["a", "b"][number], "node", "node", edges);
         builder = builder.edges(if number < timed { set.times(times) } else { set });
     }
     builder.build().unwrap()
@@ -88,21 +88,20 @@ fn a_loader_names_the_link_that_it_would_show(stream: &Stream) {
     for fine in [links.at(&times), links.at(&later).exclude(Exclude::Nothing)] {
         assert_eq!(load(fine).unwrap().batch_count(), 1);
     }
-    let (time, last) = (i64::MIN + 1, i64::MIN);
-    let text = format!("link 2 has time {time}, but its last edge in `a` has time {last}");
+    let (node, time, last) = (u64::MAX, i64::MIN + 1, i64::MIN);
+    let text = format!(
+        "link 2 has time {time}, but the last edge of `a` between {node} and 1 has time {last}"
+    );
     assert_error(load(links.at(&later)), &text);
 }
 
-fn only_an_exact_reverse_must_hide_the_link(stream: &Stream) {
-    let check = |types: &[&[Edge]], exclude| {
-        let table = GraphTable::new(stream, &graph(types, 3)).unwrap();
-        with_links(&[(1, 2, 5)], |links| table.check_links(stream, links.exclude(exclude)))
-    };
-    let (forward, earlier, default) = (&[(1, 2, 5)][..], &[(2, 1, 4)][..], Exclude::default());
-    assert_error(check(&[forward, earlier], default), "last edge in `b` has time 4");
-    assert_error(check(&[&[forward, earlier].concat()], default), "last edge in `a` has time 4");
-    check(&[forward, earlier], Exclude::LinksAndReversesIn(&[])).unwrap();
-    check(&[forward, &[(2, 1, 4), (2, 3, 4)]], default).unwrap();
+fn a_reply_may_see_its_request(stream: &Stream) {
+    let (reply, request) = (&[(1, 2, 5)][..], &[(2, 1, 4)][..]);
+    for types in [&[reply, request][..], &[&[reply, request].concat()]] {
+        let table = GraphTable::new(stream, &graph(types, 2)).unwrap();
+        with_links(reply, |links| table.check_links(stream, links)).unwrap();
+        assert_error(with_links(&[(1, 2, 6)], |links| table.check_links(stream, links)), "time 5");
+    }
 }
 
 fn a_reverse_without_times_is_not_sampled_under_cut_offs(stream: &Stream) {

@@ -83,15 +83,13 @@ def test_a_link_whose_edges_are_all_earlier_is_refused(device):
     assert seen([2], [3], [5], exclude=False) == [[4]]
 
 
-def test_a_reverse_must_have_times_that_hide_the_link(device):
-    def graph(times):
-        back = EdgeSet([2], [1], name="back", times=times)
-        return Graph(EdgeSet([1], [2], times=[5]), back, device=device)
-
+def test_a_reverse_must_have_times(device):
+    back = EdgeSet([2], [1], name="back")
+    graph = Graph(EdgeSet([1], [2], times=[5]), back, device=device)
     with pytest.raises(ValueError, match="`back` has the edges of `edge`"):
-        list(NodeLoader(graph(None), [1], [1], 1, before=[5]))
-    with pytest.raises(ValueError, match="last edge in `back` has time 4"):
-        LinkLoader(graph([4]), [1], [2], [1], 1, edge_type="edge", times=[5])
+        NodeLoader(graph, [1], [1], 1, before=[5])
+    with pytest.raises(ValueError, match="`back` has the edges of `edge`"):
+        LinkLoader(graph, [1], [2], [1], 1, edge_type="edge", times=[5])
 
 
 def test_bad_arguments_are_named(ring):

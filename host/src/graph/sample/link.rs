@@ -87,8 +87,7 @@ pub fn link_batch(
     Ok(LinkBatch { batch, positives: LinkIndex { nodes, neighbors }, negatives })
 }
 
-/// Checks the links' types and lengths, and lists the edges that a batch of them must not show: the
-/// links themselves, and then the reverses that the graph may have.
+/// Checks the links' types and lengths, and lists the edges that a batch of them must not show.
 pub(super) fn exclusions<'a>(
     source: &dyn EdgeSource,
     links: LinkSeeds<'a>,

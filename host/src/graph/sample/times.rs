@@ -12,11 +12,10 @@ use crate::graph::seeds::{LinkSeeds, Seeds};
 use crate::ops::sample::HopRequest;
 use crate::{Error, Result, Stream};
 
-/// About as many edges come to the host at once.
+/// Whole rows come to the host together, until they have this many edges.
 const EDGES_AT_ONCE: usize = 1 << 22;
 const ROWS_IN_TASK: usize = 256;
 
-/// A link, as one edge type would hold it.
 #[derive(Clone, Copy)]
 struct Link {
     node: u64,
@@ -53,29 +52,19 @@ pub(super) fn ensure_no_future(
 
 pub fn check_links(source: &dyn EdgeSource, stream: &Stream, links: LinkSeeds<'_>) -> Result<()> {
     let _span = tracing::debug_span!("check_links", links = links.nodes.len()).entered();
-    let (lists, Some(times)) = (exclusions(source, links)?, links.times) else { return Ok(()) };
-    for (at, list) in lists.into_iter().enumerate() {
-        let (edge_type, neighbors) = (list.edge_type, list.neighbors.expect("links have them"));
-        let has_links = at == 0 || mirrors(source, links.edge_type, edge_type);
-        if !has_links || !source.bounds()[edge_type].has_times {
-            continue;
-        }
-        let links = latest_links(
-            list.nodes.to_vec(stream)?,
-            neighbors.to_vec(stream)?,
-            times.to_vec(stream)?,
-        );
-        if let Some((Link { number, time, .. }, last)) =
-            find_shown(source, stream, edge_type, &links)?
-        {
-            let name = &source.nodes().schema().edge_types()[edge_type].name;
-            let reason = format!(
-                "link {number} has time {time}, but its last edge in `{name}` has time {last}, so its batch would show it: give each link its edge's own time, or exclude nothing if the links are later events that the graph does not have"
-            );
-            return Err(Error::invalid("links", reason));
-        }
-    }
-    Ok(())
+    let LinkSeeds { edge_type, nodes, neighbors, times, .. } = links;
+    let must_hide = !exclusions(source, links)?.is_empty() && source.bounds()[edge_type].has_times;
+    let Some(times) = times.filter(|_| must_hide) else { return Ok(()) };
+    // A reverse type needs no check: its edges have the same times, or are other events.
+    let links =
+        latest_links(nodes.to_vec(stream)?, neighbors.to_vec(stream)?, times.to_vec(stream)?);
+    let Some((link, last)) = find_shown(source, stream, edge_type, &links)? else { return Ok(()) };
+    let Link { node, neighbor, time, number } = link;
+    let name = &source.nodes().schema().edge_types()[edge_type].name;
+    let reason = format!(
+        "link {number} has time {time}, but the last edge of `{name}` between {node} and {neighbor} has time {last}, so its batch would show it: give each link its edge's own time, or turn off `exclude` if the links are later events that the graph does not have"
+    );
+    Err(Error::invalid("links", reason))
 }
 
 /// The latest link of each pair, in the order of the pairs. If any link of a pair is shown, that one is.

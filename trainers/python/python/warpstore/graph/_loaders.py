@@ -31,6 +31,12 @@ def by_type(
     return found
 
 
+def _try_cutoffs(graph: Graph, fanouts: Fanouts) -> None:
+    """Raises now what cut-offs in this graph would raise at the first batch."""
+    node_type = next(iter(graph.node_counts))
+    graph.sample([], fanouts, seed=0, node_type=node_type, before=[])
+
+
 class _Loader:
     """What the two kinds of loader have in common."""
 
@@ -100,6 +106,8 @@ class NodeLoader(_Loader):
             _native.Sampling(seed, method, edge_ids, is_timed, expand_once),
             (self._gathered(), is_tensor(nodes)),
         )
+        if is_timed:
+            _try_cutoffs(graph, fanouts)
 
 
 class LinkLoader(_Loader):
@@ -145,3 +153,5 @@ class LinkLoader(_Loader):
             _native.Sampling(seed, method, edge_ids, is_timed, expand_once),
             (self._gathered(), is_tensor(nodes)),
         )
+        if is_timed:
+            _try_cutoffs(graph, fanouts)
