@@ -2,6 +2,7 @@
 
 use super::mini_batch::typed_batch_excluding;
 use super::results::TypedBatch;
+use super::reverse::{mirrors, reverse_types, runs_back};
 use crate::error::ensure_len;
 use crate::graph::edges::EdgeSource;
 use crate::graph::host::of_type;
@@ -123,35 +124,4 @@ pub(super) fn exclusions<'a>(
         }
     }
     Ok(all)
-}
-
-/// As [`Exclude::LinksAndReverses`] describes them.
-fn reverse_types(source: &dyn EdgeSource, edge_type: usize) -> Vec<usize> {
-    let types = || 0..source.bounds().len();
-    let has_mirror = |own| types().any(|other| mirrors(source, own, other));
-    let (is_mirrored, is_undirected) =
-        (has_mirror(edge_type), mirrors(source, edge_type, edge_type));
-    let may_hold_one = |other| {
-        mirrors(source, edge_type, other)
-            || (!is_undirected && mirrors(source, other, other))
-            || (!is_mirrored && !has_mirror(other))
-    };
-    types().filter(|&other| runs_back(source, edge_type, other) && may_hold_one(other)).collect()
-}
-
-/// The first type that holds exactly the edges of `edge_type`, turned round.
-pub fn reverse_of(source: &dyn EdgeSource, edge_type: usize) -> Result<Option<usize>> {
-    of_type(source.bounds(), edge_type)?;
-    Ok((0..source.bounds().len()).find(|&other| mirrors(source, edge_type, other)))
-}
-
-/// Whether `other` holds exactly the edges of `edge_type`, turned round.
-pub(super) fn mirrors(source: &dyn EdgeSource, edge_type: usize, other: usize) -> bool {
-    let bounds = source.bounds();
-    runs_back(source, edge_type, other) && bounds[other].pairs.is_mirror_of(bounds[edge_type].pairs)
-}
-
-fn runs_back(source: &dyn EdgeSource, edge_type: usize, other: usize) -> bool {
-    let [own, other] = [edge_type, other].map(|at| &source.nodes().schema().edge_types()[at]);
-    (own.node_type, own.neighbor_type) == (other.neighbor_type, other.node_type)
 }

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::hops::{Hops, Rows};
 use super::results::{Edges, KHop, MiniBatch, TypedBatch};
-use super::times::ensure_no_future;
+use super::reverse::ensure_no_future;
 use crate::graph::edges::EdgeSource;
 use crate::graph::host::of_type;
 use crate::graph::nodes::ensure_one_type;

@@ -1,15 +1,14 @@
-//! Checks that cut-offs hide what they are meant to hide.
+//! Finds links whose times would not hide them.
 
 use std::cmp::Reverse;
 
-use super::link::{exclusions, mirrors};
+use super::link::exclusions;
 use super::mini_batch::typed_batch;
 use super::queries::degrees;
 use crate::device::{map_tasks, sort_in_tasks};
 use crate::graph::edges::EdgeSource;
 use crate::graph::options::{Fanout, Hop, Sampling};
 use crate::graph::seeds::{LinkSeeds, Seeds};
-use crate::ops::sample::HopRequest;
 use crate::{Error, Result, Stream};
 
 /// Whole rows come to the host together, until they have this many edges.
@@ -28,27 +27,6 @@ struct Link {
 type Row<'a> = (&'a [Link], usize);
 /// A link that its time does not hide, and the time of its last edge.
 type Shown = (Link, i64);
-
-/// Fails if a request is for a type without times that is the reverse of one with times.
-pub(super) fn ensure_no_future(
-    source: &dyn EdgeSource,
-    requests: &[Vec<HopRequest>],
-) -> Result<()> {
-    let (bounds, types) = (source.bounds(), source.nodes().schema().edge_types());
-    let sampled = requests.iter().flatten().filter(|own| own.fanout > 0).map(|own| own.edge_type);
-    for own in sampled.filter(|&own| !bounds[own].has_times && bounds[own].max_edges > 0) {
-        let is_timed_reverse =
-            |&other: &usize| bounds[other].has_times && mirrors(source, own, other);
-        if let Some(other) = (0..bounds.len()).find(is_timed_reverse) {
-            let (own, other) = (&types[own].name, &types[other].name);
-            let reason = format!(
-                "`{own}` has the edges of `{other}`, turned round, but not their times, so it would show the future: give it times too"
-            );
-            return Err(Error::invalid("cut-offs", reason));
-        }
-    }
-    Ok(())
-}
 
 pub fn check_links(source: &dyn EdgeSource, stream: &Stream, links: LinkSeeds<'_>) -> Result<()> {
     let _span = tracing::debug_span!("check_links", links = links.nodes.len()).entered();
