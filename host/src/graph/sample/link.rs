@@ -46,9 +46,7 @@ pub fn link_batch(
     let (call, len) = (&source.nodes().begin(stream)?, nodes.len());
     let _span = tracing::debug_span!("link_batch", links = len).entered();
     let own = of_type(source.nodes().schema().edge_types(), edge_type)?;
-    let (mut excluded, request) =
-        (exclusions(source, links)?, negatives.request(edge_type, sampling));
-    excluded.retain(|list| times.is_none() || !source.bounds()[list.edge_type].has_times);
+    let (excluded, request) = (exclusions(source, links)?, negatives.request(edge_type, sampling));
     matrix_len(len, request.fanout)?;
 
     let mut drawn = None;
@@ -88,7 +86,7 @@ pub fn link_batch(
     Ok(LinkBatch { batch, positives: LinkIndex { nodes, neighbors }, negatives })
 }
 
-/// Checks the links' types and lengths, and lists the edges that a batch of them must not show.
+/// Checks the links' types and lengths, and lists the edges that a batch of them leaves out.
 pub(super) fn exclusions<'a>(
     source: &dyn EdgeSource,
     links: LinkSeeds<'a>,
@@ -123,5 +121,6 @@ pub(super) fn exclusions<'a>(
             all.push(Exclusion { edge_type: other, nodes, neighbors: Some(neighbors), edge_ids });
         }
     }
+    all.retain(|list| times.is_none() || !bounds[list.edge_type].has_times);
     Ok(all)
 }

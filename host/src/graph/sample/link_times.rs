@@ -1,6 +1,7 @@
 //! Finds links whose times would not hide them.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use super::link::exclusions;
 use super::mini_batch::typed_batch;
@@ -8,7 +9,7 @@ use super::queries::degrees;
 use crate::device::{map_tasks, sort_in_tasks};
 use crate::graph::edges::EdgeSource;
 use crate::graph::options::{Fanout, Hop, Sampling};
-use crate::graph::seeds::{LinkSeeds, Seeds};
+use crate::graph::seeds::{Exclude, LinkSeeds, Seeds};
 use crate::{Error, Result, Stream};
 
 /// Whole rows come to the host together, until they have this many edges.
@@ -23,15 +24,17 @@ struct Link {
     number: usize,
 }
 
-/// The links of one node, by ascending neighbour, and the number of its edges.
-type Row<'a> = (&'a [Link], usize);
+/// The links of one node, by ascending neighbour, and where its edges lie among those read with them.
+type Row<'a> = (&'a [Link], Range<usize>);
 /// A link that its time does not hide, and the time of its last edge.
 type Shown = (Link, i64);
 
 pub fn check_links(source: &dyn EdgeSource, stream: &Stream, links: LinkSeeds<'_>) -> Result<()> {
     let _span = tracing::debug_span!("check_links", links = links.nodes.len()).entered();
-    let LinkSeeds { edge_type, nodes, neighbors, times, .. } = links;
-    let must_hide = !exclusions(source, links)?.is_empty() && source.bounds()[edge_type].has_times;
+    let LinkSeeds { edge_type, nodes, neighbors, times, exclude, .. } = links;
+    // This refuses the types and lengths that a batch would.
+    exclusions(source, links)?;
+    let must_hide = exclude != Exclude::Nothing && source.bounds()[edge_type].has_times;
     let Some(times) = times.filter(|_| must_hide) else { return Ok(()) };
     // A reverse type needs no check: its edges have the same times, or are other events.
     let links =
@@ -68,9 +71,9 @@ fn find_shown(
     let mut rows = rows.filter(|&(_, degree)| degree > 0).peekable();
     while rows.peek().is_some() {
         let (mut some, mut edges) = (Vec::new(), 0);
-        while let Some(row) = rows.next_if(|_| edges < EDGES_AT_ONCE) {
-            edges += row.1;
-            some.push(row);
+        while let Some((links, degree)) = rows.next_if(|_| edges < EDGES_AT_ONCE) {
+            some.push((links, edges..edges + degree));
+            edges += degree;
         }
         if let Some(shown) = find_in_rows(source, stream, edge_type, &some)? {
             return Ok(Some(shown));
@@ -99,11 +102,6 @@ fn find_in_rows(
         (batch.nodes_of(edges.src_type)?.to_vec(stream)?, edges.src.to_vec(stream)?);
     let times = edges.times.as_ref().expect("the type has times").to_vec(stream)?;
 
-    let mut end = 0;
-    let rows = Vec::from_iter(rows.iter().map(|&(links, degree)| {
-        end += degree;
-        (links, end - degree..end)
-    }));
     let shown = map_tasks(rows.chunks(ROWS_IN_TASK), |rows| {
         rows.iter().find_map(|(links, edges)| {
             let mut last = vec![None; links.len()];
